@@ -1,0 +1,39 @@
+# Finds libtorch in a torch wheel, a conda environment or a libtorch zip, and defines LibTorch::LibTorch.
+#
+# Torch's own package file is not used: with the Linux wheel it demands the CUDA toolkit, which mpsrun does not need.
+
+if(MPSRUN_PYTHON)
+  execute_process(
+    COMMAND "${MPSRUN_PYTHON}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    OUTPUT_VARIABLE torch_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+
+find_path(LibTorch_INCLUDE_DIR torch/csrc/jit/api/module.h HINTS "${torch_package}/include")
+foreach(library torch torch_cpu c10)
+  find_library(LibTorch_${library}_LIBRARY ${library} HINTS "${torch_package}/lib")
+endforeach()
+
+if(LibTorch_INCLUDE_DIR)
+  file(STRINGS "${LibTorch_INCLUDE_DIR}/torch/headeronly/version.h" version_lines
+       REGEX "define TORCH_VERSION_(MAJOR|MINOR|PATCH) ")
+  string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+  list(JOIN version_parts . LibTorch_VERSION)
+endif()
+
+include(FindPackageHandleStandardArgs)
+find_package_handle_standard_args(LibTorch
+  REQUIRED_VARS LibTorch_torch_LIBRARY LibTorch_torch_cpu_LIBRARY LibTorch_c10_LIBRARY LibTorch_INCLUDE_DIR
+  VERSION_VAR LibTorch_VERSION
+  REASON_FAILURE_MESSAGE "Run scripts/setup, or set MPSRUN_PYTHON to a Python with torch, or CMAKE_PREFIX_PATH to libtorch.")
+
+if(LibTorch_FOUND AND NOT TARGET LibTorch::LibTorch)
+  add_library(LibTorch::LibTorch INTERFACE IMPORTED)
+  target_include_directories(LibTorch::LibTorch INTERFACE
+    "${LibTorch_INCLUDE_DIR}" "${LibTorch_INCLUDE_DIR}/torch/csrc/api/include")
+  target_link_libraries(LibTorch::LibTorch INTERFACE
+    "${LibTorch_torch_LIBRARY}" "${LibTorch_torch_cpu_LIBRARY}" "${LibTorch_c10_LIBRARY}")
+  if(NOT APPLE)
+    # No symbol of libtorch.so is used, but it is what loads the CUDA kernels.
+    target_link_options(LibTorch::LibTorch INTERFACE "LINKER:--no-as-needed,--allow-shlib-undefined")
+  endif()
+endif()

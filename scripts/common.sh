@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Works with bash 3.2 and BSD tools.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# Prints the first conda-compatible installer on PATH, or nothing.
+conda_tool() {
+  local tool
+  for tool in micromamba mamba conda; do
+    if command -v "$tool" >/dev/null; then
+      echo "$tool"
+      return
+    fi
+  done
+}
+
+# create_conda_environment FOLDER FILE
+create_conda_environment() {
+  local tool
+  tool=$(conda_tool)
+  [ -n "$tool" ] || fail "$2 needs micromamba, mamba or conda on PATH."
+  rm -rf "$1"
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env create --quiet --prefix "$PWD/$1" --file "$2"
+}
+
+# install_once STAMP FILE COMMAND...: runs COMMAND unless it already ran in this folder for this FILE.
+install_once() {
+  local stamp=$1 wanted
+  wanted="$PWD $(cksum <"$2")"
+  shift 2
+  if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
+    "$@"
+    echo "$wanted" >"$stamp"
+  fi
+}
+
+# configure FOLDER [CMAKE_FLAG...]
+configure() {
+  local folder=$1 prefixes="$PWD/.deps"
+  shift
+  if command -v brew >/dev/null; then prefixes="$prefixes;$(brew --prefix)"; fi
+  if [ -x .deps/bin/g++ ]; then set -- "-DCMAKE_CXX_COMPILER=$PWD/.deps/bin/g++" "$@"; fi
+  cmake -S . -B "$folder" -G Ninja --log-level=WARNING \
+    "-DCMAKE_PREFIX_PATH=$prefixes" "-DMPSRUN_PYTHON=$PWD/.deps/bin/python" "$@"
+}
+
+cores() {
+  getconf _NPROCESSORS_ONLN
+}

@@ -1,0 +1,11 @@
+# What scripts/lint installs into .lint/.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - mypy=1.20.0
+  - ruff=0.16.9
+  - shellcheck=0.11.0
