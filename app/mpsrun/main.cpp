@@ -1,0 +1,107 @@
+// The front: parses the command line, has a worker do the job, and prints the report. It does not link libtorch.
+
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstring>
+#include <iostream>
+
+#include "commands.h"
+#include "protocol/codec.h"
+#include "protocol/text.h"
+#include "report/summary.h"
+#include "report/terminal.h"
+#include "supervise/supervise.h"
+
+namespace mpsrun {
+namespace {
+
+// `mpsrun model.pt` is short for `mpsrun run model.pt`, wherever the flags stand.
+void imply_run(const CLI::App& app, std::vector<std::string>& arguments) {
+  const std::string& first = arguments.front();
+  if (!app.get_subcommands([&](const CLI::App* command) { return command->check_name(first); }).empty()) return;
+  const auto is_path = [](const std::string& word) { return word.find_first_of("./") != std::string::npos; };
+  if (is_path(first) || (first.starts_with('-') && std::ranges::any_of(arguments, is_path))) {
+    arguments.insert(arguments.begin(), "run");
+  } else if (!first.starts_with('-')) {
+    throw Error(ExitCode::BadInput, concat('\'', first, "' is not a command"),
+                concat("To run a model of that name: mpsrun run ", shell_quote(first), "\nSee mpsrun --help."));
+  }
+}
+
+// Returns false if there is nothing to run, as after --help.
+bool parse(std::vector<std::string> arguments, Job& job, Presentation& presentation) {
+  CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
+  app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
+  app.require_subcommand(1);
+  add_run_command(app, job, presentation);
+  app.footer("Examples:\n  mpsrun model.pt\n  mpsrun run --help");
+
+  if (arguments.empty())
+    throw Error(ExitCode::BadInput, "no model was given", "Try mpsrun model.pt, or mpsrun --help.");
+  imply_run(app, arguments);
+  const std::string command = arguments.front().starts_with('-') ? "" : arguments.front() + ' ';
+  try {
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    throw Error(ExitCode::BadInput, error.what(), concat("See mpsrun ", command, "--help."));
+  }
+  return true;
+}
+
+LogSink make_log(const Presentation& presentation) {
+  const auto logger = spdlog::stderr_logger_st("mpsrun");
+  logger->set_pattern("[%T.%e] %v");
+  logger->set_level(presentation.verbose ? spdlog::level::debug : spdlog::level::off);
+  return [logger](const std::string& line) { logger->debug("{}", printable(line)); };
+}
+
+ExitCode print(const Report& report, const Presentation& presentation) {
+  const auto options_for = [&](int descriptor) {
+    return SummaryOptions{isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr, presentation.verbose};
+  };
+  if (presentation.json) {
+    std::cout << to_json_text(report);
+  } else if (!presentation.quiet) {
+    std::cout << render_summary(report, options_for(STDOUT_FILENO));
+  }
+  // A reader that left early, as `head` does, is no failure.
+  const int write_error = std::cout.flush() || errno == EPIPE ? 0 : errno;
+  std::cerr << render_error(report, options_for(STDERR_FILENO));
+  if (write_error == 0) return report.exit_code;
+  std::cerr << "error: cannot write the report: " << std::strerror(write_error) << '\n';
+  return report.exit_code == ExitCode::Success ? ExitCode::CannotWrite : report.exit_code;
+}
+
+ExitCode run_command_line(const std::vector<std::string>& arguments) {
+  Job job;
+  Presentation presentation;
+  Report report;
+  try {
+    if (!parse(arguments, job, presentation)) return ExitCode::Success;
+    report = supervise(job, make_log(presentation));
+  } catch (const Error& error) {
+    report.fail(error);
+  } catch (const std::exception& error) {
+    report.fail(Error(ExitCode::InternalFault, error.what()));
+  }
+  // Parsing may have failed before it reached the flag.
+  presentation.json = presentation.json || std::ranges::count(arguments, "--json") > 0;
+  return print(report, presentation);
+}
+
+}  // namespace
+}  // namespace mpsrun
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if memory runs out while printing.
+  // The worker inherits these, so that both see a failed write as an error and not as a signal.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return static_cast<int>(mpsrun::run_command_line({argv + 1, argv + argc}));
+}

@@ -1,0 +1,145 @@
+#include "options.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <regex>
+
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+// One value each time that the flag is given, so that it never swallows MODEL.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                          const std::string& help) {
+  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
+  return command.add_option(flag)
+      ->description(help)
+      ->expected(1)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&values](const std::string& value) { values.push_back(value); });
+}
+
+template <class Choice>
+CLI::Option* add_choice(CLI::App& command, const std::string& flag, Choice& choice,
+                        const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
+  std::vector<std::string> names(choices.size());
+  std::ranges::transform(choices, names.begin(), [](const auto& named) { return named.first; });
+  const auto choose = [&choice, choices, flag, names](const std::string& name) {
+    const auto found = std::ranges::find(choices, lowercase(name), &std::pair<std::string, Choice>::first);
+    if (found == choices.end()) throw CLI::ValidationError(flag, concat('\'', name, "' is not one of ", join(names)));
+    choice = found->second;
+  };
+  return command.add_option_function<std::string>(flag, choose, help)->type_name(join(names, "|"));
+}
+
+double parse_non_negative(const std::string& flag, const std::string& text) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end != '\0' || !std::isfinite(value) || value < 0) {
+    throw CLI::ValidationError(flag, concat('\'', text, "' is not a number from 0 up, such as 0.5 or 1e-3"));
+  }
+  return value;
+}
+
+CLI::Option* add_tolerance(CLI::App& command, const std::string& flag, std::vector<ToleranceOverride>& overrides,
+                           const std::string& help) {
+  return command.add_option(flag)
+      ->description(help)
+      ->type_name("[NAME=]X")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&overrides, flag](const std::string& text) {
+        const size_t equals = text.rfind('=');
+        const bool named = equals != std::string::npos;
+        overrides.push_back({named ? text.substr(0, equals) : "",
+                             parse_non_negative("the tolerance", named ? text.substr(equals + 1) : text)});
+      });
+}
+
+std::string check_device(std::string& name) {
+  name = lowercase(name);
+  if (std::regex_match(name, std::regex("auto|cpu|mps(:0)?|mps-emulated|cuda(:[0-9]{1,2})?"))) return {};
+  return concat('\'', name, "' is not one of auto, mps, cuda[:N], cpu, mps-emulated");
+}
+
+}  // namespace
+
+CLI::Validator at_least(int least) {
+  const auto check = [least](const std::string& text) {
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool valid = error == std::errc() && end == text.data() + text.size() && value >= least;
+    return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
+  };
+  return {check, ""};
+}
+
+void add_input_options(CLI::App& command, Job& job) {
+  const std::string group = "Inputs";
+  add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a .npy or .npz file, a value or JSON")
+      ->type_name("[NAME=]VALUE")
+      ->group(group);
+  command.add_option("--method", job.method, "The method to run (default: forward)")->type_name("NAME")->group(group);
+  add_repeated(command, "--call", job.calls, "A method to call first, such as reset_states")
+      ->type_name("NAME")
+      ->group(group);
+  command.add_option("--seed", job.seed, "Seeds generated inputs and random models (default: 0)")
+      ->type_name("N")
+      ->check(at_least(0))
+      ->group(group);
+}
+
+void add_device_options(CLI::App& command, Job& job) {
+  const std::string group = "Device";
+  command.add_option("-d,--device", job.device, "auto (default), mps, cuda[:N], cpu or mps-emulated")
+      ->type_name("DEVICE")
+      ->transform(CLI::Validator(check_device, ""))
+      ->group(group);
+  add_choice<std::string>(command, "--dtype", job.dtype,
+                          {{"float32", "float32"}, {"float16", "float16"}, {"bfloat16", "bfloat16"}},
+                          "Casts floating weights, constants and inputs")
+      ->group(group);
+  add_choice(command, "--float64", job.float64,
+             {{"error", Float64Policy::Error}, {"cast", Float64Policy::Cast}, {"cpu", Float64Policy::Cpu}},
+             "On a device without float64: refuse (default), narrow it, or use the CPU")
+      ->group(group);
+  add_choice(command, "--fallback", job.fallback, {{"cpu", FallbackPolicy::Cpu}, {"error", FallbackPolicy::Error}},
+             "For operators that the device cannot run (default: cpu)")
+      ->group(group);
+  add_repeated(command, "--cpu-op", job.cpu_ops, "Keeps this operator on the CPU")->type_name("OP")->group(group);
+  add_choice(command, "--optimize", job.optimize, {{"off", Optimization::Off}, {"auto", Optimization::Auto}},
+             "auto (default) freezes the model and folds constants and batch norms")
+      ->group(group);
+}
+
+void add_comparison_options(CLI::App& command, Job& job) {
+  const std::string group = "Comparison";
+  add_tolerance(command, "--atol", job.comparison.atol, "Absolute tolerance, for all outputs or one")->group(group);
+  add_tolerance(command, "--rtol", job.comparison.rtol, "Relative tolerance, for all outputs or one")->group(group);
+  add_repeated(command, "--ignore-output", job.comparison.ignored_outputs, "Leaves this output out of the comparison")
+      ->type_name("NAME")
+      ->group(group);
+}
+
+void add_general_options(CLI::App& command, Job& job, Presentation& presentation) {
+  const std::string group = "General";
+  add_repeated(command, "--load-library", job.libraries, "A shared library with the model's custom operators")
+      ->type_name("FILE")
+      ->group(group);
+  command.add_option("--threads", job.threads, "CPU threads")->type_name("N")->check(at_least(1))->group(group);
+  const auto set_timeout = [&job](const std::string& text) {
+    job.timeout_seconds = parse_non_negative("--timeout", text);
+    if (job.timeout_seconds == 0) throw CLI::ValidationError("--timeout", "must be above 0; leave it out for no limit");
+  };
+  command.add_option_function<std::string>("--timeout", set_timeout, "Stops everything after this long, with exit 7")
+      ->type_name("SECONDS")
+      ->group(group);
+  command.add_flag("--json", presentation.json, "Prints the report as JSON, on failure too")->group(group);
+  auto* verbose = command.add_flag("-v,--verbose", presentation.verbose, "Logs each step and shortens no list");
+  command.add_flag("-q,--quiet", presentation.quiet, "Prints only errors")
+      ->excludes(verbose->group(group))
+      ->group(group);
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,35 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+
+namespace mpsrun {
+
+void add_run_command(CLI::App& app, Job& job, Presentation& presentation) {
+  CLI::App& run = *app.add_subcommand("run", "Run a model on the GPU, check it against the CPU and time both");
+  run.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  add_input_options(run, job);
+  add_device_options(run, job);
+  run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
+
+  run.add_option("-o,--output", job.output, "Saves the outputs as .npy or .npz")->type_name("FILE")->group("Outputs");
+  run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
+  add_comparison_options(run, job);
+
+  auto* warmup = run.add_option("--warmup", job.timing.warmup, "Calls before timing starts");
+  auto* iterations = run.add_option("--iterations", job.timing.iterations, "Timed calls");
+  warmup->type_name("N")->check(at_least(0))->group("Timing");
+  iterations->type_name("N")->check(at_least(1))->group("Timing");
+  run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
+      ->excludes(warmup, iterations)
+      ->group("Timing");
+
+  add_general_options(run, job, presentation);
+  run.footer(
+      "Examples:\n"
+      "  mpsrun model.pt\n"
+      "  mpsrun model.pt -i 8x3x224x224 --dtype float16\n"
+      "  mpsrun model.pt -i batch.npz -o outputs.npz --once\n"
+      "  mpsrun model.pt -d mps-emulated --strict --json");
+}
+
+}  // namespace mpsrun

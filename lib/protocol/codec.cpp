@@ -1,0 +1,107 @@
+#include "protocol/codec.h"
+
+#include <cmath>
+
+#include "protocol/fields.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <class T>
+concept Record = requires(T& record) { fields(record, [](const char*, auto&) {}); };
+
+template <class T, template <class...> class Template>
+constexpr bool is_a = false;
+template <template <class...> class Template, class... Arguments>
+constexpr bool is_a<Template<Arguments...>, Template> = true;
+
+template <class T>
+bool is_absent(const T& value) {
+  if constexpr (is_a<T, std::optional>) {
+    return !value.has_value();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return value.empty();
+  } else {
+    return false;
+  }
+}
+
+template <class T>
+Json write(const T& value) {
+  if constexpr (Record<T>) {
+    Json object = Json::object();
+    fields(value, [&](const char* key, const auto& field) {
+      if (!is_absent(field)) object[key] = write(field);
+    });
+    return object;
+  } else if constexpr (is_a<T, std::vector>) {
+    Json array = Json::array();
+    for (const auto& item : value) array.push_back(write(item));
+    return array;
+  } else if constexpr (is_a<T, std::optional>) {
+    return value ? write(*value) : Json();
+  } else if constexpr (std::is_same_v<T, PlainValue>) {
+    return std::visit([](const auto& held) { return write(held); }, value);
+  } else if constexpr (std::is_same_v<T, double>) {
+    return std::isfinite(value) ? Json(value) : Json(format_number(value));
+  } else {
+    return Json(value);
+  }
+}
+
+PlainValue read_plain_value(const Json& json) {
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return json.get<double>();
+  return json.get<std::string>();
+}
+
+template <class T>
+void read(const Json& json, T& value) {
+  if constexpr (Record<T>) {
+    fields(value, [&](const char* key, auto& field) {
+      if (json.contains(key)) read(json.at(key), field);
+    });
+  } else if constexpr (is_a<T, std::vector>) {
+    for (const Json& item : json) read(item, value.emplace_back());
+  } else if constexpr (is_a<T, std::optional>) {
+    read(json, value.emplace());
+  } else if constexpr (std::is_same_v<T, PlainValue>) {
+    value = read_plain_value(json);
+  } else if constexpr (std::is_same_v<T, double>) {
+    value = json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
+  } else {
+    json.get_to(value);
+  }
+}
+
+// CBOR, since paths and a model's strings need not be UTF-8.
+template <class T>
+std::string to_bytes(const T& record) {
+  std::string bytes;
+  Json::to_cbor(write(record), bytes);
+  return bytes;
+}
+
+template <class T>
+T from_bytes(std::string_view bytes) {
+  T record;
+  read(Json::from_cbor(bytes.begin(), bytes.end()), record);
+  return record;
+}
+
+}  // namespace
+
+std::string encode(const Job& job) { return to_bytes(job); }
+std::string encode(const Event& event) { return to_bytes(event); }
+Job decode_job(std::string_view bytes) { return from_bytes<Job>(bytes); }
+Event decode_event(std::string_view bytes) { return from_bytes<Event>(bytes); }
+
+std::string to_json_text(const Report& report) {
+  return write(report).dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,20 @@
+// The protocol's structs as bytes on the channel, and the report as JSON.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "protocol/event.h"
+#include "protocol/job.h"
+
+namespace mpsrun {
+
+std::string encode(const Job& job);
+std::string encode(const Event& event);
+Job decode_job(std::string_view bytes);
+Event decode_event(std::string_view bytes);
+
+// Bytes that are not UTF-8 become U+FFFD.
+std::string to_json_text(const Report& report);
+
+}  // namespace mpsrun

@@ -1,0 +1,172 @@
+// The key of every field and the name of every enumerator. One list serves writing and reading.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "protocol/event.h"
+#include "protocol/job.h"
+
+namespace mpsrun {
+
+// NOLINTBEGIN(modernize-avoid-c-arrays,modernize-type-traits)
+NLOHMANN_JSON_SERIALIZE_ENUM(Severity, {{Severity::Note, "note"},
+                                        {Severity::Repaired, "repaired"},
+                                        {Severity::Warning, "warning"},
+                                        {Severity::Error, "error"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::Match, "match"},
+                                      {Status::Mismatch, "mismatch"},
+                                      {Status::Random, "random"},
+                                      {Status::Skipped, "skipped"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Baseline, {{Baseline::Cpu, "cpu"}, {Baseline::Expected, "expected"}})
+// NOLINTEND(modernize-avoid-c-arrays,modernize-type-traits)
+
+// Matches Record and const Record.
+template <class T, class Record>
+concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
+
+void fields(Is<ToleranceOverride> auto& tolerance, auto&& field) {
+  field("output", tolerance.output);
+  field("value", tolerance.value);
+}
+
+void fields(Is<ComparisonOptions> auto& options, auto&& field) {
+  field("atol", options.atol);
+  field("rtol", options.rtol);
+  field("ignored_outputs", options.ignored_outputs);
+}
+
+void fields(Is<TimingOptions> auto& options, auto&& field) {
+  field("warmup", options.warmup);
+  field("iterations", options.iterations);
+}
+
+void fields(Is<Job> auto& job, auto&& field) {
+  field("model", job.model);
+  field("device", job.device);
+  field("libraries", job.libraries);
+  field("method", job.method);
+  field("calls", job.calls);
+  field("inputs", job.inputs);
+  field("seed", job.seed);
+  field("dtype", job.dtype);
+  field("float64", job.float64);
+  field("fallback", job.fallback);
+  field("cpu_ops", job.cpu_ops);
+  field("optimize", job.optimize);
+  field("strict", job.strict);
+  field("once", job.once);
+  field("reference_only", job.reference_only);
+  field("output", job.output);
+  field("expect", job.expect);
+  field("comparison", job.comparison);
+  field("timing", job.timing);
+  field("threads", job.threads);
+  field("timeout_seconds", job.timeout_seconds);
+}
+
+void fields(Is<Problem> auto& problem, auto&& field) {
+  field("message", problem.message);
+  field("hint", problem.hint);
+  field("where", problem.where);
+  field("fails_on_cpu", problem.fails_on_cpu);
+}
+
+void fields(Is<ModelInfo> auto& model, auto&& field) {
+  field("path", model.path);
+  field("method", model.method);
+  field("signature", model.signature);
+}
+
+void fields(Is<DeviceInfo> auto& device, auto&& field) {
+  field("type", device.type);
+  field("name", device.name);
+  field("emulated", device.emulated);
+}
+
+void fields(Is<ValueInfo> auto& info, auto&& field) {
+  field("name", info.name);
+  field("shape", info.shape);
+  field("dtype", info.dtype);
+  field("type", info.type);
+  field("value", info.value);
+  field("source", info.source);
+  field("detail", info.detail);
+  field("preview", info.preview);
+  field("min", info.min);
+  field("mean", info.mean);
+  field("max", info.max);
+}
+
+void fields(Is<Finding> auto& finding, auto&& field) {
+  field("kind", finding.kind);
+  field("severity", finding.severity);
+  field("op", finding.op);
+  field("where", finding.where);
+  field("message", finding.message);
+  field("hint", finding.hint);
+}
+
+void fields(Is<LeafComparison> auto& leaf, auto&& field) {
+  field("name", leaf.name);
+  field("against", leaf.against);
+  field("status", leaf.status);
+  field("message", leaf.message);
+  field("differing", leaf.differing);
+  field("max_abs_error", leaf.max_abs_error);
+  field("scale", leaf.scale);
+  field("atol", leaf.atol);
+  field("rtol", leaf.rtol);
+  field("passing_atol", leaf.passing_atol);
+}
+
+void fields(Is<Comparison> auto& comparison, auto&& field) {
+  field("status", comparison.status);
+  field("precision", comparison.precision);
+  field("outputs", comparison.outputs);
+}
+
+void fields(Is<Latency> auto& latency, auto&& field) {
+  field("median_ms", latency.median_ms);
+  field("min_ms", latency.min_ms);
+  field("p10_ms", latency.p10_ms);
+  field("p90_ms", latency.p90_ms);
+  field("iterations", latency.iterations);
+  field("warmup", latency.warmup);
+}
+
+void fields(Is<Timings> auto& timings, auto&& field) {
+  field("load_ms", timings.load_ms);
+  field("optimize_ms", timings.optimize_ms);
+  field("move_ms", timings.move_ms);
+  field("first_call_ms", timings.first_call_ms);
+  field("transfer_ms", timings.transfer_ms);
+  field("device", timings.device);
+  field("cpu", timings.cpu);
+  field("cpu_threads", timings.cpu_threads);
+  field("speedup", timings.speedup);
+  field("speedup_with_transfer", timings.speedup_with_transfer);
+}
+
+void fields(Is<Report> auto& report, auto&& field) {
+  field("schema", report.schema);
+  field("exit_code", report.exit_code);
+  field("libtorch", report.libtorch);
+  field("model", report.model);
+  field("device", report.device);
+  field("inputs", report.inputs);
+  field("outputs", report.outputs);
+  field("findings", report.findings);
+  field("comparison", report.comparison);
+  field("timings", report.timings);
+  field("saved", report.saved);
+  field("error", report.error);
+}
+
+void fields(Is<Event> auto& event, auto&& field) {
+  field("stage", event.stage);
+  field("report", event.report);
+  field("log", event.log);
+  field("where", event.where);
+}
+
+}  // namespace mpsrun

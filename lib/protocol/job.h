@@ -1,0 +1,59 @@
+// What the user asked for: the command line, parsed.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mpsrun {
+
+enum class Float64Policy : uint8_t { Error, Cast, Cpu };
+enum class FallbackPolicy : uint8_t { Cpu, Error };
+enum class Optimization : uint8_t { Off, Auto };
+
+struct ToleranceOverride {
+  std::string output;  // Empty for all outputs.
+  double value = 0;
+};
+
+struct ComparisonOptions {
+  std::vector<ToleranceOverride> atol;
+  std::vector<ToleranceOverride> rtol;
+  std::vector<std::string> ignored_outputs;
+};
+
+struct TimingOptions {
+  std::optional<int> warmup;
+  std::optional<int> iterations;
+};
+
+struct Job {
+  std::string model;
+  std::string device = "auto";
+  std::vector<std::string> libraries;
+
+  std::string method = "forward";
+  std::vector<std::string> calls;
+  std::vector<std::string> inputs;
+  uint64_t seed = 0;
+
+  std::string dtype;
+  Float64Policy float64 = Float64Policy::Error;
+  FallbackPolicy fallback = FallbackPolicy::Cpu;
+  std::vector<std::string> cpu_ops;
+  Optimization optimize = Optimization::Auto;
+  bool strict = false;
+  bool once = false;
+  bool reference_only = false;
+
+  std::string output;
+  std::string expect;
+  ComparisonOptions comparison;
+  TimingOptions timing;
+
+  std::optional<int> threads;
+  std::optional<double> timeout_seconds;
+};
+
+}  // namespace mpsrun

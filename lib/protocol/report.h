@@ -1,0 +1,119 @@
+// Everything that a command found out. docs/report.md describes its JSON form.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/error.h"
+
+namespace mpsrun {
+
+using PlainValue = std::variant<bool, int64_t, double, std::string>;
+
+struct ModelInfo {
+  std::string path;
+  std::string method;
+  std::string signature{};
+};
+
+struct DeviceInfo {
+  std::string type;
+  std::string name;
+  bool emulated = false;
+};
+
+// One leaf of the inputs or outputs: a tensor (shape and dtype) or a plain value (type and value).
+struct ValueInfo {
+  std::string name;
+  std::optional<std::vector<int64_t>> shape{};
+  std::string dtype{};
+  std::string type{};
+  std::optional<PlainValue> value{};
+  std::string source{};
+  std::string detail{};
+  std::optional<std::vector<PlainValue>> preview{};
+  std::optional<double> min{};
+  std::optional<double> mean{};
+  std::optional<double> max{};
+};
+
+enum class Severity : uint8_t { Note, Repaired, Warning, Error };
+
+struct Finding {
+  std::string kind;
+  Severity severity = Severity::Note;
+  std::string message;
+  std::string where{};
+  std::string op{};
+  std::string hint{};
+};
+using Findings = std::vector<Finding>;
+
+enum class Status : uint8_t { Match, Mismatch, Random, Skipped };
+enum class Baseline : uint8_t { Cpu, Expected };
+
+struct LeafComparison {
+  std::string name;
+  Baseline against = Baseline::Cpu;
+  Status status = Status::Match;
+  std::string message{};
+  std::optional<int64_t> differing{};
+  std::optional<double> max_abs_error{};
+  std::optional<double> scale{};
+  std::optional<double> atol{};
+  std::optional<double> rtol{};
+  std::optional<double> passing_atol{};
+};
+
+struct Comparison {
+  Status status = Status::Skipped;
+  std::string precision{};
+  std::vector<LeafComparison> outputs{};
+};
+
+struct Latency {
+  double median_ms = 0;
+  double min_ms = 0;
+  double p10_ms = 0;
+  double p90_ms = 0;
+  int64_t iterations = 0;
+  int64_t warmup = 0;
+};
+
+struct Timings {
+  std::optional<double> load_ms;
+  std::optional<double> optimize_ms;
+  std::optional<double> move_ms;
+  std::optional<double> first_call_ms;
+  std::optional<double> transfer_ms;
+  std::optional<Latency> device;
+  std::optional<Latency> cpu;
+  std::optional<int64_t> cpu_threads;
+  std::optional<double> speedup;
+  std::optional<double> speedup_with_transfer;
+};
+
+struct Report {
+  int schema = 1;
+  ExitCode exit_code = ExitCode::Success;
+  std::string libtorch;
+  std::optional<ModelInfo> model;
+  std::optional<DeviceInfo> device;
+  std::optional<std::vector<ValueInfo>> inputs;
+  std::optional<std::vector<ValueInfo>> outputs;
+  Findings findings;
+  std::optional<Comparison> comparison;
+  std::optional<Timings> timings;
+  std::string saved;
+  std::optional<Problem> error;
+
+  void fail(const Error& failure) {
+    exit_code = failure.code();
+    error = failure.problem();
+  }
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,42 @@
+// Wording helpers that every message uses.
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace mpsrun {
+
+template <class... Parts>
+std::string concat(const Parts&... parts) {
+  std::ostringstream out;
+  (out << ... << parts);
+  return out.str();
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// "a, b, c and 4 more"
+std::string list_some(const std::vector<std::string>& names, size_t most = 3);
+
+// "1 tensor", "2 tensors"
+std::string count_of(size_t count, std::string_view noun);
+
+// "1x3x224x224", or "scalar" for no dimensions.
+std::string format_shape(const std::vector<int64_t>& shape);
+
+std::string format_number(double value, int significant_digits = 3);
+
+// The word as it must be typed in bash or zsh.
+std::string shell_quote(std::string_view word);
+
+std::string_view trim(std::string_view text);
+std::string lowercase(std::string_view text);
+std::string first_line(std::string_view text);
+std::vector<std::string> split(std::string_view text, char separator);
+
+inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+}  // namespace mpsrun

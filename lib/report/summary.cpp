@@ -1,0 +1,197 @@
+#include "report/summary.h"
+
+#include <algorithm>
+#include <map>
+
+#include "protocol/text.h"
+#include "report/terminal.h"
+
+namespace mpsrun {
+namespace {
+
+using Rows = std::vector<Page::Row>;
+
+constexpr size_t most_leaves = 8;
+constexpr size_t most_findings_of_a_kind = 4;
+
+void shorten(Rows& rows, const SummaryOptions& options) {
+  if (options.complete || rows.size() <= most_leaves + 1) return;
+  const size_t hidden = rows.size() - most_leaves;
+  rows.resize(most_leaves);
+  rows.push_back({{concat("and ", hidden, " more (-v lists them)"), Style::Dim}});
+}
+
+std::string format_value(const PlainValue& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+  if (const auto* integer = std::get_if<int64_t>(&value)) return std::to_string(*integer);
+  if (const auto* number = std::get_if<double>(&value)) return format_number(*number, 4);
+  return std::get<std::string>(value);
+}
+
+std::string describe_contents(const ValueInfo& info) {
+  if (!info.source.empty()) return info.detail.empty() ? info.source : concat(info.source, ": ", info.detail);
+  if (info.preview) {
+    std::vector<std::string> values(info.preview->size());
+    std::ranges::transform(*info.preview, values.begin(), format_value);
+    return concat('[', join(values), ']');
+  }
+  if (!info.min || !info.mean || !info.max) return {};
+  return concat("min ", format_number(*info.min, 4), ", mean ", format_number(*info.mean, 4), ", max ",
+                format_number(*info.max, 4));
+}
+
+Rows value_rows(const std::vector<ValueInfo>& values, const SummaryOptions& options) {
+  Rows rows;
+  for (const ValueInfo& info : values) {
+    const std::string form = info.shape ? concat(info.dtype, ' ', format_shape(*info.shape))
+                                        : concat(info.type, info.value ? ' ' + format_value(*info.value) : "");
+    rows.push_back({{info.name}, {form}, {describe_contents(info), info.source.empty() ? Style::Plain : Style::Dim}});
+  }
+  shorten(rows, options);
+  return rows;
+}
+
+Rows finding_rows(const Findings& findings, Severity severity, const SummaryOptions& options) {
+  Rows rows;
+  std::map<std::string, size_t> seen;
+  std::string last_hint;
+  size_t hidden = 0;
+  for (const Finding& finding : findings) {
+    if (finding.severity != severity) continue;
+    if (++seen[finding.kind] > most_findings_of_a_kind && !options.complete) {
+      ++hidden;
+      continue;
+    }
+    rows.push_back({{finding.where.empty() ? finding.message : concat(finding.where, ": ", finding.message)}});
+    if (!finding.hint.empty() && finding.hint != last_hint) rows.push_back({{"  " + finding.hint, Style::Dim}});
+    last_hint = finding.hint;
+  }
+  if (hidden > 0) rows.push_back({{concat("and ", hidden, " more like these (-v lists them)"), Style::Dim}});
+  return rows;
+}
+
+std::string describe_error(const LeafComparison& leaf) {
+  if (!leaf.max_abs_error || !leaf.atol || !leaf.rtol) return {};
+  return concat("largest error ", format_number(*leaf.max_abs_error, 2), " (atol ", format_number(*leaf.atol, 2),
+                ", rtol ", format_number(*leaf.rtol, 2), ')');
+}
+
+Page::Row leaf_row(const LeafComparison& leaf) {
+  std::vector<std::string> parts;
+  if (!leaf.message.empty()) parts.push_back(leaf.message);
+  if (leaf.max_abs_error) parts.push_back(describe_error(leaf));
+  if (leaf.status == Status::Mismatch && leaf.passing_atol) {
+    parts.push_back(concat("--atol ", format_number(*leaf.passing_atol, 2), " would pass"));
+  }
+  return {{leaf.name}, {parts.empty() ? "identical" : join(parts, "; ")}};
+}
+
+Rows comparison_rows(const Comparison& comparison, Baseline baseline, const SummaryOptions& options) {
+  std::vector<LeafComparison> leaves;
+  std::ranges::copy_if(comparison.outputs, std::back_inserter(leaves),
+                       [&](const LeafComparison& leaf) { return leaf.against == baseline; });
+  if (leaves.empty()) return {};
+  const auto any = [&](Status status) { return std::ranges::count(leaves, status, &LeafComparison::status) > 0; };
+  const std::string other = baseline == Baseline::Cpu ? "the CPU" : "the expected outputs";
+
+  Rows rows{{{"not compared with " + other, Style::Caution}}};
+  if (any(Status::Mismatch)) {
+    rows = {{{"DIFFERS from " + other, Style::Bad}}};
+  } else if (any(Status::Random)) {
+    rows = {{{"random, so not all values can be compared with " + other, Style::Caution}}};
+  } else if (any(Status::Match)) {
+    rows = {{{concat("matches ", other, ", at ", comparison.precision, " precision"), Style::Good}}};
+  }
+  std::ranges::stable_partition(leaves, [](const LeafComparison& leaf) { return leaf.status == Status::Mismatch; });
+  std::ranges::transform(leaves, std::back_inserter(rows), leaf_row);
+  shorten(rows, options);
+  return rows;
+}
+
+std::string format_time(double milliseconds) {
+  return milliseconds < 1000 ? format_number(milliseconds) + " ms" : format_number(milliseconds / 1000) + " s";
+}
+
+Page::Row latency_row(const std::string& label, const Latency& latency, const std::string& remark) {
+  return {{label},
+          {format_time(latency.median_ms), Style::Bold},
+          {concat("median of ", latency.iterations, "; 80% took ", format_time(latency.p10_ms), " to ",
+                  format_time(latency.p90_ms), remark),
+           Style::Dim}};
+}
+
+Page::Cell verdict(const std::string& device, double speedup, double with_transfer) {
+  if (speedup <= 1) {
+    return {concat("The CPU wins: it is ", format_number(1 / speedup), " times as fast as ", device, '.'),
+            Style::Caution};
+  }
+  const std::string gain = concat(device, " is ", format_number(speedup), " times as fast as the CPU");
+  if (with_transfer <= 1) return {gain + ", but the CPU wins once transfers are counted.", Style::Caution};
+  return {concat(gain, " (", format_number(with_transfer), " with transfers)."), Style::Good};
+}
+
+Rows timing_rows(const Timings& timings, const DeviceInfo& device) {
+  Rows rows;
+  if (timings.speedup && timings.speedup_with_transfer) {
+    rows.push_back({verdict(device.type, *timings.speedup, *timings.speedup_with_transfer)});
+  }
+  if (timings.device && device.type != "cpu") rows.push_back(latency_row(device.type, *timings.device, ""));
+  if (timings.cpu) {
+    const auto threads = static_cast<size_t>(timings.cpu_threads.value_or(1));
+    rows.push_back(latency_row("cpu", *timings.cpu, "; " + count_of(threads, "thread")));
+  }
+  std::vector<std::string> steps;
+  for (const auto& [name, time] : {std::pair{"load", timings.load_ms},
+                                   {"optimize", timings.optimize_ms},
+                                   {"move", timings.move_ms},
+                                   {"first call", timings.first_call_ms},
+                                   {"transfers per call", timings.transfer_ms}}) {
+    if (time) steps.push_back(concat(name, ' ', format_time(*time)));
+  }
+  if (!steps.empty()) rows.push_back({{join(steps), Style::Dim}});
+  if (device.emulated) rows.push_back({{"An emulated device is not timed.", Style::Dim}});
+  return rows;
+}
+
+}  // namespace
+
+std::string render_summary(const Report& report, const SummaryOptions& options) {
+  Page page(options.colour);
+  if (!report.model || !report.device || !report.inputs) return {};
+  page.section({"Model", Style::Bold}, {{{concat(report.model->path, ": ", report.model->signature)}}});
+  page.section({"Device", Style::Bold}, {{{concat(report.device->type, " (", report.device->name, ')')}}});
+  page.section({"Inputs", Style::Bold}, value_rows(*report.inputs, options));
+  if (report.outputs) page.section({"Outputs", Style::Bold}, value_rows(*report.outputs, options));
+  page.section({"Notes", Style::Bold}, finding_rows(report.findings, Severity::Note, options));
+  page.section({"Repaired", Style::Good}, finding_rows(report.findings, Severity::Repaired, options));
+  page.section({"Warnings", Style::Caution}, finding_rows(report.findings, Severity::Warning, options));
+  if (report.comparison) {
+    for (const Baseline baseline : {Baseline::Cpu, Baseline::Expected}) {
+      page.section({"Check", Style::Bold}, comparison_rows(*report.comparison, baseline, options));
+    }
+  }
+  if (report.timings && report.outputs) {
+    page.section({"Time", Style::Bold}, timing_rows(*report.timings, *report.device));
+  }
+  if (!report.saved.empty()) page.section({"Saved", Style::Bold}, {{{report.saved}}});
+  return page.text();
+}
+
+std::string render_error(const Report& report, const SummaryOptions& options) {
+  if (!report.error) return {};
+  const Problem& problem = *report.error;
+  Page page(options.colour);
+  page.line({{"error: ", Style::Bad}, {problem.message}});
+  if (!problem.where.empty()) page.line({{"  at " + problem.where}});
+  for (const Page::Row& row : finding_rows(report.findings, Severity::Error, options)) page.line({{"  "}, row.front()});
+  if (problem.fails_on_cpu) {
+    page.line({{*problem.fails_on_cpu ? "  It fails on the CPU too, so no GPU is to blame."
+                                      : "  The same call works on the CPU."}});
+  }
+  if (!problem.hint.empty()) {
+    for (const std::string& line : split(problem.hint, '\n')) page.line({{"  " + line}});
+  }
+  return page.text();
+}
+
+}  // namespace mpsrun

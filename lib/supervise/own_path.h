@@ -1,0 +1,10 @@
+#pragma once
+
+#include <filesystem>
+
+namespace mpsrun {
+
+// The running executable, with symbolic links resolved.
+std::filesystem::path own_path();
+
+}  // namespace mpsrun

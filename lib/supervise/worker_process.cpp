@@ -1,0 +1,80 @@
+#include "supervise/worker_process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+#include "protocol/codec.h"
+#include "protocol/text.h"
+#include "supervise/own_path.h"
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere.
+
+namespace mpsrun {
+namespace {
+
+// libtorch reads these before main.
+void prepare_environment(const Job& job) {
+  unsetenv("PYTORCH_ENABLE_MPS_FALLBACK");  // It would run operators on the CPU behind the report's back.
+  if (!job.threads) return;
+  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"}) {
+    setenv(name, std::to_string(*job.threads).c_str(), 1);
+  }
+}
+
+// Both ends lie above the numbers that the worker's descriptors are copied to, and close on exec.
+std::array<Descriptor, 2> connected_sockets() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) {
+    throw std::system_error(errno, std::generic_category(), "socketpair");
+  }
+  const auto raised = [](const Descriptor& end) {
+    return Descriptor(fcntl(end.number(), F_DUPFD_CLOEXEC, worker_channel_number + 1));
+  };
+  return {raised(Descriptor(ends[0])), raised(Descriptor(ends[1]))};
+}
+
+}  // namespace
+
+WorkerProcess::WorkerProcess(const Job& job) {
+  prepare_environment(job);
+  auto [ours, theirs] = connected_sockets();
+  std::string program = (own_path().parent_path().parent_path() / "libexec" / "mpsrun-worker").string();
+  std::array<char*, 2> arguments{program.data(), nullptr};
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, theirs.number(), worker_channel_number);
+  posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Standard output is the report's.
+  const int failure = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) {
+    throw Error(ExitCode::InternalFault, concat("cannot start ", program, ": ", std::strerror(failure)),
+                "Keep bin/ and libexec/ together, and link to mpsrun instead of copying it.");
+  }
+  theirs = Descriptor();
+  channel_ = Channel(std::move(ours));
+  channel_.send(encode(job));
+}
+
+void WorkerProcess::ask_to_stop() const { kill(id_, SIGTERM); }
+
+int WorkerProcess::finish() {
+  if (!status_) {
+    kill(id_, SIGKILL);
+    int status = 0;
+    while (waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+    }
+    status_ = status;
+  }
+  return *status_;
+}
+
+}  // namespace mpsrun
