@@ -1,0 +1,106 @@
+#include "device/device.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/arange.h>
+#include <c10/util/Exception.h>
+
+#include "device/backends.h"
+#include "device/chip_name.h"
+#include "device/mps_rules.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr const char* emulator_hint = "--device mps-emulated checks a model against MPS's rules without a GPU.";
+
+std::unique_ptr<Device> open_cpu() { return std::make_unique<Device>(at::kCPU, DeviceInfo{"cpu", chip_name()}); }
+
+std::string first_present() {
+  if (mps_is_present()) return "mps";
+  return cuda_device_count() > 0 ? "cuda" : "cpu";
+}
+
+std::unique_ptr<Device> open_by_name(const std::string& name) {
+  if (name == "cpu") return open_cpu();
+  if (name == "mps-emulated") return open_emulated_mps();
+  if (name.starts_with("mps")) {
+    if (mps_is_present()) return open_mps();
+    throw Error(ExitCode::DeviceUnusable, "there is no MPS device: it needs a Mac with macOS 14 or later",
+                emulator_hint);
+  }
+  const int index = name == "cuda" ? 0 : std::stoi(name.substr(name.find(':') + 1));
+  if (index < cuda_device_count()) return open_cuda(index);
+  throw Error(ExitCode::DeviceUnusable,
+              concat("there is no ", name, ": libtorch finds ",
+                     count_of(static_cast<size_t>(cuda_device_count()), "CUDA device")),
+              "CUDA needs an NVIDIA GPU, its driver, and a CUDA build of libtorch (MPSRUN_SETUP=wheel scripts/build).");
+}
+
+}  // namespace
+
+bool Device::holds(c10::ScalarType dtype) const {
+  if (follows_mps_rules()) return mps_rules::holds(dtype);
+  return is_cpu() || !c10::isQIntType(dtype);
+}
+
+bool Device::holds(const at::Tensor& tensor) const {
+  if (is_cpu() || !tensor.defined()) return true;
+  if (tensor.is_mkldnn() || !holds(tensor.scalar_type())) return false;
+  return !follows_mps_rules() ||
+         (tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.dim() <= mps_rules::largest_rank);
+}
+
+at::Tensor Device::upload(const at::Tensor& tensor) const {
+  if (!tensor.defined()) return tensor;
+  const at::Tensor detached = tensor.detach();
+  at::Tensor copy = is_cpu() || !holds(tensor) ? detached.clone() : detached.to(handle_);
+  return tensor.requires_grad() ? copy.set_requires_grad(true) : copy;
+}
+
+void Device::seed(uint64_t seed) const {
+  // The emulator draws from the CPU's generator.
+  for (const c10::Device owner : {c10::Device(at::kCPU), info_.emulated ? c10::Device(at::kCPU) : handle_}) {
+    at::Generator generator = at::globalContext().defaultGenerator(owner);
+    generator.set_current_seed(seed);
+  }
+}
+
+void Device::probe(c10::ScalarType dtype) const {
+  // Numbers this small are exact in every floating dtype.
+  const at::Tensor matrix = at::arange(64).remainder(5).reshape({8, 8}).to(at::kFloat);
+  const at::Tensor there = upload(matrix.to(dtype));
+  const at::Tensor result = there.mm(there).add(there);
+  synchronize();
+  TORCH_CHECK(result.cpu().to(at::kFloat).equal(matrix.mm(matrix).add(matrix)),
+              "a small matrix product came out wrong");
+}
+
+const Device& cpu_device() {
+  static const std::unique_ptr<Device> cpu = open_cpu();
+  return *cpu;
+}
+
+std::unique_ptr<Device> open_device(const std::string& name, Findings& findings) {
+  const std::string chosen = name == "auto" ? first_present() : name;
+  if (name == "auto" && chosen == "cpu") {
+    findings.push_back({.kind = "device_chosen",
+                        .severity = Severity::Warning,
+                        .message = "no GPU was found, so everything runs on the CPU",
+                        .hint = emulator_hint});
+  } else if (name == "auto") {
+    findings.push_back({"device_chosen", Severity::Note, "--device auto chose " + chosen});
+  }
+  try {
+    std::unique_ptr<Device> device = open_by_name(chosen);
+    device->probe(at::kFloat);
+    return device;
+  } catch (const c10::Error& error) {
+    throw Error(
+        ExitCode::DeviceUnusable,
+        concat(chosen, " is present but not usable: ", first_line(error.what_without_backtrace())),
+        concat("Virtual machines, hosted CI Macs among them, can report a GPU that does not work.\n", emulator_hint));
+  }
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,55 @@
+// A place to run tensors. The CPU, MPS, CUDA and the emulator differ only in what is behind this interface.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <string>
+
+#include "protocol/report.h"
+
+namespace mpsrun {
+
+class Device {
+ public:
+  Device(c10::Device handle, DeviceInfo info) : handle_(handle), info_(std::move(info)) {}
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  c10::Device handle() const { return handle_; }
+  const DeviceInfo& info() const { return info_; }
+  const std::string& type() const { return info_.type; }
+  bool is_cpu() const { return handle_.is_cpu(); }
+
+  // Waits for all the work that was queued.
+  virtual void synchronize() const {}
+
+  virtual bool follows_mps_rules() const { return false; }
+
+  // Whether this operator multiplies float32 in TF32, with a 10-bit mantissa.
+  virtual bool uses_tf32(const std::string& /*op*/) const { return false; }
+
+  bool holds(c10::ScalarType dtype) const;
+  bool holds(const at::Tensor& tensor) const;
+
+  // A copy of a CPU tensor on this device, or on the CPU if the device cannot hold it.
+  at::Tensor upload(const at::Tensor& tensor) const;
+
+  // Seeds the CPU's random numbers and this device's.
+  void seed(uint64_t seed) const;
+
+  // Allocates, computes and reads back in this dtype. Throws if a step fails or the result is wrong.
+  void probe(c10::ScalarType dtype) const;
+
+ private:
+  c10::Device handle_;
+  DeviceInfo info_;
+};
+
+const Device& cpu_device();
+
+// `name` is what --device takes. Throws DeviceUnusable if it is absent or fails its probe.
+std::unique_ptr<Device> open_device(const std::string& name, Findings& findings);
+
+}  // namespace mpsrun

@@ -1,0 +1,69 @@
+#include "device/emulator/faults.h"
+
+#include <ATen/ops/arange.h>
+#include <unistd.h>
+
+#include <map>
+
+#include "protocol/error.h"
+#include "protocol/text.h"
+
+namespace mpsrun::emulator {
+namespace {
+
+std::map<std::string, Fault>& planted() {
+  static std::map<std::string, Fault> faults;
+  return faults;
+}
+
+bool is_strided(const c10::IValue& argument) { return argument.isTensor() && !argument.toTensor().is_contiguous(); }
+
+}  // namespace
+
+void load_faults() {
+  const std::map<std::string, Fault> names{{"refuse", Fault::Refuse},
+                                           {"abort", Fault::Abort},
+                                           {"hang", Fault::Hang},
+                                           {"corrupt", Fault::Corrupt},
+                                           {"corrupt-strided", Fault::CorruptStrided},
+                                           {"drift", Fault::Drift},
+                                           {"nan", Fault::Nan}};
+  const char* variable = std::getenv("MPSRUN_EMULATOR_FAULTS");
+  if (variable == nullptr || *variable == '\0') return;
+  for (const std::string& item : split(variable, ',')) {
+    const std::vector<std::string> parts = split(item, '=');
+    if (parts.size() != 2 || !names.contains(parts[1])) {
+      throw Error(ExitCode::BadInput, concat("MPSRUN_EMULATOR_FAULTS has '", item, "', which is not OP=FAULT"));
+    }
+    planted()[parts[0]] = names.at(parts[1]);
+  }
+}
+
+std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  const auto found = planted().find(schema.name());
+  if (found == planted().end()) return std::nullopt;
+  const Fault fault = found->second;
+  TORCH_CHECK(fault != Fault::Refuse, "a planted fault refuses ", schema.name());
+  if (fault == Fault::Abort) std::abort();
+  if (fault == Fault::Hang) {
+    for (;;) pause();
+  }
+  if (fault == Fault::CorruptStrided && std::ranges::none_of(arguments, is_strided)) return std::nullopt;
+  return fault;
+}
+
+void spoil(const at::Tensor& result, Fault fault) {
+  if (!result.is_floating_point()) {
+    if (fault != Fault::Drift && fault != Fault::Nan) result.copy_(result.eq(0));
+  } else if (fault == Fault::Nan) {
+    result.fill_(std::numeric_limits<double>::quiet_NaN());
+  } else if (fault == Fault::Drift) {
+    // Later elements gain a little more, which breaks ties the other way than the CPU does.
+    const at::Tensor ramp = at::arange(result.numel()).reshape(result.sizes()).div(result.numel());
+    result.add_(result.abs().mul(ramp).mul(1e-5));
+  } else {
+    result.mul_(0.5).add_(1);
+  }
+}
+
+}  // namespace mpsrun::emulator

@@ -1,0 +1,33 @@
+#include <ATen/detail/MPSHooksInterface.h>
+
+#include "device/backends.h"
+#include "device/chip_name.h"
+#include "device/emulator/emulator.h"
+
+namespace mpsrun {
+namespace {
+
+// The emulator supplies libtorch's MPS hooks, so this class serves it unchanged.
+class MpsDevice : public Device {
+ public:
+  using Device::Device;
+
+  void synchronize() const override {
+    if (handle().is_mps()) at::detail::getMPSHooks().deviceSynchronize();
+  }
+  bool follows_mps_rules() const override { return true; }
+};
+
+}  // namespace
+
+bool mps_is_present() { return at::detail::getMPSHooks().hasMPS(); }
+
+std::unique_ptr<Device> open_mps() {
+  return std::make_unique<MpsDevice>(c10::Device(at::kMPS, 0), DeviceInfo{"mps", chip_name()});
+}
+
+std::unique_ptr<Device> open_emulated_mps() {
+  return std::make_unique<MpsDevice>(emulator::install(), DeviceInfo{"mps-emulated", "MPS's rules on the CPU", true});
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,31 @@
+// What MPS refuses or gets wrong. The emulator enforces these rules, and the passes plan by them.
+// On a real device they are a forecast: what the device itself refuses, decides.
+#pragma once
+
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+#include <string>
+
+namespace mpsrun::mps_rules {
+
+inline constexpr int64_t largest_rank = 16;
+
+bool holds(c10::ScalarType dtype);
+
+// True for an overload with a CPU kernel and none for MPS, and for every operator outside libtorch's own.
+bool lacks_kernel(const c10::FunctionSchema& schema);
+
+// True if MPS accepts some arguments of this operator and then computes wrongly.
+bool can_be_silently_wrong(const c10::FunctionSchema& schema);
+
+// Why MPS's kernel cannot take these arguments, if it cannot.
+std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+
+// These three hold on CUDA too.
+bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index);
+bool result_is_on_host(const c10::FunctionSchema& schema, size_t index);
+bool takes_host_scalar(const c10::FunctionSchema& schema, size_t index);
+
+}  // namespace mpsrun::mps_rules

@@ -1,0 +1,30 @@
+#include "formats/file.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+std::string read_file(const std::filesystem::path& path, ExitCode code, uintmax_t most) {
+  const auto unreadable = [&](const std::string& cause) {
+    return Error(code, concat("cannot read ", path.string(), ": ", cause));
+  };
+  std::error_code failure;
+  const uintmax_t size = std::filesystem::file_size(path, failure);
+  if (failure) throw unreadable(failure == std::errc::not_supported ? "it is not a regular file" : failure.message());
+  std::string bytes(std::min(size, most), '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()))) throw unreadable(std::strerror(errno));
+  return bytes;
+}
+
+uint64_t little_endian(std::string_view bytes) {
+  uint64_t number = 0;
+  for (size_t i = 0; i < bytes.size(); ++i) number |= uint64_t{static_cast<unsigned char>(bytes[i])} << (8 * i);
+  return number;
+}
+
+}  // namespace mpsrun

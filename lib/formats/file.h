@@ -1,0 +1,18 @@
+// Reading a file, with errors that name it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "protocol/error.h"
+
+namespace mpsrun {
+
+// The file's bytes, or its first `most`. Throws `code` if it cannot be read.
+std::string read_file(const std::filesystem::path& path, ExitCode code, uintmax_t most = UINTMAX_MAX);
+
+// The unsigned little-endian number that the bytes spell.
+uint64_t little_endian(std::string_view bytes);
+
+}  // namespace mpsrun

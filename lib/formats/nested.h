@@ -1,0 +1,29 @@
+// The tensors inside a TorchScript value: tuples, lists, dicts and objects, to any depth.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace mpsrun {
+
+using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
+
+// A copy of the structure with every defined tensor mapped. What was one tensor or container stays one.
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map);
+std::vector<c10::IValue> map_tensors(const std::vector<c10::IValue>& values, const TensorMap& map);
+
+// The items of a container under their index, key or field name. Nothing for any other value.
+std::optional<std::vector<std::pair<std::string, c10::IValue>>> items_of(const c10::IValue& value);
+
+// Visits what is not a container, in order, under names such as "name.logits" and "name.0".
+void visit_leaves(const c10::IValue& value, const std::string& name,
+                  const std::function<void(const std::string&, const c10::IValue&)>& visit);
+
+// The defined tensors, in order.
+std::vector<at::Tensor> tensors_in(const c10::IValue& value);
+std::vector<at::Tensor> tensors_in(const std::vector<c10::IValue>& values);
+
+}  // namespace mpsrun

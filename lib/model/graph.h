@@ -1,0 +1,55 @@
+// Questions that many passes ask of a TorchScript graph.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mpsrun {
+
+using torch::jit::Block;
+using torch::jit::Graph;
+using torch::jit::Node;
+using torch::jit::Value;
+
+// In order, with the nodes of a block after its owner. Copies of a graph list their nodes alike.
+std::vector<Node*> all_nodes(Graph& graph);
+
+// "aten::conv2d"
+inline std::string op_name(const Node& node) { return node.kind().toQualString(); }
+
+inline bool is_tensor(const Value* value) { return value->type()->kind() == c10::TypeKind::TensorType; }
+
+// Tensor, or a container or optional that can hold one.
+bool can_hold_tensors(const c10::TypePtr& type);
+
+// A node that reads or makes tensors through a kernel, unlike control flow and the handling of containers.
+bool is_operator(const Node& node);
+
+bool is_pointwise(const Node& node);
+
+// The input of an operator that its result aliases or that it writes to, if there is one.
+std::optional<size_t> aliased_input(const Node& node);
+bool writes_to_input(const Node& node, size_t index);
+
+// An operator whose result may be a view of its input, and which changes no value.
+bool is_view(const Node& node);
+
+// The input that an in-place or out= operator returns as this result.
+std::optional<size_t> written_input(const Node& node, size_t result);
+
+// The input of this name in the operator's schema, or null.
+Value* named_input(const Node& node, const std::string& name);
+
+std::optional<at::Tensor> constant_tensor(const Value* value);
+
+// A constant, or an attribute of `self` (the graph's first input) as it is now.
+std::optional<c10::IValue> static_value(const Value* value, const torch::jit::Module& self);
+
+// "encoder.layers.0.weight" for a chain of attribute reads from `self`; otherwise empty.
+std::string attribute_path(const Value* value);
+
+}  // namespace mpsrun

@@ -1,0 +1,168 @@
+#include "model/identify.h"
+
+#include <caffe2/serialize/versions.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "formats/file.h"
+#include "formats/npy.h"
+#include "formats/zip.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr size_t head_bytes = 65536;
+constexpr const char* export_hint =
+    "In Python, build the model and export it: torch.jit.trace(model.eval(), example).save(\"model.pt\")";
+constexpr const char* copy_again = "Download or copy it again.";
+
+struct Kind {
+  std::string description;
+  std::string remedy;
+};
+
+Error refuse(const std::filesystem::path& path, const Kind& kind) {
+  return {ExitCode::BadModelFile, concat(path.string(), ' ', kind.description), kind.remedy};
+}
+
+Kind numpy_data() { return {"holds NumPy data, not a model", "Give it as an input: mpsrun model.pt -i FILE"}; }
+
+// Only a whole nn.Module pickles its `_modules`.
+Kind torch_save(std::string_view pickle) {
+  if (contains(pickle, "\x08\0\0\0_modules"sv) || contains(pickle, "\x8c\x08_modules"sv)) {
+    return {"is a pickled Python module, from torch.save(model), which needs Python and the model's source",
+            "In Python, load it with torch.load(path, weights_only=False) and export it:\n"
+            "torch.jit.trace(model.eval(), example).save(\"model.pt\")"};
+  }
+  return {"holds weights only (a state dict or checkpoint from torch.save), not a TorchScript model",
+          "In Python, build the model, call load_state_dict, and export it:\n"
+          "torch.jit.trace(model.eval(), example).save(\"model.pt\")"};
+}
+
+// A ModelProto starts with its IR version, followed by a producer, an operator set or the graph.
+bool is_onnx(std::string_view head) {
+  return head.size() > 2 && head[0] == 0x08 && head[1] > 0 && head[1] < 32 &&
+         contains("\x12\x1a\x22\x28\x3a\x42", head.substr(2, 1));
+}
+
+Kind kind_of_other_file(std::string_view head) {
+  const auto has_at = [&](size_t offset, std::string_view magic) {
+    return head.substr(std::min(offset, head.size())).starts_with(magic);
+  };
+  const std::string text = lowercase(head.substr(0, 256));
+  if (head.empty()) return {"is empty", copy_again};
+  if (contains(text, "version https://git-lfs")) {
+    return {"is a Git LFS pointer, not the model", "Run git lfs pull. On GitHub Actions, check out with lfs: true."};
+  }
+  if (contains(text, "<!doctype html") || contains(text, "<html")) {
+    return {"is a web page, not the model", "Download it again, from the link to the raw file."};
+  }
+  if (has_at(0, "\x80") && contains(head.substr(0, 32), "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20")) return torch_save(head);
+  if (has_at(0, npy_magic)) return numpy_data();
+  if (has_at(8, "{") && little_endian(head.substr(0, 8)) < 100'000'000) {
+    return {"is a safetensors file, which holds weights only, not a TorchScript model", export_hint};
+  }
+  if (is_onnx(head))
+    return {"is an ONNX model, not a TorchScript model",
+            concat("Run it with ONNX Runtime, or export from PyTorch.\n", export_hint)};
+  if (has_at(0, "\x1f\x8b") || has_at(257, "ustar")) return {"is a tar or gzip archive", "Unpack it first."};
+  for (const auto& [offset, magic, name] : {std::tuple{0U, "GGUF", "a GGUF"},
+                                            {4U, "TFL3", "a TensorFlow Lite"},
+                                            {4U, "ET1", "an ExecuTorch"},
+                                            {0U, "\x89HDF", "an HDF5"}}) {
+    if (has_at(offset, magic)) return {concat("is ", name, " file, not a TorchScript model"), export_hint};
+  }
+  return {"is not a TorchScript model, or its start is damaged", export_hint};
+}
+
+// torch puts every record under one top folder, whose name means nothing.
+class Records {
+ public:
+  explicit Records(const ZipReader& archive) : archive_(archive) {
+    if (!archive.names().empty()) top_ = archive.names().front().substr(0, archive.names().front().find('/') + 1);
+  }
+  bool has(const std::string& name) const { return std::ranges::count(archive_.names(), top_ + name) > 0; }
+  std::string read(const std::string& name) const { return has(name) ? archive_.read(top_ + name) : ""; }
+  std::string find_ending(std::string_view ending) const {
+    const auto found = std::ranges::find_if(archive_.names(), [&](const auto& name) { return name.ends_with(ending); });
+    return found == archive_.names().end() ? "" : *found;
+  }
+
+ private:
+  const ZipReader& archive_;
+  std::string top_;
+};
+
+Kind kind_of_other_zip(const Records& records) {
+  if (records.has("archive_format") || !records.find_ending("serialized_exported_program.json").empty()) {
+    return {"is a torch.export archive (.pt2), not a TorchScript model",
+            "In Python: torch.jit.trace(torch.export.load(path).module(), example).save(\"model.pt\")"};
+  }
+  if (records.has("data.pkl")) return torch_save(records.read("data.pkl"));
+  if (records.has(".data/extern_modules")) return {"is a torch.package archive, which needs Python", export_hint};
+  if (records.has("model.json")) return {"is in TorchScript's format from before PyTorch 1.3", export_hint};
+  if (!records.find_ending(".npy").empty()) return numpy_data();
+  const std::string inner = records.find_ending(".pt");
+  if (!inner.empty()) return {concat("is a zip archive with ", inner, " inside"), "Unzip it first."};
+  return {"is a zip archive with no TorchScript model in it", export_hint};
+}
+
+// Each storage names its device in a pickled string.
+std::string device_named_in(std::string_view pickle) {
+  for (const std::string_view type : {"cuda"sv, "mps"sv, "xpu"sv}) {
+    for (size_t at = pickle.find(type, 5); at != std::string_view::npos; at = pickle.find(type, at + 1)) {
+      const std::string_view text = pickle.substr(at, little_endian(pickle.substr(at - 4, 4)));
+      if (pickle[at - 5] == 'X' && (text == type || text.starts_with(concat(type, ':')))) return std::string(text);
+    }
+  }
+  return {};
+}
+
+ArchiveFacts identify_zip(const std::filesystem::path& path) {
+  const ZipReader archive(path);
+  const Records records(archive);
+  if (!records.has("data.pkl") || !records.has("constants.pkl")) throw refuse(path, kind_of_other_zip(records));
+  archive.verify();
+  const uint64_t version =
+      std::strtoull(records.read(records.has(".data/version") ? ".data/version" : "version").c_str(), nullptr, 10);
+  if (version > caffe2::serialize::kMaxSupportedFileFormatVersion) {
+    throw refuse(path,
+                 {concat("has format version ", version, ", too new for libtorch " TORCH_VERSION ", which reads up to ",
+                         caffe2::serialize::kMaxSupportedFileFormatVersion),
+                  "Export it with PyTorch " TORCH_VERSION ", or build mpsrun against a newer libtorch."});
+  }
+  return {device_named_in(records.read("data.pkl") + records.read("constants.pkl")), records.read("traced_inputs.pkl")};
+}
+
+bool has_zip_ending(const std::filesystem::path& path) {
+  try {
+    const ZipReader archive(path);
+    return true;
+  } catch (const ZipError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+ArchiveFacts identify_model(const std::filesystem::path& path) {
+  const std::string head = read_file(path, ExitCode::BadModelFile, head_bytes);
+  if (head.size() >= 8 && head.substr(4, 4) == "PTMF") return {};  // A flatbuffer model, which has no checksums.
+  if (!starts_like_zip(head)) throw refuse(path, kind_of_other_file(head));
+  try {
+    return identify_zip(path);
+  } catch (const ZipError& error) {
+    if (has_zip_ending(path)) throw refuse(path, {concat("is damaged: ", error.what()), copy_again});
+    throw refuse(path, {concat("is cut short (truncated): its ", std::filesystem::file_size(path),
+                               " bytes end before the archive's index"),
+                        copy_again});
+  }
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,28 @@
+// A result as a flat list of named tensors and plain values.
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <string>
+#include <vector>
+
+#include "protocol/report.h"
+
+namespace mpsrun {
+
+struct Leaf {
+  std::string name;
+  c10::IValue value;
+};
+using Leaves = std::vector<Leaf>;
+
+// Tensors become dense copies on the CPU, so that no later call can change them. Names are unique.
+Leaves leaves_of(const c10::IValue& value, const std::string& name = "output");
+
+// Shape and dtype, or type and value.
+ValueInfo describe_form(const std::string& name, const c10::IValue& value);
+
+// The same, with a small tensor's values or a large one's range.
+ValueInfo describe_contents(const Leaf& leaf);
+
+}  // namespace mpsrun
