@@ -1,0 +1,13 @@
+add_executable(mpsrun-worker worker/main.cpp worker/last_words.cpp)
+target_link_libraries(mpsrun-worker PRIVATE mpsrun_jobs)
+target_precompile_headers(mpsrun-worker REUSE_FROM mpsrun_formats)
+set_target_properties(mpsrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
+
+file(GLOB front_sources CONFIGURE_DEPENDS mpsrun/*.cpp)
+add_executable(mpsrun ${front_sources})
+target_link_libraries(mpsrun PRIVATE mpsrun_supervise mpsrun_report CLI11::CLI11 spdlog::spdlog)
+target_precompile_headers(mpsrun PRIVATE <CLI/CLI.hpp>)
+target_compile_definitions(mpsrun PRIVATE
+  MPSRUN_VERSION="${PROJECT_VERSION}" MPSRUN_LIBTORCH_VERSION="${LibTorch_VERSION}")
+set_target_properties(mpsrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+add_dependencies(mpsrun mpsrun-worker)

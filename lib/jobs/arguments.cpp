@@ -1,0 +1,253 @@
+#include "jobs/arguments.h"
+
+#include <numeric>
+
+#include "formats/nested.h"
+#include "jobs/input_dtypes.h"
+#include "model/examples.h"
+#include "model/input_hints.h"
+#include "protocol/text.h"
+#include "values/bind.h"
+#include "values/containers.h"
+
+namespace mpsrun {
+namespace {
+
+using Shape = std::vector<int64_t>;
+
+// Keyword examples are stored in any order, so the orders are tried, up to this many parameters.
+constexpr size_t most_reordered = 4;
+
+std::string blank_for(const c10::TypePtr& type) {
+  if (type->kind() == c10::TypeKind::TensorType) return "SHAPE";
+  if (is_container(type)) return "JSON";
+  std::string name = type_name(type);
+  std::ranges::transform(name, name.begin(), [](unsigned char c) { return static_cast<char>(std::toupper(c)); });
+  return std::ranges::all_of(name, [](unsigned char c) { return std::isalpha(c) != 0; }) ? name : "VALUE";
+}
+
+class Completer {
+ public:
+  Completer(const Subject& subject, const TensorHints& hints)
+      : subject_(subject),
+        parameters_(parameters_of(subject.schema())),
+        hints_(hints),
+        maker_(hints, subject.job().seed),
+        reader_(maker_),
+        given_(bind_given(subject.schema(), subject.job().inputs, reader_)) {}
+
+  // The parameters that neither a flag, a default nor None can fill.
+  std::vector<size_t> missing() const {
+    std::vector<size_t> indices;
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      if (!given_[i] && !fallback_for(i)) indices.push_back(i);
+    }
+    return indices;
+  }
+
+  Arguments as_given() {
+    return assemble("", [](size_t) { return std::nullopt; });
+  }
+
+  Arguments from_bundled(const Stack& example) {
+    return assemble("bundled example",
+                    [&](size_t i) { return i < example.size() ? std::optional(example[i]) : std::nullopt; });
+  }
+
+  void add_traced(const Stack& example, std::vector<Arguments>& candidates) {
+    if (example.size() != parameters_.size()) return;
+    std::vector<size_t> order(example.size());
+    std::iota(order.begin(), order.end(), 0);
+    do {
+      const auto fits = [&](size_t i) { return example[order[i]].type()->isSubtypeOf(*parameters_[i].type()); };
+      if (!std::ranges::all_of(order, fits)) continue;
+      add(assemble("traced example", [&](size_t i) { return like_example(example, order, i); }), candidates);
+    } while (order.size() <= most_reordered && std::ranges::next_permutation(order).found);
+    std::ranges::stable_partition(candidates, [](const Arguments& candidate) { return !candidate.objection; });
+  }
+
+  // Throws if the graph says nothing of some parameter.
+  void add_inferred(std::vector<Arguments>& candidates) {
+    size_t attempts = 1;
+    for (const auto& entry : hints_) attempts = std::max(attempts, entry.second.shapes.size());
+    for (attempt_ = 0; attempt_ < attempts; ++attempt_) {
+      std::map<size_t, c10::IValue> values;
+      std::vector<std::string> names;
+      std::vector<std::string> unknown;
+      for (const size_t i : missing()) {
+        names.push_back(parameters_[i].name());
+        if (const auto value = infer(parameters_[i].type(), names.back())) {
+          values[i] = *value;
+        } else {
+          unknown.push_back(names.back());
+        }
+      }
+      if (!unknown.empty()) {
+        throw Error(
+            ExitCode::BadInput,
+            concat("the file has no example, and its graph does not tell what ", join(unknown, " and "), " should be"),
+            command_to_complete(subject_, names));
+      }
+      Arguments arguments = assemble(
+          "inferred", [&](size_t i) { return values.contains(i) ? std::optional(values.at(i)) : std::nullopt; });
+      arguments.inferred = names;
+      add(std::move(arguments), candidates);
+    }
+  }
+
+ private:
+  static void add(Arguments arguments, std::vector<Arguments>& candidates) {
+    const auto same_form = [](const ValueInfo& a, const ValueInfo& b) {
+      return a.shape == b.shape && a.dtype == b.dtype;
+    };
+    const auto is_same = [&](const Arguments& other) {
+      return std::ranges::equal(other.info, arguments.info, same_form);
+    };
+    if (std::ranges::none_of(candidates, is_same)) candidates.push_back(std::move(arguments));
+  }
+
+  std::optional<c10::IValue> fallback_for(size_t i) const {
+    if (parameters_[i].default_value()) return parameters_[i].default_value();
+    const bool optional = c10::NoneType::get()->isSubtypeOf(*parameters_[i].type()) &&
+                          parameters_[i].type()->kind() != c10::TypeKind::AnyType;
+    return optional ? std::optional(c10::IValue()) : std::nullopt;
+  }
+
+  std::optional<Shape> given_shape(size_t i) const {
+    const std::optional<c10::IValue>& value = given_[i];
+    return value && value->isTensor() ? std::optional(value->toTensor().sizes().vec()) : std::nullopt;
+  }
+
+  c10::IValue like_example(const Stack& example, const std::vector<size_t>& order, size_t index) {
+    std::map<const void*, std::string> names;
+    visit_leaves(example[order[index]], parameters_[index].name(),
+                 [&](const std::string& name, const c10::IValue& leaf) {
+                   if (leaf.isTensor()) names[leaf.internalToPointer()] = name;
+                 });
+    return map_tensors(example[order[index]], [&](const at::Tensor& traced) {
+      // What was traced with the same shape as a given input, such as its mask, follows that input.
+      Shape shape = traced.sizes().vec();
+      for (size_t i = 0; i < order.size(); ++i) {
+        const c10::IValue& peer = example[order[i]];
+        if (peer.isTensor() && peer.toTensor().sizes() == traced.sizes()) shape = given_shape(i).value_or(shape);
+      }
+      return maker_.generate({shape, traced.scalar_type()}, names.at(traced.unsafeGetTensorImpl()));
+    });
+  }
+
+  std::optional<Shape> own_shape(const TensorHint& hint) const {
+    return hint.shapes.empty() ? std::nullopt : std::optional(hint.shapes[std::min(attempt_, hint.shapes.size() - 1)]);
+  }
+
+  // Masks and further indices take the shape of the token ids.
+  std::optional<Shape> shape_of_ids() const {
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      if (maker_.hint(parameters_[i].name()).embedding_rows && given_shape(i)) return given_shape(i);
+    }
+    const auto ids =
+        std::ranges::find_if(hints_, [](const auto& entry) { return entry.second.embedding_rows.has_value(); });
+    return ids == hints_.end() ? std::nullopt : own_shape(ids->second);
+  }
+
+  std::optional<c10::IValue> infer(const c10::TypePtr& type, const std::string& name) {
+    if (type->kind() == c10::TypeKind::TensorType) {
+      const TensorHint& hint = maker_.hint(name);
+      const bool like_ids = hint.embedding_rows || (hint.shapes.empty() && is_mask_name(name));
+      const auto shape = like_ids ? shape_of_ids() : own_shape(hint);
+      if (!shape) return std::nullopt;
+      reasons_[name] = hint.shapes.empty() ? "a mask for the indices" : hint.shape_reason;
+      return maker_.generate({*shape, !hint.dtype && like_ids ? at::kLong : hint.dtype}, name);
+    }
+    const bool is_tuple = type->kind() == c10::TypeKind::TupleType;
+    std::vector<std::string> keys(is_tuple ? type->containedTypes().size() : 0);
+    for (const auto& entry : hints_) {
+      if (type->kind() == c10::TypeKind::DictType && entry.first.starts_with(name + '.'))
+        keys.push_back(entry.first.substr(name.size() + 1));
+    }
+    if (keys.empty()) return std::nullopt;
+    bool whole = true;
+    c10::IValue container =
+        build_container(type, keys, [&](size_t, const c10::TypePtr& item_type, const std::string& key) {
+          const auto item = infer(item_type, concat(name, '.', key));
+          whole = whole && item;
+          return item.value_or(c10::IValue());
+        });
+    return whole ? std::optional(container) : std::nullopt;
+  }
+
+  Arguments assemble(const std::string& source, const std::function<std::optional<c10::IValue>(size_t)>& supply) {
+    Arguments arguments;
+    std::vector<std::string> sources;
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      const std::optional<c10::IValue> value = given_[i] ? given_[i] : supply(i);
+      arguments.values.push_back(value ? *value : fallback_for(i).value_or(c10::IValue()));
+      sources.push_back(value ? source : "default");
+    }
+    fit_input_dtypes(arguments, subject_, maker_);
+    for (size_t i = 0; i < parameters_.size(); ++i) {
+      visit_leaves(arguments.values[i], parameters_[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
+        ValueInfo& info = arguments.info.emplace_back(describe_form(name, leaf));
+        info.source = given_[i] ? reader_.source_of(name) : sources[i];
+        info.detail = maker_.filling_of(name);
+        if (reasons_.contains(name)) info.detail = concat(reasons_.at(name), "; ", info.detail);
+      });
+    }
+    return arguments;
+  }
+
+  const Subject& subject_;
+  std::vector<c10::Argument> parameters_;
+  TensorHints hints_;
+  TensorMaker maker_;
+  ValueReader reader_;
+  std::vector<std::optional<c10::IValue>> given_;
+  std::map<std::string, std::string> reasons_;
+  size_t attempt_ = 0;
+};
+
+// Where no weight demands a dtype, the one that the model was traced with is the best guess.
+void add_traced_dtypes(const Stack& example, const c10::FunctionSchema& schema, TensorHints& hints) {
+  const std::vector<c10::Argument> parameters = parameters_of(schema);
+  for (size_t i = 0; i < std::min(example.size(), parameters.size()); ++i) {
+    visit_leaves(example[i], parameters[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
+      if (leaf.isTensor() && !hints[name].demand) hints[name].dtype = leaf.toTensor().scalar_type();
+    });
+  }
+}
+
+}  // namespace
+
+std::vector<Arguments> candidate_arguments(Subject& subject) {
+  const Job& job = subject.job();
+  TensorHints hints = input_hints(subject.module(), subject.graph(), subject.schema());
+  const auto traced = traced_example(subject.file().facts(), job.method);
+  if (traced) add_traced_dtypes(*traced, subject.schema(), hints);
+
+  Completer completer(subject, hints);
+  if (job.inputs.empty() || !completer.missing().empty()) {
+    if (const auto bundled = bundled_example(subject.module(), job.method)) return {completer.from_bundled(*bundled)};
+  }
+  if (completer.missing().empty()) return {completer.as_given()};
+  std::vector<Arguments> candidates;
+  if (traced) completer.add_traced(*traced, candidates);
+  if (candidates.empty()) completer.add_inferred(candidates);
+  return candidates;
+}
+
+std::string command_to_complete(const Subject& subject, const std::vector<std::string>& blanks) {
+  const Job& job = subject.job();
+  std::string command = "mpsrun run " + shell_quote(job.model);
+  if (job.method != "forward") command += " --method " + shell_quote(job.method);
+  for (const std::string& library : job.libraries) command += " --load-library " + shell_quote(library);
+  for (const std::string& input : job.inputs) command += " -i " + shell_quote(input);
+  for (const c10::Argument& parameter : parameters_of(subject.schema())) {
+    if (std::ranges::count(blanks, parameter.name()) > 0)
+      command += concat(" -i ", parameter.name(), '=', blank_for(parameter.type()));
+  }
+  return concat(
+      "The method is ", signature_of(subject.schema()), "\nComplete this: ", command,
+      contains(command, "=SHAPE") ? "\nA SHAPE is like 1x3x224x224 or 1x128:int64; a .npy file does too." : "",
+      contains(command, "=JSON") ? "\nJSON is like '[\"1x4\", \"a.npy\"]' or '{\"key\": \"1x4\"}'." : "");
+}
+
+}  // namespace mpsrun

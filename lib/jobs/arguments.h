@@ -1,0 +1,24 @@
+// Completes the -i flags to a whole call, from the file's examples or from the graph.
+#pragma once
+
+#include "jobs/subject.h"
+
+namespace mpsrun {
+
+struct Arguments {
+  Stack values;
+  std::vector<ValueInfo> info;
+  Findings findings;
+  std::vector<std::string> inferred;  // The parameters whose shapes come from the graph, and may be wrong.
+
+  // What is wrong with a dtype. It is only raised if the call fails, since a branch may convert the input.
+  std::optional<Error> objection;
+};
+
+// The calls worth trying, likeliest first. Throws BadInput if there is none.
+std::vector<Arguments> candidate_arguments(Subject& subject);
+
+// The signature, and the command line with a blank for each of these parameters.
+std::string command_to_complete(const Subject& subject, const std::vector<std::string>& blanks);
+
+}  // namespace mpsrun

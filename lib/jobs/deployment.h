@@ -1,0 +1,48 @@
+// The model on a device: cast, placed, with fallbacks where the device refuses, and called once.
+#pragma once
+
+#include "jobs/subject.h"
+#include "passes/executable.h"
+#include "passes/placement.h"
+
+namespace mpsrun {
+
+// The tuned program that every device starts from, with what placement will repair in the report.
+Program prepare_program(Subject& subject, const Stack& inputs, const Device& device, Progress& progress);
+
+class Deployment {
+ public:
+  // Throws FailsOnDevice.
+  Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Progress& progress);
+
+  const Device& device() const { return device_; }
+  const Program& program() const { return program_; }  // Cast, but not placed.
+  const Stack& inputs() const { return inputs_; }      // Cast, and on the CPU.
+  const Placement& placement() const { return placement_; }
+  Executable& executable() const { return *executable_; }
+  const Leaves& outputs() const { return outputs_; }
+  bool was_cast() const { return was_cast_; }
+
+ private:
+  void cast_to_requested_dtype();
+  void keep_requested_on_host();
+  void plan_around_refusals();
+  void first_call();
+
+  const Subject& subject_;
+  const Device& device_;
+  Progress& progress_;
+  Program program_;
+  Stack inputs_;
+  bool was_cast_ = false;
+  std::vector<const Node*> requested_;
+  Directions directions_;
+  Placement placement_;
+  std::unique_ptr<Executable> executable_;
+  Leaves outputs_;
+};
+
+// An exception from work on the device, as an error.
+Error device_failure(const std::exception& error, const Device& device);
+
+}  // namespace mpsrun

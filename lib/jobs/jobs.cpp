@@ -1,0 +1,28 @@
+#include "jobs/jobs.h"
+
+#include <ATen/Parallel.h>
+#include <torch/version.h>
+
+#include "jobs/model_output.h"
+#include "model/source.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+void perform(const Job& job, Progress& progress) {
+  progress.report.libtorch = TORCH_VERSION;
+  try {
+    const ModelOutput output(progress);
+    if (job.threads) at::set_num_threads(*job.threads);
+    run_model(job, progress);
+  } catch (const Error& error) {
+    progress.report.fail(error);
+  } catch (const std::exception& error) {
+    progress.log(error.what());
+    progress.report.fail(Error(ExitCode::InternalFault, explain_exception(error).message,
+                               "This is a fault in mpsrun. Please report it, with what -v prints."));
+  }
+  progress.enter(Stage::Done);
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,24 @@
+#include "jobs/model_output.h"
+
+#include <torch/csrc/jit/runtime/print_handler.h>
+
+#include <iostream>
+
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+ModelOutput::ModelOutput(const Progress& progress) : progress_(progress) {
+  torch::jit::setPrintHandler([](const std::string& text) { std::cerr << text; });
+}
+
+void ModelOutput::mute() {
+  torch::jit::setPrintHandler([](const std::string& /*text*/) {});
+}
+
+void ModelOutput::process(const c10::Warning& warning) {
+  if (warning.msg() != last_warning_) progress_.log("warning: " + first_line(warning.msg()));
+  last_warning_ = warning.msg();
+}
+
+}  // namespace mpsrun

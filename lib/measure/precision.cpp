@@ -1,0 +1,37 @@
+#include "measure/precision.h"
+
+#include "formats/dtype.h"
+#include "formats/nested.h"
+#include "passes/retype.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+Precision Precision::of(c10::ScalarType dtype) {
+  return {dtype_name(c10::toRealValueType(dtype)), mpsrun::epsilon(dtype)};
+}
+
+Precision precision_of(const Program& program, const Stack& inputs, const Device& device) {
+  std::optional<Precision> coarsest;
+  const auto count = [&](const Precision& precision) { coarsest = coarser(coarsest.value_or(precision), precision); };
+  const auto count_dtype = [&](c10::ScalarType dtype) {
+    if ((c10::isFloatingType(dtype) && !c10::isFloat8Type(dtype)) || c10::isComplexType(dtype))
+      count(Precision::of(dtype));
+  };
+  for (const at::Tensor& tensor : tensors_in(inputs)) count_dtype(tensor.scalar_type());
+  for (const at::Tensor& tensor : tensors_in(program.self._ivalue())) count_dtype(tensor.scalar_type());
+  bool tf32 = false;
+  for (const Node* node : all_nodes(*program.graph)) {
+    const auto constant = node->outputs().size() == 1 ? constant_tensor(node->output()) : std::nullopt;
+    if (constant && constant->dim() > 0) count_dtype(constant->scalar_type());
+    if (!is_operator(*node)) continue;
+    if (const auto dtype = requested_dtype(*node)) count_dtype(*dtype);
+    // A rounding error upstream can move a value by a whole quantization step.
+    if (contains(op_name(*node), "quantize")) count({"8-bit quantized", 1.0 / 256});
+    tf32 = tf32 || device.uses_tf32(op_name(*node));
+  }
+  const Precision found = coarsest.value_or(Precision::of(at::kFloat));
+  return tf32 && found.name == "float32" ? Precision{"TF32", epsilon(at::kHalf)} : found;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,24 @@
+// How exact a program's arithmetic is, which sets the tolerance of every comparison.
+#pragma once
+
+#include "device/device.h"
+#include "passes/program.h"
+
+namespace mpsrun {
+
+struct Precision {
+  std::string name;
+  double epsilon = 0;
+
+  static Precision of(c10::ScalarType dtype);
+
+  // Half of the significant digits must agree.
+  double tolerance() const { return std::sqrt(epsilon); }
+};
+
+inline const Precision& coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
+
+// The coarsest among the weights, the inputs, the graph's casts, quantization and the device's use of TF32.
+Precision precision_of(const Program& program, const Stack& inputs, const Device& device);
+
+}  // namespace mpsrun

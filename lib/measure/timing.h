@@ -1,0 +1,28 @@
+// Times a repeated call: warmed up, within a short budget, with median and spread.
+#pragma once
+
+#include <functional>
+
+#include "protocol/job.h"
+#include "protocol/report.h"
+
+namespace mpsrun {
+
+// Milliseconds since some fixed moment.
+using Clock = std::function<double()>;
+double steady_milliseconds();
+
+struct TimedCall {
+  std::function<void()> prepare;  // Before each call, and not timed.
+  std::function<void()> call;     // Returns only when the work is finished.
+};
+
+inline constexpr double default_budget_ms = 1000;
+
+// A quarter of the budget is spent on warming up, before the budget itself.
+Latency measure_latency(const TimedCall& timed, const TimingOptions& options, double budget_ms = default_budget_ms,
+                        const Clock& clock = steady_milliseconds);
+
+double time_once(const std::function<void()>& call);
+
+}  // namespace mpsrun

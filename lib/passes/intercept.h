@@ -1,0 +1,18 @@
+// Lets C++ watch or replace each operator of a running graph, in nested blocks too.
+#pragma once
+
+#include <functional>
+
+#include "passes/executable.h"
+
+namespace mpsrun {
+
+// Gets a node of the original graph, with its arguments as the whole stack, and leaves its results there.
+// `kernel` does just that.
+using Interceptor = std::function<void(const Node& node, Stack& stack, torch::jit::Operation& kernel)>;
+
+// Executable::run, with `interceptor` called in place of each operator.
+Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
+                       const Interceptor& interceptor);
+
+}  // namespace mpsrun

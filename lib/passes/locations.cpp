@@ -1,0 +1,238 @@
+#include "passes/locations.h"
+
+#include <ranges>
+
+#include "device/mps_rules.h"
+#include "formats/nested.h"
+
+namespace mpsrun {
+namespace {
+
+bool is_module(const Value* value) { return value->type()->is_module(); }
+
+bool carries_tensors(const Value* value) { return !is_module(value) && can_hold_tensors(value->type()); }
+
+// Two names for one list or dict see each other's changes, so places flow both ways between them.
+bool is_shared_container(const Value* value) {
+  const c10::TypePtr type = value->type();
+  return carries_tensors(value) && !type->isSubtypeOf(*c10::OptionalType::ofTensor());
+}
+
+bool only_reads_one_tensor(const Node& node) {
+  if (node.outputs().size() == 1 && mps_rules::result_is_on_host(node.schema(), 0)) return true;
+  return operands_of(node).size() == 1 && !aliased_input(node) && std::ranges::none_of(node.outputs(), carries_tensors);
+}
+
+bool reads_value_on_host(const Node& node) {
+  static const std::set<std::string> readers{"aten::Int",  "aten::IntImplicit",   "aten::Float",         "aten::Bool",
+                                             "aten::item", "aten::FloatImplicit", "aten::ScalarImplicit"};
+  return readers.contains(op_name(node));
+}
+
+bool keeps_rank(const Node& node) {
+  return is_pointwise(node) || node.kind() == c10::aten::to || node.kind() == c10::aten::detach ||
+         node.kind() == c10::aten::floor_divide;
+}
+
+}  // namespace
+
+std::vector<size_t> operands_of(const Node& node) {
+  std::vector<size_t> operands;
+  for (size_t i = 0; i < node.inputs().size(); ++i) {
+    const Value* input = node.input(i);
+    if (input->type()->kind() != c10::TypeKind::ClassType && carries_tensors(input)) operands.push_back(i);
+  }
+  return operands;
+}
+
+bool is_operand_list(const Value* value) {
+  return value->node()->kind() == c10::prim::ListConstruct &&
+         std::ranges::all_of(value->uses(), [](const torch::jit::Use& use) { return is_operator(*use.user); });
+}
+
+Value* given_device(const Node& node) {
+  Value* device = named_input(node, "device");
+  return device && !device->mustBeNone() ? device : nullptr;
+}
+
+Locations::Locations(const Program& program, const Stack& inputs, const Device& device, Directions directions,
+                     Reading reading)
+    : self_(program.self),
+      device_(device),
+      directions_(std::move(directions)),
+      reading_(reading),
+      written_(written_values(program.graph)) {
+  const std::vector<Node*> nodes = all_nodes(*program.graph);
+  find_work_for_host(nodes);
+  for (size_t i = 0; i < inputs.size(); ++i) places_[program.graph->inputs()[i + 1]] = of_tensors(inputs[i]);
+
+  // Places are only ever added, so this ends.
+  do {
+    changed_ = false;
+    for (const Node* node : nodes) {
+      if (is_operator(*node)) {
+        for (const Value* result : node->outputs()) {
+          if (carries_tensors(result)) add(places_[result], of_result(*node, result));
+        }
+      } else if (!node->blocks().empty()) {
+        flow_through_blocks(*node);
+      } else if (node->kind() == c10::prim::GetAttr || node->kind() == c10::prim::SetAttr) {
+        flow_through_attribute(*node);
+      } else {
+        flow_through_containers(*node);
+      }
+    }
+  } while (changed_);
+}
+
+void Locations::find_work_for_host(const std::vector<Node*>& nodes) {
+  const auto is_host_use = [&](const torch::jit::Use& use) {
+    return only_read_on_host_.contains(use.user) || reads_value_on_host(*use.user) ||
+           (is_operator(*use.user) && mps_rules::argument_must_stay_on_host(use.user->schema(), use.offset));
+  };
+  for (const Node* node : std::views::reverse(nodes)) {
+    if (!is_operator(*node) && (node->outputs().size() != 1 || !is_operand_list(node->output()))) continue;
+    bool used = false;
+    bool only_on_host = true;
+    for (const Value* result : node->outputs()) {
+      used = used || result->hasUses();
+      only_on_host = only_on_host && carries_tensors(result) && !is_written(result) &&
+                     std::ranges::all_of(result->uses(), is_host_use);
+    }
+    if (used && only_on_host) only_read_on_host_.insert(node);
+  }
+}
+
+Places Locations::of_tensors(const c10::IValue& value) const {
+  Places found = 0;
+  for (const at::Tensor& tensor : tensors_in(value)) found |= device_.holds(tensor) ? places::device : places::spilled;
+  return found;
+}
+
+Places Locations::of(const Value* value) const {
+  if (const auto tensor = constant_tensor(value)) {
+    if (tensor->dim() == 0) return places::host_scalar;
+    return reading_ == Reading::AsWritten ? 0 : of_tensors(*tensor);
+  }
+  const auto found = places_.find(value);
+  return found == places_.end() ? 0 : found->second;
+}
+
+Places Locations::of_operands(const Node& node) const {
+  Places found = 0;
+  for (const size_t i : operands_of(node)) {
+    if (!mps_rules::argument_must_stay_on_host(node.schema(), i)) found |= of(node.input(i));
+  }
+  return found;
+}
+
+bool Locations::depends_on_device(const Value* value) const {
+  if (is_operand_list(value)) {
+    return std::ranges::any_of(value->node()->inputs(), [&](const Value* item) { return depends_on_device(item); });
+  }
+  return !constant_tensor(value) && (of(value) & places::device) != 0;
+}
+
+// For factories, and for `to` with a device or another tensor.
+std::optional<Site> Locations::site_by_named_device(const Node& node) const {
+  const Value* device = given_device(node);
+  const Value* model =
+      node.kind() == c10::aten::to || node.kind() == c10::aten::type_as ? named_input(node, "other") : nullptr;
+  if (device && device->node()->kind() == c10::prim::device) model = device->node()->input();
+  if (model) return of(model) == places::host ? Site::Host : Site::Device;
+  if (device || (operands_of(node).empty() && named_input(node, "device"))) {
+    const bool names_cpu = device == nullptr || device->node()->kind() == c10::prim::Constant;
+    return reading_ == Reading::AsWritten && names_cpu ? Site::Host : Site::Device;
+  }
+  return std::nullopt;
+}
+
+Site Locations::site_of(const Node& node) const {
+  if (directions_.on_host.contains(&node) || node.kind() == c10::Symbol::aten("cpu")) return Site::Host;
+  if (only_reads_one_tensor(node)) return Site::Anywhere;
+  if (only_read_on_host_.contains(&node) &&
+      std::ranges::none_of(node.inputs(), [&](const Value* input) { return depends_on_device(input); })) {
+    return Site::Host;
+  }
+  if (const auto site = site_by_named_device(node)) return *site;
+  if (const auto aliased = aliased_input(node)) {
+    const Places base = of(node.input(*aliased));
+    if ((base & ~places::device) == 0) return Site::Device;
+    return (base & places::device) == 0 ? Site::Host : Site::WithAliasedInput;
+  }
+  // With no operand and no device argument, as in a custom operator that makes a tensor, it runs where it likes.
+  if (operands_of(node).empty()) return Site::Anywhere;
+  const Places operands = of_operands(node);
+  return operands == 0 || (operands & (places::device | places::spilled)) != 0 ? Site::Device : Site::Host;
+}
+
+bool Locations::returns_at_once(const Value* result) const {
+  const Node* node = result->node();
+  if (!directions_.on_host.contains(node) || directions_.results_stay_on_host.contains(node)) return false;
+  const auto is_stored = [](const torch::jit::Use& use) {
+    return !is_operator(*use.user) && (use.user->outputs().size() != 1 || !is_operand_list(use.user->output()));
+  };
+  return is_written(result) || std::ranges::any_of(result->uses(), is_stored);
+}
+
+Places Locations::of_result(const Node& node, const Value* result) const {
+  if (mps_rules::result_is_on_host(node.schema(), result->offset())) {
+    return node.kind() == c10::prim::NumToTensor ? places::host_scalar : places::host;
+  }
+  if (const auto target = written_input(node, result->offset())) return of(node.input(*target));
+  if (directions_.on_host.contains(&node)) return returns_at_once(result) ? places::device : places::spilled;
+  switch (site_of(node)) {
+    case Site::Device: return places::device;
+    case Site::WithAliasedInput: return of(node.input(aliased_input(node).value_or(0))) | places::host;
+    case Site::Anywhere: return places::device | places::spilled;
+    case Site::Host: break;
+  }
+  const Places operands = of_operands(node);
+  if (operands == places::host_scalar && keeps_rank(node)) return places::host_scalar;
+  return (operands & places::spilled) != 0 && node.kind() != c10::Symbol::aten("cpu") ? places::spilled : places::host;
+}
+
+void Locations::add(Places& to, Places more) {
+  changed_ = changed_ || (to | more) != to;
+  to |= more;
+}
+
+void Locations::flow(const Value* from, const Value* to) {
+  if (!carries_tensors(from) || !carries_tensors(to)) return;
+  add(places_[to], of(from));
+  if (is_shared_container(from) && is_shared_container(to)) add(places_[from], of(to));
+}
+
+void Locations::flow_through_blocks(const Node& node) {
+  // A loop's block has the counter before the values that it carries, and returns the condition before them.
+  const size_t skipped = node.kind() == c10::prim::Loop ? 1 : 0;
+  for (const Value* result : node.outputs()) {
+    const size_t i = result->offset();
+    for (const Block* block : node.blocks()) flow(block->outputs()[i + skipped], result);
+    if (node.kind() != c10::prim::Loop) continue;
+    flow(node.input(i + 2), result);
+    flow(result, node.blocks()[0]->inputs()[i + 1]);
+  }
+}
+
+void Locations::flow_through_attribute(const Node& node) {
+  const bool reads = node.kind() == c10::prim::GetAttr;
+  const Value* value = reads ? node.output() : node.input(1);
+  if (!carries_tensors(value)) return;
+  Places& attribute = attributes_[node.s(c10::attr::name)];
+  if (!reads || is_shared_container(value)) add(attribute, of(value));
+  if (reads || is_shared_container(value)) add(places_[value], attribute);
+  if (!reads) return;
+  flow(node.input(), value);
+  if (const auto saved = static_value(value, self_)) add(places_[value], of_tensors(*saved));
+}
+
+void Locations::flow_through_containers(const Node& node) {
+  for (const Value* input : node.inputs()) {
+    for (const Value* result : node.outputs()) flow(input, result);
+    if (is_shared_container(node.input(0)) && input != node.input(0)) flow(input, node.input(0));
+  }
+  if (node.kind() == c10::prim::CallMethod) add(places_[node.output()], places::device | places::spilled);
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,232 @@
+#include "passes/placement.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
+#include <torch/jit.h>
+
+#include "device/mps_rules.h"
+
+namespace mpsrun {
+namespace {
+
+using torch::jit::WithInsertPoint;
+
+// A copy never casts as well: MPS has crashed, and has written nothing, in copies that do both.
+Value* insert_copy(Graph& graph, Value* value, Value* device) {
+  static const auto helpers = torch::jit::compile(R"(
+def optional(x: Optional[Tensor], device: Device) -> Optional[Tensor]:
+    return None if x is None else x.to(device)
+
+def several(xs: List[Tensor], device: Device) -> List[Tensor]:
+    return [x.to(device) for x in xs]
+
+def several_optional(xs: List[Optional[Tensor]], device: Device) -> List[Optional[Tensor]]:
+    moved: List[Optional[Tensor]] = []
+    for x in xs:
+        moved.append(None if x is None else x.to(device))
+    return moved
+
+def optional_several(xs: Optional[List[Tensor]], device: Device) -> Optional[List[Tensor]]:
+    return None if xs is None else [x.to(device) for x in xs]
+)");
+  if (is_tensor(value)) return graph.insert(c10::aten::to, {value, device});
+  for (torch::jit::Function* helper : helpers->get_functions()) {
+    if (!value->type()->isSubtypeOf(*helper->getSchema().arguments()[0].type())) continue;
+    return torch::jit::insertGraph(graph, *torch::jit::toGraphFunction(*helper).graph(), {value, device}).at(0);
+  }
+  return value;
+}
+
+class Placer {
+ public:
+  Placer(const Program& program, const Stack& inputs, const Device& device, const Directions& directions)
+      : graph_(*program.graph),
+        device_(device),
+        directions_(directions),
+        locations_(program, inputs, device, directions) {}
+
+  // Returns the nodes that run on the host or were added for those that do.
+  std::set<const Node*> run() {
+    // Sites are settled first, since rewriting a node hides what its inputs were.
+    const std::vector<Node*> nodes = all_nodes(graph_);
+    std::unordered_map<const Node*, Site> sites;
+    for (const Node* node : nodes) {
+      if (is_operator(*node)) sites[node] = locations_.site_of(*node);
+      for (const Value* result : node->outputs()) {
+        if (locations_.returns_at_once(result)) returning_.insert(result);
+        if (is_operand_list(result)) operand_lists_.insert(result);
+      }
+    }
+    const WithInsertPoint at_start(graph_.block()->param_node()->next());
+    on_device_ = graph_.insertConstant(device_.handle());
+    on_host_ = graph_.insertConstant(c10::Device(at::kCPU));
+
+    for (Node* node : nodes) {
+      if (sites.contains(node)) {
+        place_operator(*node, sites.at(node));
+      } else if (node->outputs().size() != 1 || !operand_lists_.contains(node->output())) {
+        place_plumbing(*node);
+      }
+    }
+    place_plumbing(*graph_.return_node());
+    return host_work_;
+  }
+
+ private:
+  Places places_of(const Value* value) const {
+    if (replaced_.contains(value)) return replaced_.at(value);
+    return locations_.of(value);
+  }
+
+  Value* uploaded(const at::Tensor& constant) {
+    Value*& value = uploads_[constant.unsafeGetTensorImpl()];
+    if (value == nullptr) {
+      const WithInsertPoint at_start(on_device_->node());
+      value = graph_.insertConstant(device_.upload(constant));
+    }
+    return value;
+  }
+
+  Value* narrowed(Value* scalar) {
+    const auto constant = constant_tensor(scalar);
+    if (constant) return graph_.insertConstant(constant->to(at::kFloat));
+    return graph_.insert(c10::aten::to, {scalar, static_cast<int64_t>(at::kFloat)});
+  }
+
+  // The value on `target`, for use at the insert point.
+  Value* bring(Value* value, Value* target) {
+    if (operand_lists_.contains(value)) {
+      std::vector<Value*> items;
+      for (Value* item : value->node()->inputs())
+        items.push_back(can_hold_tensors(item->type()) ? bring(item, target) : item);
+      if (std::ranges::equal(items, value->node()->inputs())) return value;
+      return graph_.insertNode(graph_.createList(value->type()->containedType(0), items))->output();
+    }
+    if (target == on_host_ && twins_.contains(value)) return twins_.at(value);
+    const Places places = places_of(value);
+    if (const auto constant = constant_tensor(value)) {
+      if (target == on_host_) return value;
+      if (target == on_device_ && device_.holds(*constant)) return uploaded(*constant);
+    } else if ((target == on_device_ && (places & ~places::device) == 0) ||
+               (target == on_host_ && (places & places::device) == 0)) {
+      return value;
+    }
+    Value*& copy = copies_[{value, target}];
+    const bool reusable = copy && !locations_.is_written(value) && !replaced_.contains(value) &&
+                          graph_.insertPoint()->isDominatedBy(copy->node());
+    if (!reusable) copy = copy_for_host_work(value, target);
+    return copy;
+  }
+
+  Value* copy_for_host_work(Value* value, Value* target) {
+    Value* copy = insert_copy(graph_, value, target);
+    host_work_.insert(copy->node());
+    return copy;
+  }
+
+  // Branches, containers and attributes take weights on the device, and devices as the one in use.
+  void place_plumbing(Node& node) {
+    const WithInsertPoint before(&node);
+    for (size_t i = 0; i < node.inputs().size(); ++i) {
+      Value* input = node.input(i);
+      if (constant_tensor(input) && places_of(input) == places::device) node.replaceInput(i, bring(input, on_device_));
+      if (input->node()->kind() == c10::prim::Constant && input->type()->kind() == c10::TypeKind::DeviceObjType) {
+        node.replaceInput(i, on_device_);
+      }
+    }
+    for (Block* block : node.blocks()) place_plumbing(*block->return_node());
+  }
+
+  void place_operator(Node& node, Site site) {
+    if (site == Site::Anywhere) {
+      if (node.kind() == c10::prim::device) place_plumbing(node);
+      return;
+    }
+    const WithInsertPoint before(&node);
+    const c10::FunctionSchema& schema = node.schema();
+    const std::vector<Value*> inputs = node.inputs().vec();
+    const std::optional<size_t> aliased = aliased_input(node);
+    const std::vector<size_t> operands = operands_of(node);
+    const bool sets_device = given_device(node) || (operands.empty() && named_input(node, "device"));
+    Value* target = site == Site::Host ? on_host_ : on_device_;
+    if (site == Site::WithAliasedInput) target = graph_.insert(c10::prim::device, {inputs[aliased.value_or(0)]});
+
+    for (const size_t i : operands) {
+      Value* operand = inputs[i];
+      if (site == Site::WithAliasedInput && i == aliased) continue;
+      if (places_of(operand) == places::host_scalar && mps_rules::takes_host_scalar(schema, i)) continue;
+      if (site != Site::Host && directions_.narrow_scalars.contains({&node, i})) {
+        operand = narrowed(operand);
+        replaced_[operand] = places::host;
+      }
+      node.replaceInput(i, bring(operand, mps_rules::argument_must_stay_on_host(schema, i) ? on_host_ : target));
+    }
+    if (sets_device) node.replaceInput(static_cast<size_t>(schema.argumentIndexWithName("device").value_or(0)), target);
+    if (directions_.on_host.contains(&node)) finish_on_host(node, inputs);
+  }
+
+  // Writes back what the node changed in place, and returns results that cannot wait on the host.
+  void finish_on_host(Node& node, const std::vector<Value*>& inputs) {
+    host_work_.insert(&node);
+    const WithInsertPoint after(node.next());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!writes_to_input(node, i) || node.input(i) == inputs[i]) continue;
+      if (node.schema().arguments()[i].is_out())
+        graph_.insert(c10::aten::resize_, {inputs[i], graph_.insert(c10::aten::size, {node.input(i)})});
+      host_work_.insert(graph_.insert(c10::aten::copy_, {inputs[i], node.input(i)})->node());
+    }
+    for (Value* result : node.outputs()) {
+      if (const auto target = written_input(node, result->offset())) {
+        result->replaceAllUsesWith(inputs[*target]);
+      } else if (returning_.contains(result) && can_hold_tensors(result->type())) {
+        const torch::jit::use_list uses = result->uses();
+        Value* returned = copy_for_host_work(result, on_device_);
+        for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, returned);
+        replaced_[returned] = places::device;
+        if (!locations_.is_written(result)) twins_[returned] = result;
+      }
+    }
+  }
+
+  Graph& graph_;
+  const Device& device_;
+  const Directions& directions_;
+  Locations locations_;
+  Value* on_device_ = nullptr;
+  Value* on_host_ = nullptr;
+  std::set<const Value*> returning_;
+  std::set<const Value*> operand_lists_;
+  std::unordered_map<const Value*, Places> replaced_;  // Values that this pass made.
+  std::unordered_map<const Value*, Value*> twins_;     // Those of them that still have an equal on the host.
+  std::unordered_map<const void*, Value*> uploads_;
+  std::map<std::pair<Value*, Value*>, Value*> copies_;
+  std::set<const Node*> host_work_;
+};
+
+}  // namespace
+
+Placement place(const Program& program, const Stack& inputs, const Device& device, const Directions& directions) {
+  Placement placed{program.copy(), {}, {}};
+  Graph& graph = *placed.program.graph;
+  placed.origin = origins(graph, *program.graph);
+  if (device.is_cpu()) return placed;
+
+  Directions copied;
+  for (const auto& [node, original] : placed.origin) {
+    if (directions.on_host.contains(original)) copied.on_host.insert(node);
+    if (directions.results_stay_on_host.contains(original)) copied.results_stay_on_host.insert(node);
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
+      if (directions.narrow_scalars.contains({original, i})) copied.narrow_scalars.emplace(node, i);
+    }
+  }
+  placed.on_host = Placer(placed.program, inputs, device, copied).run();
+  torch::jit::EliminateDeadCode(placed.program.graph);
+
+  const std::vector<Node*> nodes = all_nodes(graph);
+  const std::set<const Node*> alive(nodes.begin(), nodes.end());
+  std::erase_if(placed.origin, [&](const auto& entry) { return !alive.contains(entry.first); });
+  std::erase_if(placed.on_host, [&](const Node* node) { return !alive.contains(node); });
+  return placed;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,18 @@
+// Moves all of a program to a device.
+#pragma once
+
+#include "passes/locations.h"
+
+namespace mpsrun {
+
+struct Placement {
+  Program program;
+  std::unordered_map<const Node*, const Node*> origin;  // For its operators; the copies between devices have none.
+  std::set<const Node*> on_host;                        // Operators that run there, with the copies that they cause.
+};
+
+// A copy of the program with its constants on the device, every device argument set, and a copy between the
+// devices wherever an operator needs one. `directions` names nodes of `program`; `inputs` are on the CPU.
+Placement place(const Program& program, const Stack& inputs, const Device& device, const Directions& directions);
+
+}  // namespace mpsrun

@@ -1,0 +1,29 @@
+// A model reduced to one graph and the object that holds its state: what every pass works on.
+#pragma once
+
+#include <set>
+
+#include "model/graph.h"
+
+namespace mpsrun {
+
+using torch::jit::Stack;
+
+struct Program {
+  std::shared_ptr<Graph> graph;  // Its first input is `self`.
+  torch::jit::Module self;
+
+  // A graph of its own over the same tensors.
+  Program copy() const { return {graph->copy(), self}; }
+};
+
+// For each node of `copy`, the node of `original` that it was copied from.
+std::unordered_map<const Node*, const Node*> origins(Graph& copy, Graph& original);
+
+// The values that something in the graph may write to, directly or through a view.
+std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph);
+
+// Whether a call can leave something behind in `self` for the next one.
+bool keeps_state(Graph& graph, const std::set<const Value*>& written);
+
+}  // namespace mpsrun

@@ -1,0 +1,70 @@
+#include "passes/repairs.h"
+
+#include "formats/dtype.h"
+#include "model/source.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+void report_weights(const std::vector<Weight>& weights, const Device& device, Findings& findings) {
+  std::vector<std::string> attributes;
+  size_t constants = 0;
+  for (const Weight& weight : weights) {
+    if (c10::isFloat8Type(weight.dtype) && !device.holds(weight.dtype)) {
+      add_once(findings, {"weight_widened", Severity::Repaired,
+                          concat(weight.label(), " is ", dtype_name(weight.dtype), ", which ", device.type(),
+                                 " lacks, so it is widened on the CPU"),
+                          where_of(*weight.reader)});
+    }
+    if (!device.holds(weight.dtype)) continue;
+    if (weight.kind == Weight::Kind::Attribute) attributes.push_back(weight.name);
+    if (weight.kind == Weight::Kind::Constant) ++constants;
+  }
+  if (!attributes.empty()) {
+    findings.push_back({.kind = "moved_attribute",
+                        .severity = Severity::Repaired,
+                        .message = concat("moved ", count_of(attributes.size(), "tensor"),
+                                          " that .to() leaves behind: ", list_some(attributes)),
+                        .hint = "In Python, register them with register_buffer."});
+  }
+  if (constants > 0) {
+    findings.push_back(
+        {.kind = "moved_constant",
+         .severity = Severity::Repaired,
+         .message = concat("moved ", count_of(constants, "tensor"), " that freezing or tracing stored in the graph"),
+         .hint = "In Python, save the model unfrozen, with its tensors as parameters or buffers."});
+  }
+}
+
+}  // namespace
+
+void add_once(Findings& findings, Finding finding) {
+  const auto is_same = [&](const Finding& other) {
+    return other.message == finding.message && other.where == finding.where;
+  };
+  if (std::ranges::none_of(findings, is_same)) findings.push_back(std::move(finding));
+}
+
+void report_repairs(const Program& program, const Stack& inputs, const Device& device,
+                    const std::vector<Weight>& weights, Findings& findings) {
+  if (device.is_cpu()) return;
+  report_weights(weights, device, findings);
+  const Locations locations(program, inputs, device);
+  for (const Node* node : all_nodes(*program.graph)) {
+    if (!is_operator(*node) || !named_input(*node, "device") || locations.site_of(*node) != Site::Device) continue;
+    const Value* named = given_device(*node);
+    const std::string op = op_name(*node);
+    if (named && named->node()->kind() == c10::prim::Constant) {
+      add_once(findings, {"baked_device", Severity::Repaired,
+                          concat(op, " has a fixed device, and now follows the model's"), where_of(*node), op,
+                          "Tracing records the device it ran on. In Python, script this part with device=x.device."});
+    } else if (!named && operands_of(*node).empty()) {
+      add_once(findings,
+               {"default_device", Severity::Repaired, concat(op, " names no device, and now follows the model's"),
+                where_of(*node), op, "In Python, pass device=x.device."});
+    }
+  }
+}
+
+}  // namespace mpsrun

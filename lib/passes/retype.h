@@ -1,0 +1,23 @@
+// Casts a program and its inputs to another floating dtype. Integers stay integers.
+#pragma once
+
+#include "passes/program.h"
+#include "protocol/report.h"
+
+namespace mpsrun {
+
+struct Retyping {
+  c10::ScalarType to = at::kFloat;
+  bool only_float64 = false;
+
+  c10::ScalarType operator()(c10::ScalarType dtype) const;
+};
+
+// Casts weights, constants, state, the graph's own casts, and results that become floating on their own, such as
+// `arange(n) / 2`. Finding those takes one run on the CPU. The tensors that `program` had are left unchanged.
+void retype(Program& program, Stack& inputs, const Retyping& retyping, Findings& findings);
+
+// The dtype that a node's constant `dtype` argument asks for.
+std::optional<c10::ScalarType> requested_dtype(const Node& node);
+
+}  // namespace mpsrun

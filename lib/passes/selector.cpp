@@ -1,0 +1,39 @@
+#include "passes/selector.h"
+
+#include "model/source.h"
+#include "passes/repairs.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+bool has_name(const Node& node, const std::string& name) {
+  const std::string own = op_name(node);
+  // Tracing records every convolution under one name.
+  return own == name || own == name + '_' || (node.kind() == c10::aten::_convolution && name.starts_with("aten::conv"));
+}
+
+}  // namespace
+
+std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::string>& selectors,
+                                          const std::string& flag, Findings& findings) {
+  std::vector<const Node*> selected;
+  for (const std::string& selector : selectors) {
+    const size_t at = selector.find('@');
+    std::string name(trim(selector.substr(0, at)));
+    if (!contains(name, "::")) name.insert(0, "aten::");
+    name = name.substr(0, name.find('.'));  // An overload's name, as libtorch's errors give it.
+    const size_t before = selected.size();
+    std::ranges::copy_if(all_nodes(graph), std::back_inserter(selected), [&](const Node* node) {
+      return is_operator(*node) && has_name(*node, name) &&
+             (at == std::string::npos || where_of(*node) == selector.substr(at + 1));
+    });
+    if (selected.size() == before) {
+      add_once(findings, {"unused_flag", Severity::Warning,
+                          concat(flag, ' ', selector, " matches no operator that the model runs")});
+    }
+  }
+  return selected;
+}
+
+}  // namespace mpsrun

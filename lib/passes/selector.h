@@ -1,0 +1,13 @@
+// The operators that a flag such as --cpu-op names: "mode", "aten::mode" or "aten::mode@model.py:12".
+#pragma once
+
+#include "passes/program.h"
+#include "protocol/report.h"
+
+namespace mpsrun {
+
+// A name also takes in its in-place form. A selector that matches nothing adds a warning that names `flag`.
+std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::string>& selectors,
+                                          const std::string& flag, Findings& findings);
+
+}  // namespace mpsrun
