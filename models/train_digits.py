@@ -1,0 +1,102 @@
+"""Train the demo model, and write digits.pt, seven.npy and seven.expected.npz beside this script.
+
+.deps/bin/python -m pip install scikit-learn
+.deps/bin/python models/train_digits.py
+"""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.datasets import load_digits
+from torch import Tensor, nn
+
+FOLDER = Path(__file__).resolve().parent
+HELD_OUT = 360
+EPOCHS = 30
+
+
+class DigitReader(nn.Module):
+    """Reads 8x8 images with grey levels from 0 to 16."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # A plain attribute and no buffer, as in many real models: .to("mps") leaves it on the CPU.
+        self.mean_image = torch.zeros(1, 8, 8)
+        self.layers = nn.Sequential(
+            nn.Conv2d(1, 16, 3, padding=1),
+            nn.BatchNorm2d(16),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 3, padding=1),
+            nn.BatchNorm2d(32),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Flatten(),
+            nn.Dropout(0.3),
+            nn.Linear(32 * 4 * 4, 10),
+        )
+
+    def logits(self, image: Tensor) -> Tensor:
+        scores: Tensor = self.layers((image - self.mean_image) / 16)
+        return scores
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        confidence, digit = self.logits(image).softmax(1).max(1)
+        return {"digit": digit, "confidence": confidence}
+
+
+def train(images: Tensor, labels: Tensor) -> DigitReader:
+    model = DigitReader()
+    model.mean_image = images.mean(0)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
+    for _ in range(EPOCHS):
+        for batch in torch.randperm(len(images)).split(64):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model.logits(images[batch]), labels[batch]).backward()
+            optimizer.step()
+    return model.eval()
+
+
+def without_folders(record: Any) -> Any:
+    if isinstance(record, tuple):
+        return tuple(without_folders(item) for item in record)
+    for folder in (FOLDER, Path(torch.__file__).parents[1]):
+        record = record.removeprefix(f"{folder}/") if isinstance(record, str) else record
+    return record
+
+
+def save_model(model: nn.Module, path: Path) -> None:
+    """Keeps the source lines, but not the folders of the machine that trained it."""
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.script(model), saved)
+    with zipfile.ZipFile(saved) as before, zipfile.ZipFile(path, "w") as after:
+        for name in before.namelist():
+            data = before.read(name)
+            if name.endswith(".debug_pkl"):
+                data = pickle.dumps(without_folders(pickle.loads(data)), protocol=2)
+            after.writestr(name, data)
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    digits = load_digits()
+    images = torch.tensor(digits.images, dtype=torch.float32).unsqueeze(1)
+    labels = torch.tensor(digits.target)
+    model = train(images[:-HELD_OUT], labels[:-HELD_OUT])
+
+    images, labels = images[-HELD_OUT:], labels[-HELD_OUT:]
+    seven = images[labels == 7][:1]
+    with torch.no_grad():
+        print(f"{int((model(images)['digit'] == labels).sum())} of {HELD_OUT} held-out digits are read correctly")
+        expected = {f"output.{name}": tensor.numpy() for name, tensor in model(seven).items()}
+    save_model(model, FOLDER / "digits.pt")
+    np.save(FOLDER / "seven.npy", seven.numpy())
+    np.savez(FOLDER / "seven.expected.npz", allow_pickle=False, **expected)
+
+
+if __name__ == "__main__":
+    main()

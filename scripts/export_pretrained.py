@@ -1,0 +1,100 @@
+"""Trace pretrained models on the CPU, the way their users do.
+
+    .deps/bin/python -m pip install -r scripts/requirements-pretrained.txt
+    .deps/bin/python scripts/export_pretrained.py FOLDER [NAME...]
+
+For each model, FOLDER gets NAME.pt, its inputs as NAME.inputs.npz, and the Python model's outputs for them as
+NAME.expected.npz. With --random-weights, the same architectures are built without a download.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import transformers
+from torch import Tensor, nn
+
+
+@dataclass
+class Export:
+    model: nn.Module
+    inputs: dict[str, Tensor]
+
+
+class TextModel(nn.Module):
+    """Tracing needs positional tensors in, and tensors out."""
+
+    def __init__(self, model: nn.Module, field: str) -> None:
+        super().__init__()
+        self.model = model
+        self.field = field
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
+        return self.model(input_ids=input_ids, attention_mask=attention_mask)[self.field]
+
+
+def tokens(name: str, text: str, pretrained: bool) -> dict[str, Tensor]:
+    ids = transformers.AutoTokenizer.from_pretrained(name)(text)["input_ids"] if pretrained else range(100, 116)
+    # Traced with padding, so that the trace does not drop the mask.
+    return {"input_ids": torch.tensor([[*ids, 0, 0]]), "attention_mask": torch.tensor([[1] * len(ids) + [0, 0]])}
+
+
+def resnet18(pretrained: bool) -> Export:
+    return Export(timm.create_model("resnet18.a1_in1k", pretrained=pretrained), {"x": torch.randn(1, 3, 224, 224)})
+
+
+def minilm(pretrained: bool) -> Export:
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    model = transformers.BertModel.from_pretrained(name) if pretrained else transformers.BertModel(config)
+    return Export(TextModel(model, "last_hidden_state"), tokens(name, "A cat sleeps on a warm laptop.", pretrained))
+
+
+def distilgpt2(pretrained: bool) -> Export:
+    name = "distilbert/distilgpt2"
+    architecture = transformers.GPT2LMHeadModel
+    model = architecture.from_pretrained(name) if pretrained else architecture(transformers.GPT2Config(n_layer=6))
+    model.config.use_cache = False
+    return Export(TextModel(model, "logits"), tokens(name, "The quick brown fox jumps over the lazy", pretrained))
+
+
+MODELS: dict[str, Callable[[bool], Export]] = {"resnet18": resnet18, "minilm": minilm, "distilgpt2": distilgpt2}
+
+
+def save_arrays(path: Path, tensors: dict[str, Tensor]) -> None:
+    np.savez(path, allow_pickle=False, **{name: tensor.numpy() for name, tensor in tensors.items()})
+
+
+def export(name: str, folder: Path, pretrained: bool = True) -> None:
+    torch.manual_seed(0)
+    subject = MODELS[name](pretrained)
+    model, example = subject.model.eval(), tuple(subject.inputs.values())
+    folder.mkdir(parents=True, exist_ok=True)
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        save_arrays(folder / f"{name}.inputs.npz", subject.inputs)
+        save_arrays(folder / f"{name}.expected.npz", {"output": model(*example)})
+        torch.jit.trace(model, example, check_trace=False).save(folder / f"{name}.pt")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(MODELS)}")
+    parser.add_argument("--random-weights", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in MODELS]:
+        parser.error(f"unknown model: {', '.join(unknown)}")
+    for name in arguments.names or MODELS:
+        export(name, arguments.folder, pretrained=not arguments.random_weights)
+        print(arguments.folder / f"{name}.pt")
+
+
+if __name__ == "__main__":
+    main()
