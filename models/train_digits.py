@@ -6,9 +6,9 @@
 
 import io
 import pickle
+import pickletools
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -61,12 +61,15 @@ def train(images: Tensor, labels: Tensor) -> DigitReader:
     return model.eval()
 
 
-def without_folders(record: Any) -> Any:
-    if isinstance(record, tuple):
-        return tuple(without_folders(item) for item in record)
-    for folder in (FOLDER, Path(torch.__file__).parents[1]):
-        record = record.removeprefix(f"{folder}/") if isinstance(record, str) else record
-    return record
+def without_folders(pickled: bytes) -> bytes:
+    def encoded(text: str) -> bytes:
+        return pickle.BINUNICODE + len(text.encode()).to_bytes(4, "little") + text.encode()
+
+    for _, text, _ in pickletools.genops(pickled):
+        for folder in (f"{FOLDER}/", f"{Path(torch.__file__).parents[1]}/"):
+            if isinstance(text, str) and text.startswith(folder):
+                pickled = pickled.replace(encoded(text), encoded(text.removeprefix(folder)))
+    return pickled
 
 
 def save_model(model: nn.Module, path: Path) -> None:
@@ -77,7 +80,7 @@ def save_model(model: nn.Module, path: Path) -> None:
         for name in before.namelist():
             data = before.read(name)
             if name.endswith(".debug_pkl"):
-                data = pickle.dumps(without_folders(pickle.loads(data)), protocol=2)
+                data = without_folders(data)
             after.writestr(name, data)
 
 

@@ -45,9 +45,9 @@ double largest(const at::Tensor& values) { return values.numel() == 0 ? 0 : valu
 double scale_of(const at::Tensor& actual, const at::Tensor& wanted) {
   const at::Tensor masked = wanted.le(mask_level).logical_and(actual.le(mask_level));
   const at::Tensor telling = wanted.isfinite().logical_and(wanted.ne(0));
-  // A mask's entries are all alike; an output that merely is very negative has no such plateau.
-  const bool is_mask =
-      count(masked) > 0 && count(wanted.masked_select(masked).eq(wanted.masked_select(masked).min())) > 1;
+  // A mask's entries are all alike, and those of an output that merely is very negative are not.
+  const at::Tensor lowest = wanted.masked_select(masked.logical_and(telling));
+  const bool is_mask = lowest.numel() > 0 && lowest.min().item<double>() >= 1.01 * largest(lowest);
   const at::Tensor values = wanted.masked_select(is_mask ? telling.logical_and(masked.logical_not()) : telling).abs();
   const double peak = largest(values);
   return peak == 0 ? 0 : peak * values.div(peak).square().mean().sqrt().item<double>();

@@ -53,20 +53,30 @@ bool names_a_gpu(const torch::jit::Node& node) {
   return !device.is_cpu() && !device.is_meta();
 }
 
+// Of every method and function in the file.
+std::vector<Node*> all_code(const torch::jit::Module& module) {
+  std::vector<Node*> nodes;
+  for (torch::jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (!function->isGraphFunction()) continue;
+    std::ranges::copy(all_nodes(*torch::jit::toGraphFunction(*function).graph()), std::back_inserter(nodes));
+  }
+  return nodes;
+}
+
+bool reads_training_flag(const Node* node) {
+  return node->kind() == c10::prim::GetAttr && node->s(c10::attr::name) == "training";
+}
+
 // Returns whether there was anything to replace.
 bool replace_gpus_in_code(const torch::jit::Module& module) {
   bool replaced = false;
-  for (torch::jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
-    if (!function->isGraphFunction()) continue;
-    const auto graph = torch::jit::toGraphFunction(*function).graph();
-    for (torch::jit::Node* node : all_nodes(*graph)) {
-      if (!names_a_gpu(*node)) continue;
-      const torch::jit::WithInsertPoint before(node);
-      replaced = replaced || node->kind() != c10::aten::device;
-      node->output()->replaceAllUsesWith(is_tensor(node->output()) ? node->input(0)
-                                                                   : graph->insertConstant(c10::Device(at::kCPU)));
-      node->destroy();
-    }
+  for (Node* node : all_code(module)) {
+    if (!names_a_gpu(*node)) continue;
+    const torch::jit::WithInsertPoint before(node);
+    replaced = replaced || node->kind() != c10::aten::device;
+    node->output()->replaceAllUsesWith(
+        is_tensor(node->output()) ? node->input(0) : node->owningGraph()->insertConstant(c10::Device(at::kCPU)));
+    node->destroy();
   }
   return replaced;
 }
@@ -121,7 +131,7 @@ torch::jit::Module ModelFile::load(Findings* findings) const {
     findings->push_back(
         {"baked_device", Severity::Repaired, "the code names a GPU, which was replaced by the device in use"});
   }
-  if (was_training)
+  if (was_training && std::ranges::any_of(all_code(module), reads_training_flag))
     findings->push_back({"eval_mode", Severity::Note, "the file was saved in training mode, and runs in eval mode"});
   return module;
 }

@@ -84,16 +84,16 @@ struct Latency {
 };
 
 struct Timings {
-  std::optional<double> load_ms;
-  std::optional<double> optimize_ms;
-  std::optional<double> move_ms;
-  std::optional<double> first_call_ms;
-  std::optional<double> transfer_ms;
-  std::optional<Latency> device;
-  std::optional<Latency> cpu;
-  std::optional<int64_t> cpu_threads;
-  std::optional<double> speedup;
-  std::optional<double> speedup_with_transfer;
+  std::optional<double> load_ms{};
+  std::optional<double> optimize_ms{};
+  std::optional<double> move_ms{};
+  std::optional<double> first_call_ms{};
+  std::optional<double> transfer_ms{};
+  std::optional<Latency> device{};
+  std::optional<Latency> cpu{};
+  std::optional<int64_t> cpu_threads{};
+  std::optional<double> speedup{};
+  std::optional<double> speedup_with_transfer{};
 };
 
 struct Report {

@@ -1,0 +1,5 @@
+// Include this last: libtorch defines CHECK too.
+#pragma once
+
+#undef CHECK
+#include <doctest/doctest.h>
