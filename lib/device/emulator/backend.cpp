@@ -76,7 +76,8 @@ void register_backend(c10::Device device) {
   c10::SetAllocator(registered_type, allocator());
   if (device.is_mps()) {
     register_guard<c10::DeviceType::MPS>();
-    at::MPSHooksRegistry()->Register("MPSHooks", [] { return std::make_unique<MpsHooks>(); });
+    at::MPSHooksRegistry()->Register("MPSHooks",
+                                     [](auto... /*arguments before 2.13*/) { return std::make_unique<MpsHooks>(); });
   } else {
     register_guard<c10::DeviceType::PrivateUse1>();
     c10::register_privateuse1_backend("mps_emulated");

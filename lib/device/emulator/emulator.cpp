@@ -1,6 +1,7 @@
 #include "device/emulator/emulator.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
@@ -102,6 +103,12 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
 }
 
+// For a composite that has limits on MPS, and whose parts autograd must still see.
+void check_and_decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  enforce_rules(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
 at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
                  std::optional<at::Device> /*device*/, std::optional<bool> /*pinned*/,
                  std::optional<at::MemoryFormat> format) {
@@ -123,6 +130,12 @@ void register_kernels() {
   named.impl("empty.memory_format", TORCH_FN(empty));
   named.impl("empty_strided", TORCH_FN(empty_strided));
   for (const char* name : whole_operators) named.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+
+  static torch::Library autograd(torch::Library::IMPL, "aten",
+                                 c10::getAutogradKeyFromBackend(c10::toBackendComponent(dispatch_key())), __FILE__,
+                                 __LINE__);
+  for (torch::Library* library : {&named, &autograd})
+    library->impl("linear", torch::CppFunction::makeFromBoxedFunction<&check_and_decompose>());
 
   static torch::Library others(torch::Library::IMPL, "_", dispatch_key(), __FILE__, __LINE__);
   others.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
