@@ -13,13 +13,19 @@ function(add_folder name)
   target_link_libraries(mpsrun_${name} PUBLIC ${ARGN})
 endfunction()
 
+function(precompile_libtorch target)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} REUSE_FROM mpsrun_formats)
+  endif()
+endfunction()
+
 function(add_libtorch_folder name)
   add_folder(${name} ${ARGN})
-  target_precompile_headers(mpsrun_${name} REUSE_FROM mpsrun_formats)
+  precompile_libtorch(mpsrun_${name})
 endfunction()
 
 add_folder(protocol nlohmann_json::nlohmann_json Threads::Threads)
-target_include_directories(mpsrun_protocol PUBLIC . "${CMAKE_CURRENT_BINARY_DIR}")
+target_include_directories(mpsrun_protocol PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
 add_folder(supervise mpsrun_protocol)
 add_folder(report mpsrun_protocol)
 

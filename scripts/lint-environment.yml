@@ -4,6 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - python=3.12
+  - clang=22.1.0
   - clang-format=22.1.0
   - clang-tools=22.1.0
   - mypy=1.20.0

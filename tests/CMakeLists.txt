@@ -3,7 +3,7 @@ find_package(doctest REQUIRED)
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE mpsrun_measure mpsrun_report doctest::doctest)
-target_precompile_headers(unit_tests REUSE_FROM mpsrun_formats)
+precompile_libtorch(unit_tests)
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME unit_with_emulator_on_privateuse1 COMMAND unit_tests)

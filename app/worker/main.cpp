@@ -1,15 +1,17 @@
 // The worker: the only process that links libtorch, and the one that a model can crash.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <iostream>
 
 #include "jobs/jobs.h"
 #include "last_words.h"
 #include "protocol/codec.h"
 
-int main() {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
+int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
   using namespace mpsrun;
   Channel channel{Descriptor(worker_channel_number)};
   const auto message = channel.receive();
@@ -25,6 +27,9 @@ int main() {  // NOLINT(bugprone-exception-escape): the supervisor reports the a
     std::fflush(nullptr);  // The supervisor ends the worker right after its last event.
     channel.send(encode(event));
   });
-  perform(decode_job(*message), progress);
+  const Job job = decode_job(*message);
+  if (!job.libraries.empty())
+    dlopen(std::filesystem::path(argv[0]).replace_filename(MPSRUN_NO_PYTHON).c_str(), RTLD_LAZY);
+  perform(job, progress);
   _exit(0);  // Static destructors take long, and crash MPS.
 }
