@@ -1,6 +1,8 @@
 #include "formats/nested.h"
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/class_type.h>
+#include <ATen/core/function_schema.h>
 #include <ATen/core/jit_type.h>
 
 #include <unordered_map>

@@ -37,7 +37,7 @@ Error damaged(const std::string& cause) { return {ExitCode::BadInput, cause, "Sa
 
 std::string header_field(const std::string& header, const std::string& key, const std::string& pattern) {
   std::smatch match;
-  if (!std::regex_search(header, match, std::regex(concat("['\"]", key, "['\"]\\s*:\\s*", pattern)))) {
+  if (!std::regex_search(header, match, std::regex(concat("['\"]", key, R"(['"]\s*:\s*)", pattern)))) {
     throw damaged(concat("its .npy header has no valid '", key, '\''));
   }
   return match[1];
@@ -56,7 +56,7 @@ std::vector<int64_t> parse_shape(const std::string& text) {
 }
 
 Header parse_header(const std::string& text) {
-  const std::string descr = header_field(text, "descr", "['\"]?(\\[|[^'\"]+)");
+  const std::string descr = header_field(text, "descr", R"(['"]?(\[|[^'"]+))");
   const std::string code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
   const auto* known = std::ranges::find(codes, code, &Code::first);
   if (known == codes.end()) {

@@ -16,7 +16,7 @@ struct Precision {
   double tolerance() const { return std::sqrt(epsilon); }
 };
 
-inline const Precision& coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
+inline Precision coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
 
 // The coarsest among the weights, the inputs, the graph's casts, quantization and the device's use of TF32.
 Precision precision_of(const Program& program, const Stack& inputs, const Device& device);

@@ -91,10 +91,9 @@ class Walk {
     const Node& node = *use.user;
     const std::string op = short_name(node);
     if (node.outputs().size() != 1 || !is_tensor(node.output())) return;
+    if (use.offset != 0 && !is_pointwise(node)) return;
     if (is_pointwise(node) && !identities.contains(op)) {
       trail.same_values = trail.same_dtype = false;
-    } else if (use.offset != 0) {
-      return;
     } else if (keeps_shape.contains(op)) {
       trail.same_values = false;
     } else if (casts.contains(op)) {
@@ -129,25 +128,42 @@ class Walk {
   }
 
   void meet_weights(const Trail& trail, const torch::jit::Use& use) {
-    static const Names products{"matmul", "mm", "addmm"};
     static const Names recurrent{"lstm", "gru", "rnn_tanh", "rnn_relu"};
     const Node& node = *use.user;
     const std::string op = short_name(node);
     const std::string& role = node.schema().arguments()[use.offset].name();
     if (op.starts_with("embedding") && role == "indices") {
       if (const auto table = weight_at(node.input(0))) meet_embedding(trail, node, *table);
-    } else if (products.contains(op) && use.offset == (op == "addmm" ? 1 : 0)) {
-      const auto weight = weight_at(node.input(use.offset + 1));
-      if (weight && weight->dim() == 2) meet_linear(trail, node, *weight, weight->size(0));
     } else if (recurrent.contains(op)) {
       if (const auto weight = weight_at(named_input(node, "params"))) meet_recurrent(trail, node, *weight, role);
     } else if (op.ends_with("_cell") && use.offset < 2) {
       const auto weight = weight_at(named_input(node, role == "hx" ? "w_hh" : "w_ih"));
       if (weight) record(trail, node, *weight, {{1, weight->size(1)}}, "");
-    } else if (const auto weight = use.offset == 0 ? weight_at(named_input(node, "weight")) : std::nullopt) {
-      if (op == "linear" || (op == "layer_norm" && weight->dim() == 1))
-        meet_linear(trail, node, *weight, weight->size(-1));
-      if (contains(op, "conv") && weight->dim() >= 3) meet_convolution(trail, node, *weight);
+    } else if (use.offset == 0 && named_input(node, "weight")) {
+      meet_layer(trail, node);
+    } else {
+      meet_product(trail, node, use.offset);
+    }
+  }
+
+  void meet_layer(const Trail& trail, const Node& node) {
+    const std::string op = short_name(node);
+    const auto weight = weight_at(named_input(node, "weight"));
+    if (!weight) return;
+    if (op == "linear" || (op == "layer_norm" && weight->dim() == 1)) meet_linear(trail, node, *weight, weight->size(-1));
+    if (contains(op, "conv") && weight->dim() >= 3) meet_convolution(trail, node, *weight);
+  }
+
+  void meet_product(const Trail& trail, const Node& node, size_t position) {
+    static const Names products{"matmul", "mm", "mv", "addmm"};
+    const size_t left = short_name(node) == "addmm" ? 1 : 0;
+    if (!products.contains(short_name(node)) || position < left || position > left + 1) return;
+    const auto weight = weight_at(node.input(position == left ? left + 1 : left));
+    if (!weight || weight->dim() != 2) return;
+    if (position == left) {
+      meet_linear(trail, node, *weight, weight->size(0));
+    } else {
+      record(trail, node, *weight, {{weight->size(1)}, {weight->size(1), 1}}, "");
     }
   }
 

@@ -41,6 +41,10 @@ Error explain_load_failure(const std::string& path, const std::exception& error)
             concat("Give the library that defines it with --load-library FILE",
                    vision ? ": _C.so, in torchvision's folder." : ".")};
   }
+  if (contains(text, "required keyword attribute 'value' is undefined")) {
+    return {ExitCode::BadModelFile, concat(path, " was saved after optimize_for_inference, which left its oneDNN weights out"),
+            "No program can load it. Save the model again before that step."};
+  }
   return {ExitCode::BadModelFile, concat(path, " cannot be loaded: ", first_line(text)),
           contains(text, "Arguments for call are not valid") ? newer_hint
                                                              : "The file may be damaged, or from a newer PyTorch."};

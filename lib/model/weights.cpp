@@ -18,42 +18,50 @@ const Node* first_operator_using(const Value* value) {
   return nullptr;
 }
 
+class Collector {
+ public:
+  // A list such as an LSTM's _flat_weights holds parameters, and Module::to moves them in place.
+  explicit Collector(const torch::jit::Module& module) {
+    for (const at::Tensor& tensor : module.parameters()) kinds_[tensor.unsafeGetTensorImpl()] = Weight::Kind::Parameter;
+    for (const at::Tensor& tensor : module.buffers()) kinds_[tensor.unsafeGetTensorImpl()] = Weight::Kind::Buffer;
+  }
+
+  void add(const Node& read, const std::string& name, const at::Tensor& tensor) {
+    const bool constant = read.kind() == c10::prim::Constant;
+    const void* identity = tensor.unsafeGetTensorImpl();
+    if (!tensor.defined() || (constant && tensor.dim() == 0) || !seen_.insert(identity).second) return;
+    const Weight::Kind kind = kinds_.emplace(identity, constant ? Weight::Kind::Constant : Weight::Kind::Attribute).first->second;
+    const Node* reader = first_operator_using(read.output());
+    weights.push_back({constant ? "" : name, kind, tensor.scalar_type(), tensor.numel(), reader ? reader : &read});
+  }
+
+  std::vector<Weight> weights;
+
+ private:
+  std::map<const void*, Weight::Kind> kinds_;
+  std::set<const void*> seen_;
+};
+
 }  // namespace
 
 std::vector<Weight> weights_of(const torch::jit::Module& module, Graph& graph) {
-  // A list such as an LSTM's _flat_weights holds parameters, and Module::to moves them in place.
-  std::map<const void*, Weight::Kind> registered;
-  for (const at::Tensor& tensor : module.parameters())
-    registered[tensor.unsafeGetTensorImpl()] = Weight::Kind::Parameter;
-  for (const at::Tensor& tensor : module.buffers()) registered[tensor.unsafeGetTensorImpl()] = Weight::Kind::Buffer;
-
-  std::vector<Weight> weights;
-  std::set<const void*> seen;
+  Collector collector(module);
   for (const Node* node : all_nodes(graph)) {
     if (node->kind() != c10::prim::Constant && node->kind() != c10::prim::GetAttr) continue;
     const auto value = can_hold_tensors(node->output()->type()) ? static_value(node->output(), module) : std::nullopt;
     if (!value || value->isModule()) continue;
-    const bool constant = node->kind() == c10::prim::Constant;
     visit_leaves(*value, attribute_path(node->output()), [&](const std::string& name, const c10::IValue& leaf) {
-      if (!leaf.isTensor()) return;
-      const at::Tensor& tensor = leaf.toTensor();
-      const void* identity = tensor.unsafeGetTensorImpl();
-      if (!tensor.defined() || (constant && tensor.dim() == 0) || !seen.insert(identity).second) return;
-      const Weight::Kind other = constant ? Weight::Kind::Constant : Weight::Kind::Attribute;
-      const Node* reader = first_operator_using(node->output());
-      weights.push_back({constant ? "" : name, registered.contains(identity) ? registered.at(identity) : other,
-                         tensor.scalar_type(), tensor.numel(), reader ? reader : node});
+      if (leaf.isTensor()) collector.add(*node, name, leaf.toTensor());
     });
   }
-  return weights;
+  return collector.weights;
 }
 
 std::optional<c10::ScalarType> main_dtype(const std::vector<Weight>& weights) {
   std::map<c10::ScalarType, int64_t> elements;
   for (const Weight& weight : weights) {
     // float8 only stores; the arithmetic is in a wider dtype.
-    if (c10::isFloatingType(weight.dtype))
-      elements[c10::isFloat8Type(weight.dtype) ? at::kFloat : weight.dtype] += weight.elements;
+    if (c10::isFloatingType(weight.dtype)) elements[c10::isFloat8Type(weight.dtype) ? at::kFloat : weight.dtype] += weight.elements;
   }
   if (elements.empty()) return std::nullopt;
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;

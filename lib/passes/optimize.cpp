@@ -19,7 +19,7 @@ Program freeze(const Program& program) {
   const std::string name = "mpsrun_call";
   const c10::ClassTypePtr type = program.self.type();
   for (const torch::jit::Function* method : std::vector(type->methods())) type->unsafeRemoveMethod(method->name());
-  type->addMethod(program.self._ivalue()->compilation_unit()->create_function(c10::QualifiedName(*type->name(), name),
+  type->addMethod(program.self._ivalue()->compilation_unit()->create_function(c10::QualifiedName(c10::QualifiedName(type->annotation_str()), name),
                                                                               program.graph->copy()));
   const torch::jit::Module frozen = torch::jit::freeze_module(program.self, {name});
   return {frozen.get_method(name).graph(), frozen};

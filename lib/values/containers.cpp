@@ -1,5 +1,8 @@
 #include "values/containers.h"
 
+#include <ATen/core/class_type.h>
+#include <ATen/core/function_schema.h>
+
 #include "protocol/error.h"
 #include "protocol/text.h"
 #include "values/tensor_spec.h"

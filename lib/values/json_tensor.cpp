@@ -26,7 +26,7 @@ void flatten(const Json& json, at::IntArrayRef shape, std::vector<const Json*>& 
 }
 
 bool is_whole(const Json* number) {
-  return !number->is_number_float() && !(number->is_number_unsigned() && number->get<uint64_t>() > INT64_MAX);
+  return number->is_number_unsigned() ? number->get<uint64_t>() <= INT64_MAX : !number->is_number_float();
 }
 
 template <class Number>

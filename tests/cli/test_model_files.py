@@ -30,6 +30,12 @@ def safetensors():
     return len(header).to_bytes(8, "little") + header + bytes(4)
 
 
+def optimized():
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("needs oneDNN")
+    return to_bytes(torch.jit.optimize_for_inference(scripted(nn.Conv2d(3, 4, 3))))
+
+
 def zipped():
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w") as archive:
@@ -67,6 +73,7 @@ UNLOADABLE = {
     ),
     "custom_operator": (lambda: calling(b"ops.acme.fused"), "custom operator acme::fused", "--load-library"),
     "newer_operator": (lambda: calling(b"torch.not_yet_invented"), "aten::not_yet_invented", "PyTorch"),
+    "optimized": (optimized, "after optimize_for_inference", "before that step"),
     "text": (lambda: b"hello\n", "not a TorchScript model", "jit.trace"),
 }
 
