@@ -1,4 +1,4 @@
-"""Trace pretrained models on the CPU, the way their users do.
+"""Export pretrained models on the CPU, the way their users do.
 
     .deps/bin/python -m pip install -r scripts/requirements-pretrained.txt
     .deps/bin/python scripts/export_pretrained.py FOLDER [NAME...]
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+import torchvision
 import transformers
 from torch import Tensor, nn
 
@@ -37,6 +38,29 @@ class TextModel(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
         return self.model(input_ids=input_ids, attention_mask=attention_mask)[self.field]
+
+
+class Fields(nn.Module):
+    def __init__(self, model: nn.Module, *fields: str) -> None:
+        super().__init__()
+        self.model = model
+        self.fields = fields
+
+    def forward(self, x: Tensor) -> Any:
+        result = self.model(x)
+        return tuple(result[field] for field in self.fields)
+
+
+class Detector(nn.Module):
+    """A scripted detection model takes a list of images, and returns its losses too."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        found = self.model([image])[1][0]
+        return found["boxes"], found["scores"], found["labels"]
 
 
 def tokens(name: str, text: str, pretrained: bool) -> dict[str, Tensor]:
@@ -64,7 +88,41 @@ def distilgpt2(pretrained: bool) -> Export:
     return Export(TextModel(model, "logits"), tokens(name, "The quick brown fox jumps over the lazy", pretrained))
 
 
-MODELS: dict[str, Callable[[bool], Export]] = {"resnet18": resnet18, "minilm": minilm, "distilgpt2": distilgpt2}
+def vit(pretrained: bool) -> Export:
+    kind = transformers.ViTForImageClassification
+    model = kind.from_pretrained("google/vit-base-patch16-224") if pretrained else kind(transformers.ViTConfig())
+    return Export(Fields(model, "logits"), {"x": torch.randn(1, 3, 224, 224)})
+
+
+def detr(pretrained: bool) -> Export:
+    kind = transformers.DetrForObjectDetection
+    model = kind.from_pretrained("facebook/detr-resnet-50") if pretrained else kind(transformers.DetrConfig())
+    return Export(Fields(model, "logits", "pred_boxes"), {"x": torch.randn(1, 3, 256, 320)})
+
+
+def wav2vec2(pretrained: bool) -> Export:
+    kind = transformers.Wav2Vec2ForCTC
+    model = kind.from_pretrained("facebook/wav2vec2-base-960h") if pretrained else kind(transformers.Wav2Vec2Config())
+    return Export(Fields(model, "logits"), {"x": torch.randn(1, 16000)})
+
+
+def whisper_encoder(pretrained: bool) -> Export:
+    kind = transformers.WhisperModel
+    model = kind.from_pretrained("openai/whisper-tiny") if pretrained else kind(transformers.WhisperConfig())
+    return Export(Fields(model.encoder, "last_hidden_state"), {"x": torch.randn(1, 80, 3000)})
+
+
+def faster_rcnn(pretrained: bool) -> Export:
+    """Always with random weights. It needs torchvision's operators: pass its _C.so to --load-library."""
+    model = torchvision.models.detection.fasterrcnn_resnet50_fpn(
+        weights_backbone=None, num_classes=5, min_size=160, max_size=200, rpn_post_nms_top_n_test=50
+    )
+    return Export(torch.jit.script(Detector(model).eval()), {"image": torch.rand(3, 160, 200)})
+
+
+MODELS: dict[str, Callable[[bool], Export]] = {
+    build.__name__: build for build in (resnet18, minilm, distilgpt2, vit, detr, wav2vec2, whisper_encoder, faster_rcnn)
+}
 
 
 def save_arrays(path: Path, tensors: dict[str, Tensor]) -> None:
@@ -79,8 +137,14 @@ def export(name: str, folder: Path, pretrained: bool = True) -> None:
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         save_arrays(folder / f"{name}.inputs.npz", subject.inputs)
-        save_arrays(folder / f"{name}.expected.npz", {"output": model(*example)})
-        torch.jit.trace(model, example, check_trace=False).save(folder / f"{name}.pt")
+        result = model(*example)
+        leaves = (
+            {f"output.{i}": leaf for i, leaf in enumerate(result)} if isinstance(result, tuple) else {"output": result}
+        )
+        save_arrays(folder / f"{name}.expected.npz", leaves)
+        if not isinstance(model, torch.jit.ScriptModule):
+            model = torch.jit.trace(model, example, check_trace=False)
+        torch.jit.save(model, folder / f"{name}.pt")
 
 
 def main() -> None:

@@ -5,6 +5,10 @@
 
 namespace mpsrun {
 
-void add_run_command(CLI::App& app, Job& job, Presentation& presentation);
+void add_run_command(CLI::App& app, Request& request);
+void add_inspect_command(CLI::App& app, Request& request);
+void add_check_command(CLI::App& app, Request& request);
+void add_diff_command(CLI::App& app, Request& request);
+void add_fix_command(CLI::App& app, Request& request);
 
 }  // namespace mpsrun

@@ -33,12 +33,13 @@ void imply_run(const CLI::App& app, std::vector<std::string>& arguments) {
 }
 
 // Returns false if there is nothing to run, as after --help.
-bool parse(std::vector<std::string> arguments, Job& job, Presentation& presentation) {
+bool parse(std::vector<std::string> arguments, Request& request) {
   CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
   app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
   app.require_subcommand(1);
-  add_run_command(app, job, presentation);
-  app.footer("Examples:\n  mpsrun model.pt\n  mpsrun run --help");
+  for (const auto add : {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command})
+    add(app, request);
+  app.footer("Examples:\n  mpsrun model.pt\n  mpsrun check models/*.pt\n  mpsrun run --help");
 
   if (arguments.empty())
     throw Error(ExitCode::BadInput, "no model was given", "Try mpsrun model.pt, or mpsrun --help.");
@@ -46,8 +47,8 @@ bool parse(std::vector<std::string> arguments, Job& job, Presentation& presentat
   const std::string command = arguments.front().starts_with('-') ? "" : arguments.front() + ' ';
   try {
     app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::Success& request) {
-    app.exit(request);
+  } catch (const CLI::Success& help) {
+    app.exit(help);
     return false;
   } catch (const CLI::ParseError& error) {
     throw Error(ExitCode::BadInput, error.what(), concat("See mpsrun ", command, "--help."));
@@ -62,38 +63,46 @@ LogSink make_log(const Presentation& presentation) {
   return [logger](const std::string& line) { logger->debug("{}", printable(line)); };
 }
 
-ExitCode print(const Report& report, const Presentation& presentation) {
+void print_text(const Report& report, const Presentation& presentation) {
   const auto options_for = [&](int descriptor) {
     return SummaryOptions{isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr, presentation.verbose};
   };
-  if (presentation.json) {
-    std::cout << to_json_text(report);
-  } else if (!presentation.quiet) {
-    std::cout << render_summary(report, options_for(STDOUT_FILENO));
-  }
-  // A reader that left early, as `head` does, is no failure.
-  const int write_error = std::cout.flush() || errno == EPIPE ? 0 : errno;
+  if (!presentation.json && !presentation.quiet)
+    std::cout << render_summary(report, options_for(STDOUT_FILENO)) << std::flush;
   std::cerr << render_error(report, options_for(STDERR_FILENO));
-  if (write_error == 0) return report.exit_code;
-  std::cerr << "error: cannot write the report: " << std::strerror(write_error) << '\n';
-  return report.exit_code == ExitCode::Success ? ExitCode::CannotWrite : report.exit_code;
+}
+
+Report perform(const Request& request) {
+  const LogSink log = make_log(request.presentation);
+  if (request.models.empty()) return supervise(request.job, log);
+  const bool spaced = request.models.size() > 1 && !request.presentation.json && !request.presentation.quiet;
+  return supervise_each(request.job, request.models, log, [&](const Report& item) {
+    print_text(item, request.presentation);
+    if (spaced) std::cout << '\n';
+  });
 }
 
 ExitCode run_command_line(const std::vector<std::string>& arguments) {
-  Job job;
-  Presentation presentation;
+  Request request;
   Report report;
   try {
-    if (!parse(arguments, job, presentation)) return ExitCode::Success;
-    report = supervise(job, make_log(presentation));
+    if (!parse(arguments, request)) return ExitCode::Success;
+    report = perform(request);
   } catch (const Error& error) {
     report.fail(error);
   } catch (const std::exception& error) {
     report.fail(Error(ExitCode::InternalFault, error.what()));
   }
   // Parsing may have failed before it reached the flag.
-  presentation.json = presentation.json || std::ranges::count(arguments, "--json") > 0;
-  return print(report, presentation);
+  request.presentation.json = request.presentation.json || std::ranges::count(arguments, "--json") > 0;
+  if (request.presentation.json) std::cout << to_json_text(report);
+  std::cout.flush();
+  if (!report.items || report.items->size() > 1) print_text(report, request.presentation);
+
+  // A reader that left early, as `head` does, is no failure.
+  if (std::cout || errno == EPIPE) return report.exit_code;
+  std::cerr << "error: cannot write the report: " << std::strerror(errno) << '\n';
+  return report.exit_code == ExitCode::Success ? ExitCode::CannotWrite : report.exit_code;
 }
 
 }  // namespace

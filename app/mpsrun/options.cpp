@@ -63,6 +63,12 @@ std::string check_device(std::string& name) {
   return concat('\'', name, "' is not one of auto, mps, cuda[:N], cpu, mps-emulated");
 }
 
+std::string check_macos(const std::string& version) {
+  if (!std::regex_match(version, std::regex(R"([0-9]{1,3}(\.[0-9]{1,3}){0,2})")))
+    return concat('\'', version, "' is not a version such as 14.5");
+  return std::stoi(version) < 14 ? "MPS needs macOS 14 or later" : "";
+}
+
 }  // namespace
 
 CLI::Validator at_least(int least) {
@@ -73,6 +79,11 @@ CLI::Validator at_least(int least) {
     return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
   };
   return {check, ""};
+}
+
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& description, Command command,
+                      Job& job) {
+  return *app.add_subcommand(name, description)->callback([&job, command] { job.command = command; });
 }
 
 void add_input_options(CLI::App& command, Job& job) {
@@ -90,11 +101,18 @@ void add_input_options(CLI::App& command, Job& job) {
       ->group(group);
 }
 
-void add_device_options(CLI::App& command, Job& job) {
-  const std::string group = "Device";
-  command.add_option("-d,--device", job.device, "auto (default), mps, cuda[:N], cpu or mps-emulated")
+void add_device_option(CLI::App& command, Job& job, const std::string& help) {
+  command.add_option("-d,--device", job.device, help)
       ->type_name("DEVICE")
       ->transform(CLI::Validator(check_device, ""))
+      ->group("Device");
+}
+
+void add_adaptation_options(CLI::App& command, Job& job) {
+  const std::string group = "Device";
+  command.add_option("--macos", job.macos, "The version of macOS whose rules the emulator follows, such as 14.5")
+      ->type_name("VERSION")
+      ->check(CLI::Validator(check_macos, ""))
       ->group(group);
   add_choice<std::string>(command, "--dtype", job.dtype,
                           {{"float32", "float32"}, {"float16", "float16"}, {"bfloat16", "bfloat16"}},
@@ -107,7 +125,12 @@ void add_device_options(CLI::App& command, Job& job) {
   add_choice(command, "--fallback", job.fallback, {{"cpu", FallbackPolicy::Cpu}, {"error", FallbackPolicy::Error}},
              "For operators that the device cannot run (default: cpu)")
       ->group(group);
-  add_repeated(command, "--cpu-op", job.cpu_ops, "Keeps this operator on the CPU")->type_name("OP")->group(group);
+  for (const auto& [flag, selectors, help] :
+       {std::tuple{"--cpu-op", &job.remedies.cpu_ops, "Keeps this operator on the CPU"},
+        {"--contiguous-op", &job.remedies.contiguous_ops, "Gives this operator contiguous inputs"},
+        {"--float32-op", &job.remedies.float32_ops, "Computes this operator in float32"}}) {
+    add_repeated(command, flag, *selectors, help)->type_name("OP[@FILE:LINE]")->group(group);
+  }
   add_choice(command, "--optimize", job.optimize, {{"off", Optimization::Off}, {"auto", Optimization::Auto}},
              "auto (default) freezes the model and folds constants and batch norms")
       ->group(group);

@@ -13,8 +13,21 @@ struct Presentation {
   bool quiet = false;
 };
 
+// What the command line asks for.
+struct Request {
+  Job job;
+  Presentation presentation;
+  std::vector<std::string> models;  // For a command that takes several, in place of `job.model`.
+};
+
+// A subcommand that sets `job.command` when it is chosen.
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& description, Command command,
+                      Job& job);
+
 void add_input_options(CLI::App& command, Job& job);
-void add_device_options(CLI::App& command, Job& job);
+void add_device_option(CLI::App& command, Job& job,
+                       const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");
+void add_adaptation_options(CLI::App& command, Job& job);
 void add_comparison_options(CLI::App& command, Job& job);
 void add_general_options(CLI::App& command, Job& job, Presentation& presentation);
 

@@ -4,11 +4,16 @@
 
 namespace mpsrun {
 
-void add_run_command(CLI::App& app, Job& job, Presentation& presentation) {
-  CLI::App& run = *app.add_subcommand("run", "Run a model on the GPU, check it against the CPU and time both");
+void add_run_command(CLI::App& app, Request& request) {
+  Job& job = request.job;
+  CLI::App& run =
+      add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, job);
   run.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
   add_input_options(run, job);
-  add_device_options(run, job);
+  add_device_option(run, job);
+  add_adaptation_options(run, job);
+  auto* repair =
+      run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
   run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
 
   run.add_option("-o,--output", job.output, "Saves the outputs as .npy or .npz")->type_name("FILE")->group("Outputs");
@@ -20,10 +25,10 @@ void add_run_command(CLI::App& app, Job& job, Presentation& presentation) {
   warmup->type_name("N")->check(at_least(0))->group("Timing");
   iterations->type_name("N")->check(at_least(1))->group("Timing");
   run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
-      ->excludes(warmup, iterations)
+      ->excludes(warmup, iterations, repair)
       ->group("Timing");
 
-  add_general_options(run, job, presentation);
+  add_general_options(run, job, request.presentation);
   run.footer(
       "Examples:\n"
       "  mpsrun model.pt\n"

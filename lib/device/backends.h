@@ -5,7 +5,6 @@
 
 namespace mpsrun {
 
-bool mps_is_present();
 std::unique_ptr<Device> open_mps();
 std::unique_ptr<Device> open_emulated_mps();
 

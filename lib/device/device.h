@@ -49,6 +49,8 @@ class Device {
 
 const Device& cpu_device();
 
+bool mps_is_present();
+
 // `name` is what --device takes. Throws DeviceUnusable if it is absent or fails its probe.
 std::unique_ptr<Device> open_device(const std::string& name, Findings& findings);
 

@@ -20,7 +20,8 @@ class MpsDevice : public Device {
 
 }  // namespace
 
-bool mps_is_present() { return at::detail::getMPSHooks().hasMPS(); }
+// The hooks are asked only if they exist: libtorch would cache their absence, and miss the emulator's.
+bool mps_is_present() { return at::MPSHooksRegistry()->Has("MPSHooks") && at::detail::getMPSHooks().hasMPS(); }
 
 std::unique_ptr<Device> open_mps() {
   return std::make_unique<MpsDevice>(c10::Device(at::kMPS, 0), DeviceInfo{"mps", chip_name()});

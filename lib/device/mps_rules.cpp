@@ -15,6 +15,32 @@ namespace {
 using Arguments = c10::ArrayRef<c10::IValue>;
 using Limit = std::optional<std::string> (*)(Arguments);
 
+std::optional<MacosVersion> macos_version;
+
+bool may_be_before(MacosVersion version) { return !macos_version || *macos_version < version; }
+
+const std::set<std::string>& missing_kernels() {
+  static const std::set<std::string> missing = [] {
+    const std::vector<std::string> names = split(operators_missing_on_mps, '\n');
+    return std::set<std::string>(names.begin(), names.end());
+  }();
+  return missing;
+}
+
+bool is_convolution(const std::string& name) { return name.starts_with("aten::conv") || name == "aten::_convolution"; }
+
+bool is_strided(const c10::IValue& argument) {
+  if (!argument.isTensor() || !argument.toTensor().defined()) return false;
+  return !argument.toTensor().is_contiguous(argument.toTensor().suggest_memory_format());
+}
+
+bool mixes_half_and_float(Arguments arguments) {
+  const auto is_float = [](const c10::IValue& argument) {
+    return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().scalar_type() == at::kFloat;
+  };
+  return c10::isReducedFloatingType(arguments[0].toTensor().scalar_type()) && std::ranges::any_of(arguments, is_float);
+}
+
 std::optional<std::string> sizes_must_divide(Arguments arguments) {
   const std::vector<int64_t> target = arguments[1].toIntVector();
   const at::IntArrayRef sizes = arguments[0].toTensor().sizes();
@@ -53,17 +79,40 @@ bool is_adaptive_max_pool(const std::string& name) {
 
 }  // namespace
 
+void set_macos_version(MacosVersion version) { macos_version = version; }
+
 bool holds(c10::ScalarType dtype) {
   return dtype != at::kDouble && dtype != at::kComplexDouble && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype);
 }
 
 bool lacks_kernel(const c10::FunctionSchema& schema) {
-  static const std::set<std::string> missing = [] {
-    const std::vector<std::string> names = split(operators_missing_on_mps, '\n');
-    return std::set<std::string>(names.begin(), names.end());
-  }();
   const bool built_in = schema.name().starts_with("aten::") || schema.name().starts_with("prim::");
-  return !built_in || missing.contains(c10::toString(schema.operator_name()));
+  return !built_in || missing_kernels().contains(c10::toString(schema.operator_name()));
+}
+
+std::optional<std::string> hidden_missing_kernel(const c10::FunctionSchema& schema) {
+  static const std::map<std::string, std::string> callees{
+      {"adaptive_avg_pool3d", "_adaptive_avg_pool3d"},
+      {"ctc_loss", "_ctc_loss"},
+      {"fake_quantize_per_channel_affine", "fake_quantize_per_channel_affine_cachemask"},
+      {"fake_quantize_per_tensor_affine", "fake_quantize_per_tensor_affine_cachemask"},
+      {"linalg_eigh", "_linalg_eigh"},
+      {"linalg_eigvals", "_linalg_eigvals"},
+      {"linalg_eigvalsh", "_linalg_eigh"},
+      {"linalg_lstsq", "linalg_lstsq.out"},
+      {"linalg_pinv", "_linalg_svd"},
+      {"linalg_svd", "_linalg_svd"},
+      {"linalg_svdvals", "_linalg_svd"},
+      {"logspace", "logspace.out"},
+      {"matrix_exp", "linalg_matrix_exp"},
+      {"pdist", "_pdist_forward"},
+      {"pinverse", "_linalg_svd"},
+      {"put", "put_"},
+      {"rrelu", "rrelu_with_noise"},
+      {"svd", "_linalg_svd"}};
+  const auto callee = callees.find(schema.name().substr(schema.name().find("::") + 2));
+  if (callee == callees.end() || !missing_kernels().contains("aten::" + callee->second)) return std::nullopt;
+  return "aten::" + callee->second.substr(0, callee->second.find('.'));
 }
 
 bool can_be_silently_wrong(const c10::FunctionSchema& schema) { return is_adaptive_max_pool(schema.name()); }
@@ -78,6 +127,37 @@ std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, Argum
                                                    {"aten::linear", must_be_floating}};
   const auto limit = limits.find(schema.name());
   return limit == limits.end() ? std::nullopt : limit->second(arguments);
+}
+
+std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const at::Tensor& result) {
+  const auto is_too_long = [](int64_t size) { return size > 65536; };
+  if (!is_convolution(schema.name()) || !may_be_before({15, 1}) || std::ranges::none_of(result.sizes(), is_too_long))
+    return std::nullopt;
+  return ResultLimit{"before macOS 15.1, no dimension of a convolution's result may exceed 65536",
+                     macos_version.has_value()};
+}
+
+std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, Arguments arguments) {
+  static const std::set<std::string> norms{"aten::batch_norm", "aten::group_norm", "aten::instance_norm",
+                                           "aten::layer_norm", "aten::rms_norm"};
+  static const std::set<std::string> strided_before_15{"aten::addcdiv_", "aten::addcmul_", "aten::silu", "aten::silu_",
+                                                       "aten::softplus"};
+  const std::string& name = schema.name();
+  const std::string make_contiguous = concat("Call .contiguous() first, or pass --contiguous-op ", name, '.');
+  const auto is_huge = [](const c10::IValue& argument) {
+    return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().numel() >= int64_t{1} << 32;
+  };
+  if (std::ranges::any_of(arguments, is_huge))
+    return Hazard{"tensors of 2^32 elements or more", "Use a smaller batch."};
+  if (norms.contains(name) && mixes_half_and_float(arguments))
+    return Hazard{"a half input with float32 weights", "Give the input and the weights one dtype."};
+  if (is_convolution(name) && is_strided(arguments[1]))
+    return Hazard{"a weight that is not contiguous", make_contiguous};
+  if (std::ranges::none_of(arguments, is_strided)) return std::nullopt;
+  if (name == "aten::where") return Hazard{"an input that is not contiguous", make_contiguous};
+  if (strided_before_15.contains(name) && may_be_before({15, 0}))
+    return Hazard{"an input that is not contiguous, before macOS 15", make_contiguous};
+  return std::nullopt;
 }
 
 bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index) {
@@ -96,7 +176,7 @@ bool takes_host_scalar(const c10::FunctionSchema& schema, size_t index) {
   static const std::set<std::string> arithmetic{"aten::add", "aten::sub", "aten::mul", "aten::div", "aten::rsub"};
   const std::string& name = schema.name();
   const bool in_place = name.ends_with('_');
-  return index < 2 && !(in_place && index == 0) &&
+  return (index == 1 || (index == 0 && !in_place)) &&
          arithmetic.contains(name.substr(0, name.size() - (in_place ? 1 : 0)));
 }
 

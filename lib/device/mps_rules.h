@@ -12,16 +12,38 @@ namespace mpsrun::mps_rules {
 
 inline constexpr int64_t largest_rank = 16;
 
+// Some rules end with a version of macOS. Until one is set, the rules are the newest's.
+using MacosVersion = std::pair<int, int>;
+void set_macos_version(MacosVersion version);
+
 bool holds(c10::ScalarType dtype);
 
 // True for an overload with a CPU kernel and none for MPS, and for every operator outside libtorch's own.
 bool lacks_kernel(const c10::FunctionSchema& schema);
+
+// The operator without an MPS kernel that this composite is known to call, if any.
+std::optional<std::string> hidden_missing_kernel(const c10::FunctionSchema& schema);
 
 // True if MPS accepts some arguments of this operator and then computes wrongly.
 bool can_be_silently_wrong(const c10::FunctionSchema& schema);
 
 // Why MPS's kernel cannot take these arguments, if it cannot.
 std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+
+// The same for a result that the kernel could not have made, on this version or, if none is set, on the oldest.
+struct ResultLimit {
+  std::string reason;
+  bool applies = false;
+};
+std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const at::Tensor& result);
+
+struct Hazard {
+  std::string description;
+  std::string remedy;
+};
+
+// Arguments for which this kernel has been reported to give wrong numbers and no error.
+std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 // These three hold on CUDA too.
 bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index);

@@ -237,7 +237,9 @@ std::vector<Arguments> candidate_arguments(Subject& subject) {
   if (traced) add_traced_dtypes(*traced, subject.schema(), hints);
 
   Completer completer(subject, hints);
-  if (job.inputs.empty() || !completer.missing().empty()) {
+  // Reading a bundled example runs a method.
+  const bool may_run = job.command != Command::Inspect || job.inspect_runs;
+  if (may_run && (job.inputs.empty() || !completer.missing().empty())) {
     if (const auto bundled = bundled_example(subject.module(), job.method)) return {completer.from_bundled(*bundled)};
   }
   if (completer.missing().empty()) return {completer.as_given()};

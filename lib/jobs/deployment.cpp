@@ -6,21 +6,25 @@
 #include "measure/timing.h"
 #include "model/source.h"
 #include "model/whole_graph.h"
+#include "passes/equivalents.h"
 #include "passes/optimize.h"
 #include "passes/repairs.h"
-#include "passes/retype.h"
-#include "passes/selector.h"
+#include "passes/scan.h"
+#include "passes/workarounds.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
 
-Program prepare_program(Subject& subject, const Stack& inputs, const Device& device, Progress& progress) {
+Program prepare_program(Subject& subject, const std::optional<Stack>& inputs, const Device& device,
+                        Progress& progress) {
   progress.enter(Stage::Adapt);
   const torch::jit::Module module = subject.take_module();
   Program program;
   progress.timings().optimize_ms = time_once([&] {
     program = {whole_graph(module, subject.job().method), module};
-    report_repairs(program, inputs, device, subject.weights(), progress.report.findings);
+    const Stack arguments = inputs.value_or(assumed_inputs(program));
+    report_repairs(program, arguments, device, progress.report.findings);
+    if (!device.is_cpu()) mark_detours(program, arguments, device);
     program = optimize(program, subject.job().optimize, progress.report.findings);
   });
   return program;
@@ -32,15 +36,19 @@ Error device_failure(const std::exception& error, const Device& device) {
   return Error(ExitCode::FailsOnDevice, problem).about("on " + device.type());
 }
 
-Deployment::Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Progress& progress)
+Deployment::Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Remedies remedies,
+                       Progress& progress)
     : subject_(subject),
       device_(device),
       progress_(progress),
       program_(std::move(program)),
-      inputs_(std::move(inputs)) {
+      inputs_(std::move(inputs)),
+      remedies_(std::move(remedies)) {
   progress.enter(Stage::Device);
   try {
+    program_ = with_equivalents(program_, device, progress.report.findings);
     cast_to_requested_dtype();
+    program_ = with_workarounds(program_, &inputs_, device_, remedies_, progress.report.findings);
     keep_requested_on_host();
     // Most models run as they are, and are spared the survey's run on the CPU.
     if (!foresees_refusal(program_, inputs_, device_)) {
@@ -62,6 +70,11 @@ Deployment::Deployment(const Subject& subject, Program program, Stack inputs, co
   }
 }
 
+void Deployment::cast(const Retyping& retyping) {
+  retype(program_, &inputs_, device_, retyping, progress_.report.findings);
+  retypings_.push_back(retyping);
+}
+
 void Deployment::cast_to_requested_dtype() {
   const auto dtype = parse_dtype(subject_.job().dtype);
   if (!dtype) return;
@@ -71,23 +84,14 @@ void Deployment::cast_to_requested_dtype() {
     throw Error(ExitCode::FailsOnDevice,
                 concat(device_.type(), " cannot compute in ", dtype_name(*dtype), ": ", first_line(message_of(error))));
   }
-  retype(program_, inputs_, {*dtype}, progress_.report.findings);
+  cast({*dtype});
   progress_.report.findings.push_back(
       {"dtype_cast", Severity::Note, "floating weights, constants and inputs were cast to " + dtype_name(*dtype)});
-  was_cast_ = true;
 }
 
-void Deployment::keep_requested_on_host() {
-  if (device_.is_cpu()) return;
-  Findings& findings = progress_.report.findings;
-  requested_ = select_operators(*program_.graph, subject_.job().cpu_ops, "--cpu-op", findings);
-  // A view has no kernel to avoid, and taken from a copy it would stop following its base.
-  std::erase_if(requested_, [](const Node* node) { return is_view(*node); });
-  for (const Node* node : requested_) {
-    directions_.on_host.insert(node);
-    add_once(findings, {"cpu_fallback", Severity::Repaired, op_name(*node) + " runs on the CPU: --cpu-op asks for it",
-                        where_of(*node), op_name(*node)});
-  }
+std::vector<const Node*> Deployment::keep_requested_on_host() {
+  directions_ = surveyed_;
+  return direct_to_host(program_, inputs_, device_, remedies_, directions_, progress_.report.findings);
 }
 
 void Deployment::plan_around_refusals() {
@@ -102,14 +106,12 @@ void Deployment::plan_around_refusals() {
                           offender.where, offender.op});
     }
     if (!offenders.empty()) {
-      retype(program_, inputs_, {at::kFloat, true}, findings);
-      was_cast_ = true;
+      cast({at::kFloat, true});
       found = survey(program_, inputs_, device_);
     }
   }
-  directions_ = found.directions;
-  keep_requested_on_host();
-  settle_refusals(found, subject_, inputs_, device_, requested_, findings);
+  surveyed_ = found.directions;
+  settle_refusals(found, subject_, inputs_, device_, keep_requested_on_host(), findings);
   progress_.enter(Stage::Device);
 }
 

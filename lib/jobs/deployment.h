@@ -4,16 +4,18 @@
 #include "jobs/subject.h"
 #include "passes/executable.h"
 #include "passes/placement.h"
+#include "passes/retype.h"
 
 namespace mpsrun {
 
 // The tuned program that every device starts from, with what placement will repair in the report.
-Program prepare_program(Subject& subject, const Stack& inputs, const Device& device, Progress& progress);
+Program prepare_program(Subject& subject, const std::optional<Stack>& inputs, const Device& device, Progress& progress);
 
 class Deployment {
  public:
   // Throws FailsOnDevice.
-  Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Progress& progress);
+  Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Remedies remedies,
+             Progress& progress);
 
   const Device& device() const { return device_; }
   const Program& program() const { return program_; }  // Cast, but not placed.
@@ -21,11 +23,15 @@ class Deployment {
   const Placement& placement() const { return placement_; }
   Executable& executable() const { return *executable_; }
   const Leaves& outputs() const { return outputs_; }
-  bool was_cast() const { return was_cast_; }
+  const Remedies& remedies() const { return remedies_; }
+  const Directions& surveyed() const { return surveyed_; }      // What the device refused.
+  const Directions& directions() const { return directions_; }  // That, and what --cpu-op names.
+  const std::vector<Retyping>& retypings() const { return retypings_; }
 
  private:
+  void cast(const Retyping& retyping);
   void cast_to_requested_dtype();
-  void keep_requested_on_host();
+  std::vector<const Node*> keep_requested_on_host();
   void plan_around_refusals();
   void first_call();
 
@@ -34,8 +40,9 @@ class Deployment {
   Progress& progress_;
   Program program_;
   Stack inputs_;
-  bool was_cast_ = false;
-  std::vector<const Node*> requested_;
+  Remedies remedies_;
+  std::vector<Retyping> retypings_;
+  Directions surveyed_;
   Directions directions_;
   Placement placement_;
   std::unique_ptr<Executable> executable_;

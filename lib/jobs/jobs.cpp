@@ -14,7 +14,13 @@ void perform(const Job& job, Progress& progress) {
   try {
     const ModelOutput output(progress);
     if (job.threads) at::set_num_threads(*job.threads);
-    run_model(job, progress);
+    switch (job.command) {
+      case Command::Run: run_model(job, progress); break;
+      case Command::Inspect: inspect_model(job, progress); break;
+      case Command::Check: check_model(job, progress); break;
+      case Command::Diff: diff_model(job, progress); break;
+      case Command::Fix: fix_model(job, progress); break;
+    }
   } catch (const Error& error) {
     progress.report.fail(error);
   } catch (const std::exception& error) {

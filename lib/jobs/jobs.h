@@ -11,5 +11,9 @@ void perform(const Job& job, Progress& progress);
 
 // One function a command. Each throws Error.
 void run_model(const Job& job, Progress& progress);
+void inspect_model(const Job& job, Progress& progress);
+void check_model(const Job& job, Progress& progress);
+void diff_model(const Job& job, Progress& progress);
+void fix_model(const Job& job, Progress& progress);
 
 }  // namespace mpsrun

@@ -20,11 +20,28 @@ bool is_own_choice(const Refusal& refusal, const Subject& subject) {
   return refusal.own_choice && (!refusal.float64 || std::ranges::none_of(subject.weights(), is_registered_float64));
 }
 
-Finding about(const Node& node, const std::string& kind, Severity severity, const std::string& message) {
-  return {kind, severity, concat(op_name(node), ' ', message), where_of(node), op_name(node)};
+Finding about(const Refusal& refusal, const std::string& kind, Severity severity, const std::string& message) {
+  const std::string op = op_name(*refusal.node);
+  return {kind,
+          severity,
+          concat(op, ' ', message),
+          where_of(*refusal.node),
+          op,
+          severity == Severity::Note ? "" : python_remedy(refusal)};
 }
 
 }  // namespace
+
+std::string python_remedy(const Refusal& refusal) {
+  const std::string op = op_name(*refusal.node);
+  if (refusal.float64) return "In Python, compute this in float32, or between .cpu() and .float().to(device).";
+  if (contains(op, "quantize")) return "In Python, export the model unquantized; float16 halves its size.";
+  if (contains(refusal.reason, "sizes that divide"))
+    return "In Python, resize or pad to a multiple of the output's size.";
+  if (contains(op, "nested") || contains(op, "_transformer_") || contains(op, "multi_head"))
+    return "In Python, call torch.backends.mha.set_fastpath_enabled(False) before tracing.";
+  return "In Python, use other operators, or call it between .cpu() and .to(device).";
+}
 
 Findings float64_offenders(const Survey& survey, const Subject& subject, const Stack& inputs, const Device& device) {
   Findings offenders;
@@ -37,21 +54,21 @@ Findings float64_offenders(const Survey& survey, const Subject& subject, const S
   for (const Weight& weight : subject.weights()) {
     if (is_float64(weight.dtype))
       add_once(offenders, {"float64", Severity::Error, concat(weight.label(), " is ", dtype_name(weight.dtype)),
-                           where_of(*weight.reader)});
+                           where_of(*weight.reader), "", "In Python, call model.float() before exporting."});
   }
   const std::vector<c10::Argument> parameters = parameters_of(subject.schema());
   for (size_t i = 0; i < inputs.size(); ++i) {
     visit_leaves(inputs[i], parameters[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
       if (!leaf.isTensor() || !is_float64(leaf.toTensor().scalar_type())) return;
-      offenders.push_back(
-          {"float64", Severity::Error, concat("input ", name, " is ", dtype_name(leaf.toTensor().scalar_type()))});
+      offenders.push_back({"float64", Severity::Error,
+                           concat("input ", name, " is ", dtype_name(leaf.toTensor().scalar_type())), "", "",
+                           "Give it as float32."});
     });
   }
   for (const Refusal* refusal : work) {
-    if (refusal->widens) add_once(offenders, about(*refusal->node, "float64", Severity::Error, "makes float64"));
+    if (refusal->widens) add_once(offenders, about(*refusal, "float64", Severity::Error, "makes float64"));
   }
-  if (offenders.empty())
-    offenders.push_back(about(*work.front()->node, "float64", Severity::Error, "is given float64"));
+  if (offenders.empty()) offenders.push_back(about(*work.front(), "float64", Severity::Error, "is given float64"));
   return offenders;
 }
 
@@ -67,13 +84,13 @@ void settle_refusals(const Survey& survey, const Subject& subject, const Stack& 
     const Node& node = *refusal.node;
     if (std::ranges::count(requested, &node) > 0) continue;
     if (is_own_choice(refusal, subject)) {
-      add_once(findings, about(node, "own_cpu_work", Severity::Note,
+      add_once(findings, about(refusal, "own_cpu_work", Severity::Note,
                                "stays on the CPU, where the model puts it: " + refusal.reason));
     } else if (!refusal.float64 && job.fallback == FallbackPolicy::Error) {
-      add_once(findings, about(node, "unsupported_operator", Severity::Error, "is refused: " + refusal.reason));
+      add_once(findings, about(refusal, "unsupported_operator", Severity::Error, "is refused: " + refusal.reason));
       if (std::ranges::count(forbidden, op_name(node)) == 0) forbidden.push_back(op_name(node));
     } else if (!refusal.float64 || offenders.empty()) {
-      add_once(findings, about(node, "cpu_fallback", Severity::Repaired, "runs on the CPU: " + refusal.reason));
+      add_once(findings, about(refusal, "cpu_fallback", Severity::Repaired, "runs on the CPU: " + refusal.reason));
     }
   }
   if (!offenders.empty()) {

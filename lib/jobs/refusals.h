@@ -10,6 +10,9 @@ namespace mpsrun {
 // Each finding names one offender, and still needs its severity.
 Findings float64_offenders(const Survey& survey, const Subject& subject, const Stack& inputs, const Device& device);
 
+// What to change in the Python so that the operator runs on MPS.
+std::string python_remedy(const Refusal& refusal);
+
 // Reports the operators that go to the CPU. Throws FailsOnDevice, with every offender as a finding, if the job's
 // flags forbid that. `requested` are those that --cpu-op names.
 void settle_refusals(const Survey& survey, const Subject& subject, const Stack& inputs, const Device& device,

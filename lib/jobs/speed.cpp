@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include "formats/nested.h"
+#include "measure/profile.h"
 #include "measure/timing.h"
 #include "model/source.h"
 #include "protocol/text.h"
@@ -40,6 +41,24 @@ double time_transfers(const Deployment& deployment) {
   return measure_latency({nullptr, transfer}, {}, transfer_budget_ms).median_ms;
 }
 
+void price_fallbacks(const Deployment& deployment, Findings& findings) {
+  if (deployment.directions().on_host.empty()) return;
+  const Device& device = deployment.device();
+  const bool emulated = device.info().emulated;
+  for (const auto& [node, share] : emulated ? cpu_shares(deployment.program(), deployment.inputs())
+                                            : fallback_shares(deployment.placement(), device, deployment.inputs())) {
+    if (!deployment.directions().on_host.contains(node)) continue;
+    const std::string op = op_name(*node);
+    const std::string where = where_of(*node);
+    const auto finding = std::ranges::find_if(findings, [&](const Finding& other) {
+      return other.kind == "cpu_fallback" && other.op == op && other.where == where;
+    });
+    if (finding == findings.end()) continue;
+    std::optional<double>& total = emulated ? finding->cpu_time_share : finding->time_share;
+    total = total.value_or(0) + share;
+  }
+}
+
 }  // namespace
 
 void time_both(const Job& job, const Program& tuned, const Stack& inputs, const Deployment& deployment,
@@ -65,6 +84,8 @@ void time_both(const Job& job, const Program& tuned, const Stack& inputs, const 
   Executable on_cpu(tuned, cpu_device());
   const Latency cpu = time_calls(on_cpu, inputs, cpu_device(), job.timing);
   timings.cpu = cpu;
+  progress.enter(Stage::Device);
+  price_fallbacks(deployment, progress.report.findings);
   if (!timings.device || !timings.transfer_ms) return;
   const double speedup = cpu.median_ms / timings.device->median_ms;
   timings.speedup = speedup;

@@ -2,6 +2,7 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include "measure/timing.h"
 #include "model/source.h"
 #include "model/whole_graph.h"
 #include "passes/optimize.h"
@@ -11,10 +12,20 @@
 
 namespace mpsrun {
 
-Subject::Subject(const Job& job, Progress& progress) : job_(job), file_(job.model) {
+namespace {
+
+double start_loading(const Progress& progress) {
+  progress.enter(Stage::Load);
+  return steady_milliseconds();
+}
+
+}  // namespace
+
+Subject::Subject(const Job& job, Progress& progress) : job_(job), start_ms_(start_loading(progress)), file_(job.model) {
   for (const std::string& library : job.libraries) load_operator_library(library);
   Findings& findings = progress.report.findings;
   const torch::jit::Module loaded = file_.load(&findings);
+  progress.timings().load_ms = steady_milliseconds() - start_ms_;
   schema_ = std::make_unique<c10::FunctionSchema>(require_method(loaded, job.method).function().getSchema());
   progress.report.model = {job.model, job.method, signature_of(*schema_)};
 
@@ -24,6 +35,7 @@ Subject::Subject(const Job& job, Progress& progress) : job_(job), file_(job.mode
   types_ = loaded._ivalue()->compilation_unit();
   graph_ = whole_graph(loaded, job.method);
   weights_ = weights_of(loaded, *graph_);
+  modules_ = module_tree(loaded);
   calls_autograd_ = calls_autograd(*graph_);
   for (const Node* node : nodes_in_training_mode(*graph_)) {
     add_once(findings, {"training_mode", Severity::Warning, op_name(*node) + " is fixed in training mode",

@@ -3,6 +3,7 @@
 
 #include "jobs/progress.h"
 #include "model/model_file.h"
+#include "model/module_tree.h"
 #include "model/weights.h"
 #include "passes/program.h"
 #include "protocol/job.h"
@@ -19,6 +20,7 @@ class Subject {
   const ModelFile& file() const { return file_; }
   const c10::FunctionSchema& schema() const { return *schema_; }
   const std::vector<Weight>& weights() const { return weights_; }
+  const std::vector<ModuleInfo>& modules() const { return modules_; }
   Graph& graph() const { return *graph_; }
 
   // A copy that nothing has run yet but the methods of --call. It stays here until it is taken.
@@ -33,12 +35,14 @@ class Subject {
 
  private:
   const Job& job_;
+  double start_ms_;
   ModelFile file_;
   std::optional<torch::jit::Module> module_;
   std::unique_ptr<c10::FunctionSchema> schema_;
   std::shared_ptr<Graph> graph_;
   std::shared_ptr<torch::jit::CompilationUnit> types_;  // Owns what `schema_` and `graph_` refer to.
   std::vector<Weight> weights_;
+  std::vector<ModuleInfo> modules_;
   bool calls_autograd_ = false;
 };
 

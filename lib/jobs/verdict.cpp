@@ -14,7 +14,7 @@ constexpr uint64_t most_extra_seeds = 8;
 
 Criteria criteria_for(const Job& job, const Deployment& deployment) {
   return {precision_of(deployment.program(), deployment.inputs(), deployment.device()), job.comparison,
-          deployment.was_cast()};
+          !deployment.retypings().empty()};
 }
 
 void mark_random_leaves(const Leaves& first, const Leaves& second, Criteria& criteria) {
@@ -108,6 +108,11 @@ void require_match(const Comparison& comparison, const Job& job) {
   if (first->passing_atol) {
     hint = concat("The largest error is ", format_number(first->max_abs_error.value_or(0), 2), "; --atol ",
                   shell_quote(concat(first->name, '=', format_number(*first->passing_atol, 2))), " would pass.");
+  }
+  if (first->against == Baseline::Cpu) {
+    hint += concat(hint.empty() ? "" : "\n",
+                   job.repair ? "--repair found no remedy. mpsrun diff says more."
+                              : "mpsrun diff names the first operator that disagrees, and --repair works around it.");
   }
   throw Error(ExitCode::Mismatch,
               concat(first->name, " does not match ", first->against == Baseline::Cpu ? "the CPU's" : job.expect, ": ",

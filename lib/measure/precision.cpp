@@ -11,6 +11,10 @@ Precision Precision::of(c10::ScalarType dtype) {
   return {dtype_name(c10::toRealValueType(dtype)), mpsrun::epsilon(dtype)};
 }
 
+Precision Precision::with_tf32() const {
+  return name == "float32" ? Precision{"TF32", mpsrun::epsilon(at::kHalf)} : *this;
+}
+
 Precision precision_of(const Program& program, const Stack& inputs, const Device& device) {
   std::optional<Precision> coarsest;
   const auto count = [&](const Precision& precision) { coarsest = coarser(coarsest.value_or(precision), precision); };
@@ -31,7 +35,7 @@ Precision precision_of(const Program& program, const Stack& inputs, const Device
     tf32 = tf32 || device.uses_tf32(op_name(*node));
   }
   const Precision found = coarsest.value_or(Precision::of(at::kFloat));
-  return tf32 && found.name == "float32" ? Precision{"TF32", epsilon(at::kHalf)} : found;
+  return tf32 ? found.with_tf32() : found;
 }
 
 }  // namespace mpsrun

@@ -12,6 +12,9 @@ struct Precision {
 
   static Precision of(c10::ScalarType dtype);
 
+  // What float32 becomes where a device multiplies in TF32.
+  Precision with_tf32() const;
+
   // Half of the significant digits must agree.
   double tolerance() const { return std::sqrt(epsilon); }
 };

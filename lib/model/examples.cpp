@@ -11,7 +11,7 @@ std::optional<std::vector<c10::IValue>> bundled_example(const torch::jit::Module
   if (!getter && method == "forward") getter = module.find_method("get_all_bundled_inputs");
   if (!getter) return std::nullopt;
   const c10::IValue examples = (*getter)({});
-  if (examples.toListRef().empty()) return std::nullopt;
+  if (!examples.isList() || examples.toListRef().empty()) return std::nullopt;
   return examples.toListRef()[0].toTupleRef().elements().vec();
 }
 

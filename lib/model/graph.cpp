@@ -1,6 +1,8 @@
 #include "model/graph.h"
 
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
+#include <torch/jit.h>
 
 #include <set>
 
@@ -104,6 +106,18 @@ std::optional<c10::IValue> static_value(const Value* value, const torch::jit::Mo
   const auto owner = static_value(node->input(), self);
   if (!owner || !owner->isObject()) return std::nullopt;
   return owner->toObjectRef().getAttr(node->s(c10::attr::name));
+}
+
+Value* insert_script(Graph& graph, const std::string& source, at::ArrayRef<Value*> inputs, Node* like) {
+  static std::map<std::string, std::shared_ptr<torch::jit::CompilationUnit>> compiled;
+  auto& unit = compiled[source];
+  if (!unit) unit = torch::jit::compile(source);
+  const auto body = torch::jit::toGraphFunction(*unit->get_functions().back()).optimized_graph()->copy();
+  for (Node* node : all_nodes(*body)) {
+    node->setSourceRange(like ? like->sourceRange() : torch::jit::SourceRange());
+    if (const auto stack = like ? like->callstack() : std::nullopt) node->setCallStack(*stack);
+  }
+  return torch::jit::insertGraph(graph, *body, inputs).at(0);
 }
 
 std::string attribute_path(const Value* value) {

@@ -44,10 +44,18 @@ std::optional<size_t> written_input(const Node& node, size_t result);
 // The input of this name in the operator's schema, or null.
 Value* named_input(const Node& node, const std::string& name);
 
+inline bool is_device_constant(const Node& node) {
+  return node.kind() == c10::prim::Constant && node.output()->type()->kind() == c10::TypeKind::DeviceObjType;
+}
+
 std::optional<at::Tensor> constant_tensor(const Value* value);
 
 // A constant, or an attribute of `self` (the graph's first input) as it is now.
 std::optional<c10::IValue> static_value(const Value* value, const torch::jit::Module& self);
+
+// Inlines a function written in TorchScript at the insert point, and returns its result. If `like` is given, the
+// new nodes take its source line.
+Value* insert_script(Graph& graph, const std::string& source, at::ArrayRef<Value*> inputs, Node* like = nullptr);
 
 // "encoder.layers.0.weight" for a chain of attribute reads from `self`; otherwise empty.
 std::string attribute_path(const Value* value);

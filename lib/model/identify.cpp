@@ -89,6 +89,14 @@ class Records {
   }
   bool has(const std::string& name) const { return std::ranges::count(archive_.names(), top_ + name) > 0; }
   std::string read(const std::string& name) const { return has(name) ? archive_.read(top_ + name) : ""; }
+  std::map<std::string, std::string> read_folder(const std::string& folder) const {
+    std::map<std::string, std::string> files;
+    for (const std::string& name : archive_.names()) {
+      if (name.starts_with(top_ + folder) && !name.ends_with('/'))
+        files[name.substr(top_.size() + folder.size())] = archive_.read(name);
+    }
+    return files;
+  }
   std::string find_ending(std::string_view ending) const {
     const auto found = std::ranges::find_if(archive_.names(), [&](const auto& name) { return name.ends_with(ending); });
     return found == archive_.names().end() ? "" : *found;
@@ -137,7 +145,8 @@ ArchiveFacts identify_zip(const std::filesystem::path& path) {
                          caffe2::serialize::kMaxSupportedFileFormatVersion),
                   "Export it with PyTorch " TORCH_VERSION ", or build mpsrun against a newer libtorch."});
   }
-  return {device_named_in(records.read("data.pkl") + records.read("constants.pkl")), records.read("traced_inputs.pkl")};
+  return {device_named_in(records.read("data.pkl") + records.read("constants.pkl")), records.read_folder("extra/"),
+          records.read("traced_inputs.pkl")};
 }
 
 bool has_zip_ending(const std::filesystem::path& path) {

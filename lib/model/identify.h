@@ -2,13 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 namespace mpsrun {
 
 // What the archive holds that loading discards.
 struct ArchiveFacts {
-  std::string saved_on;       // "cuda:0" or "mps"; empty for the CPU.
+  std::string saved_on;  // "cuda:0" or "mps"; empty for the CPU.
+  std::map<std::string, std::string> extra_files;
   std::string traced_inputs;  // The pickle of the example that the model was traced with.
 };
 

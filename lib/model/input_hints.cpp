@@ -150,7 +150,8 @@ class Walk {
     const std::string op = short_name(node);
     const auto weight = weight_at(named_input(node, "weight"));
     if (!weight) return;
-    if (op == "linear" || (op == "layer_norm" && weight->dim() == 1)) meet_linear(trail, node, *weight, weight->size(-1));
+    if (op == "linear" || (op == "layer_norm" && weight->dim() == 1))
+      meet_linear(trail, node, *weight, weight->size(-1));
     if (contains(op, "conv") && weight->dim() >= 3) meet_convolution(trail, node, *weight);
   }
 

@@ -42,7 +42,8 @@ Error explain_load_failure(const std::string& path, const std::exception& error)
                    vision ? ": _C.so, in torchvision's folder." : ".")};
   }
   if (contains(text, "required keyword attribute 'value' is undefined")) {
-    return {ExitCode::BadModelFile, concat(path, " was saved after optimize_for_inference, which left its oneDNN weights out"),
+    return {ExitCode::BadModelFile,
+            concat(path, " was saved after optimize_for_inference, which left its oneDNN weights out"),
             "No program can load it. Save the model again before that step."};
   }
   return {ExitCode::BadModelFile, concat(path, " cannot be loaded: ", first_line(text)),
@@ -52,7 +53,7 @@ Error explain_load_failure(const std::string& path, const std::exception& error)
 
 bool names_a_gpu(const torch::jit::Node& node) {
   if (node.kind() == c10::aten::device || node.kind() == c10::Symbol::aten("cuda")) return true;
-  if (node.kind() != c10::prim::Constant || node.output()->type()->kind() != c10::TypeKind::DeviceObjType) return false;
+  if (!is_device_constant(node)) return false;
   const c10::Device device(node.s(c10::attr::value));
   return !device.is_cpu() && !device.is_meta();
 }
@@ -138,6 +139,12 @@ torch::jit::Module ModelFile::load(Findings* findings) const {
   if (was_training && std::ranges::any_of(all_code(module), reads_training_flag))
     findings->push_back({"eval_mode", Severity::Note, "the file was saved in training mode, and runs in eval mode"});
   return module;
+}
+
+std::string serialize(const torch::jit::Module& module, const std::map<std::string, std::string>& extra_files) {
+  std::ostringstream bytes;
+  module.save(bytes, {extra_files.begin(), extra_files.end()});
+  return std::move(bytes).str();
 }
 
 torch::jit::Method require_method(const torch::jit::Module& module, const std::string& name, const std::string& flag) {

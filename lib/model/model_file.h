@@ -26,12 +26,16 @@ class ModelFile {
   // As torch.jit.load(path, map_location="cpu").eval() would.
   torch::jit::Module load_untouched() const;
 
- private:
+  // The same, but in the mode that it was saved in.
   torch::jit::Module read() const;
 
+ private:
   std::filesystem::path path_;
   ArchiveFacts facts_;
 };
+
+// The bytes of a TorchScript file.
+std::string serialize(const torch::jit::Module& module, const std::map<std::string, std::string>& extra_files);
 
 // Throws BadInput, listing the methods there are.
 torch::jit::Method require_method(const torch::jit::Module& module, const std::string& name,

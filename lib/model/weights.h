@@ -21,6 +21,9 @@ struct Weight {
 // Those that the graph uses. The 0-dim constants in which tracing stores plain numbers are left out.
 std::vector<Weight> weights_of(const torch::jit::Module& module, Graph& graph);
 
+// Those that any of the graphs use, and the attributes that none does.
+std::vector<Weight> every_weight(const torch::jit::Module& module, const std::vector<std::shared_ptr<Graph>>& graphs);
+
 // The floating dtype that most elements have.
 std::optional<c10::ScalarType> main_dtype(const std::vector<Weight>& weights);
 

@@ -31,7 +31,7 @@ Stack copy_to(const Device& device, const Stack& values) {
 Effects effects_of(const Program& program) {
   const std::set<const Value*> written = written_values(program.graph);
   const auto is_written = [&](const Value* input) { return written.contains(input); };
-  return {keeps_state(*program.graph, written), std::ranges::any_of(program.graph->inputs().slice(1), is_written),
+  return {!state_of(*program.graph, written).empty(), std::ranges::any_of(program.graph->inputs().slice(1), is_written),
           calls_autograd(*program.graph)};
 }
 

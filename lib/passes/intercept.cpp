@@ -33,10 +33,7 @@ c10::Symbol stand_in_kind() {
   return kind;
 }
 
-}  // namespace
-
-Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
-                       const Interceptor& interceptor) {
+Program intercepted(const Program& program, const Interceptor& interceptor) {
   Program watched = program.copy();
   Graph& graph = *watched.graph;
   const auto origin = origins(graph, *program.graph);
@@ -49,7 +46,37 @@ Leaves run_intercepted(const Program& program, const Device& device, const Stack
     for (Value* output : node->outputs()) output->replaceAllUsesWith(stand_in->addOutput()->setType(output->type()));
     node->destroy();
   }
-  return Executable(watched, device, effects_of(program)).run(inputs, seed);
+  return watched;
+}
+
+std::optional<c10::IValue> answer_about_device(const Node& node, c10::Device device) {
+  const std::string op = op_name(node);
+  if (op == "prim::device") return device;
+  if (op == "prim::is_cpu" || op == "prim::is_cuda" || op == "prim::is_mps")
+    return op.ends_with(c10::DeviceTypeName(device.type(), true));
+  return std::nullopt;
+}
+
+}  // namespace
+
+Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
+                       const Interceptor& interceptor) {
+  return Executable(intercepted(program, interceptor), device, effects_of(program)).run(inputs, seed);
+}
+
+void rehearse(const Program& program, const Device& device, const Stack& inputs, const Interceptor& interceptor) {
+  const Program watched = intercepted(program, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    if (const auto answer = answer_about_device(node, device.handle())) {
+      stack = {*answer};
+      return;
+    }
+    std::ranges::replace_if(stack, &c10::IValue::isDevice, c10::IValue(c10::Device(at::kCPU)));
+    interceptor(node, stack, kernel);
+  });
+  for (Node* node : all_nodes(*watched.graph)) {
+    if (is_device_constant(*node)) node->s_(c10::attr::value, device.handle().str());
+  }
+  Executable(watched, cpu_device(), effects_of(program)).run(inputs, 0);
 }
 
 }  // namespace mpsrun

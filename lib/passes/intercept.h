@@ -15,4 +15,7 @@ using Interceptor = std::function<void(const Node& node, Stack& stack, torch::ji
 Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
                        const Interceptor& interceptor);
 
+// The same on the CPU, but the model is told that it is on `device`, so that it takes the branches it will take there.
+void rehearse(const Program& program, const Device& device, const Stack& inputs, const Interceptor& interceptor);
+
 }  // namespace mpsrun

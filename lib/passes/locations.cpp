@@ -1,5 +1,7 @@
 #include "passes/locations.h"
 
+#include <ATen/ops/empty.h>
+
 #include <ranges>
 
 #include "device/mps_rules.h"
@@ -8,14 +10,15 @@
 namespace mpsrun {
 namespace {
 
+c10::Symbol detour_mark() { return c10::Symbol::attr("mpsrun_detour"); }
+
 bool is_module(const Value* value) { return value->type()->is_module(); }
 
 bool carries_tensors(const Value* value) { return !is_module(value) && can_hold_tensors(value->type()); }
 
 // Two names for one list or dict see each other's changes, so places flow both ways between them.
 bool is_shared_container(const Value* value) {
-  const c10::TypePtr type = value->type();
-  return carries_tensors(value) && !type->isSubtypeOf(*c10::OptionalType::ofTensor());
+  return carries_tensors(value) && !value->type()->isSubtypeOf(*c10::OptionalType::ofTensor());
 }
 
 bool only_reads_one_tensor(const Node& node) {
@@ -50,10 +53,24 @@ bool is_operand_list(const Value* value) {
          std::ranges::all_of(value->uses(), [](const torch::jit::Use& use) { return is_operator(*use.user); });
 }
 
+bool is_stored(const torch::jit::Use& use) {
+  return !is_operator(*use.user) && (use.user->outputs().size() != 1 || !is_operand_list(use.user->output()));
+}
+
 Value* given_device(const Node& node) {
   Value* device = named_input(node, "device");
   return device && !device->mustBeNone() ? device : nullptr;
 }
+
+void mark_detours(const Program& program, const Stack& inputs, const Device& device) {
+  const Locations locations(program, inputs, device, {}, Locations::Reading::Unfrozen);
+  for (Node* node : all_nodes(*program.graph)) {
+    if (is_operator(*node) && locations.is_on_detour(*node) && locations.site_of(*node) == Site::Host)
+      node->i_(detour_mark(), 1);
+  }
+}
+
+Stack assumed_inputs(const Program& program) { return Stack(program.graph->inputs().size() - 1, at::empty({1})); }
 
 Locations::Locations(const Program& program, const Stack& inputs, const Device& device, Directions directions,
                      Reading reading)
@@ -64,7 +81,10 @@ Locations::Locations(const Program& program, const Stack& inputs, const Device& 
       written_(written_values(program.graph)) {
   const std::vector<Node*> nodes = all_nodes(*program.graph);
   find_work_for_host(nodes);
-  for (size_t i = 0; i < inputs.size(); ++i) places_[program.graph->inputs()[i + 1]] = of_tensors(inputs[i]);
+  // What this device cannot hold, another that runs a saved copy may.
+  for (size_t i = 0; i < inputs.size(); ++i)
+    places_[program.graph->inputs()[i + 1]] = of_tensors(inputs[i]) | places::device;
+  for (const std::string& name : directions_.roaming_attributes) attributes_[name] = places::device | places::spilled;
 
   // Places are only ever added, so this ends.
   do {
@@ -126,6 +146,16 @@ Places Locations::of_operands(const Node& node) const {
   return found;
 }
 
+bool Locations::is_on_detour(const Node& node) const {
+  Places computed = 0;
+  for (const size_t i : operands_of(node)) {
+    const Value* operand = node.input(i);
+    for (const Value* item : is_operand_list(operand) ? operand->node()->inputs() : at::ArrayRef(operand))
+      computed |= constant_tensor(item) ? 0 : of(item);
+  }
+  return (computed & ~places::host_scalar) == places::host;
+}
+
 bool Locations::depends_on_device(const Value* value) const {
   if (is_operand_list(value)) {
     return std::ranges::any_of(value->node()->inputs(), [&](const Value* item) { return depends_on_device(item); });
@@ -162,16 +192,19 @@ Site Locations::site_of(const Node& node) const {
   }
   // With no operand and no device argument, as in a custom operator that makes a tensor, it runs where it likes.
   if (operands_of(node).empty()) return Site::Anywhere;
+  if ((reading_ == Reading::Unfrozen || node.hasAttribute(detour_mark())) && is_on_detour(node)) return Site::Host;
   const Places operands = of_operands(node);
   return operands == 0 || (operands & (places::device | places::spilled)) != 0 ? Site::Device : Site::Host;
+}
+
+bool Locations::is_meant_for_device(const Node& node) const {
+  const Site site = site_of(node);
+  return site != Site::Anywhere && (site != Site::Host || (of_operands(node) & places::spilled) != 0);
 }
 
 bool Locations::returns_at_once(const Value* result) const {
   const Node* node = result->node();
   if (!directions_.on_host.contains(node) || directions_.results_stay_on_host.contains(node)) return false;
-  const auto is_stored = [](const torch::jit::Use& use) {
-    return !is_operator(*use.user) && (use.user->outputs().size() != 1 || !is_operand_list(use.user->output()));
-  };
   return is_written(result) || std::ranges::any_of(result->uses(), is_stored);
 }
 

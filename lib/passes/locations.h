@@ -11,9 +11,11 @@ namespace mpsrun {
 
 // What is known about single nodes beyond what the graph shows.
 struct Directions {
-  std::set<const Node*> on_host;
-  std::set<const Node*> results_stay_on_host;               // The device cannot hold them.
-  std::set<std::pair<const Node*, size_t>> narrow_scalars;  // 0-dim float64 operands that only stand for plain numbers.
+  std::set<const Node*> on_host{};
+  std::set<const Node*> results_stay_on_host{};  // The device cannot hold them.
+  std::set<std::pair<const Node*, size_t>>
+      narrow_scalars{};                        // 0-dim float64 operands that only stand for plain numbers.
+  std::set<std::string> roaming_attributes{};  // They may be on either side when a call starts.
 };
 
 // A set of bits, since branches and containers can bring tensors from several places together.
@@ -38,13 +40,24 @@ std::vector<size_t> operands_of(const Node& node);
 // A list that is built only to be handed to operators, so that each can have its items where it needs them.
 bool is_operand_list(const Value* value);
 
+// A use by a branch, a container, an attribute or the caller, which then share the tensor.
+bool is_stored(const torch::jit::Use& use);
+
 // The operator's `device` argument, unless that is None.
 Value* given_device(const Node& node);
+
+// Freezing makes weights look like constants. Before it, this marks the operators that take a true constant on the
+// model's own detour over the CPU, so that they stay there.
+void mark_detours(const Program& program, const Stack& inputs, const Device& device);
+
+// For a call whose arguments are not known: one tensor a parameter, which any device can hold.
+Stack assumed_inputs(const Program& program);
 
 class Locations {
  public:
   enum class Reading : uint8_t {
     Repaired,
+    Unfrozen,   // The same, but constants are no weights yet, and go along with a detour over the CPU.
     AsWritten,  // As after a plain .to(device): what names the CPU or no device is on the host.
   };
 
@@ -54,6 +67,12 @@ class Locations {
   Places of(const Value* value) const;
   Places of_operands(const Node& node) const;
   Site site_of(const Node& node) const;
+
+  // Whether all operands but the constants are on the host by the model's own choice.
+  bool is_on_detour(const Node& node) const;
+
+  // False if the operator has no kernel to run, or is on the host without anything having been refused.
+  bool is_meant_for_device(const Node& node) const;
 
   bool is_written(const Value* value) const { return written_.contains(value); }
 

@@ -14,17 +14,6 @@
 namespace mpsrun {
 namespace {
 
-Program freeze(const Program& program) {
-  // Freezing works on methods, so the graph becomes the only one.
-  const std::string name = "mpsrun_call";
-  const c10::ClassTypePtr type = program.self.type();
-  for (const torch::jit::Function* method : std::vector(type->methods())) type->unsafeRemoveMethod(method->name());
-  type->addMethod(program.self._ivalue()->compilation_unit()->create_function(c10::QualifiedName(c10::QualifiedName(type->annotation_str()), name),
-                                                                              program.graph->copy()));
-  const torch::jit::Module frozen = torch::jit::freeze_module(program.self, {name});
-  return {frozen.get_method(name).graph(), frozen};
-}
-
 // libtorch's folding of linear layers is left out: it assumes 2-dim inputs, and leaves results that are not contiguous.
 void fold_into_convolutions(std::shared_ptr<Graph>& graph) {
   torch::jit::removeDropout(graph);
@@ -55,27 +44,46 @@ std::vector<const Node*> nodes_in_training_mode(Graph& graph) {
   return found;
 }
 
-Program optimize(Program program, Optimization level, Findings& findings) {
-  const auto note_unfrozen = [&](const std::string& reason) {
+bool freeze(std::vector<Program>& methods, std::vector<std::string> kept, Optimization level, Findings& findings) {
+  const auto stay_unfrozen = [&](const std::string& reason) {
     findings.push_back({"not_frozen", Severity::Note, "the model runs unfrozen: " + reason});
+    return false;
   };
-  restore_traced_numbers(*program.graph);
-  isolate_tensor_constants(program);
-  if (level == Optimization::Off) return program;
-  if (calls_autograd(*program.graph)) {
-    note_unfrozen("it calls autograd");
-    return program;
+  for (Program& method : methods) {
+    restore_traced_numbers(*method.graph);
+    isolate_tensor_constants(method);
+  }
+  if (level == Optimization::Off) return false;
+  if (std::ranges::any_of(methods, [](const Program& method) { return calls_autograd(*method.graph); }))
+    return stay_unfrozen("it calls autograd");
+
+  // libtorch freezes methods, so the graphs become the only ones.
+  const torch::jit::Module module = methods.front().self;
+  const c10::ClassTypePtr type = module.type();
+  for (const torch::jit::Function* method : std::vector(type->methods())) type->unsafeRemoveMethod(method->name());
+  const auto name_of = [](size_t i) { return concat("mpsrun_method_", i); };
+  for (size_t i = 0; i < methods.size(); ++i) {
+    kept.push_back(name_of(i));
+    const c10::QualifiedName name(concat(type->annotation_str(), '.', name_of(i)));
+    type->addMethod(module._ivalue()->compilation_unit()->create_function(name, methods[i].graph->copy()));
   }
   try {
-    Program frozen = freeze(program);
-    fold_into_convolutions(frozen.graph);
-    torch::jit::EliminateDeadCode(frozen.graph);
-    isolate_tensor_constants(frozen);
-    return frozen;
+    const torch::jit::Module frozen = torch::jit::freeze_module(module, kept);
+    for (size_t i = 0; i < methods.size(); ++i) methods[i] = {frozen.get_method(name_of(i)).graph(), frozen};
   } catch (const std::exception& error) {
-    note_unfrozen(first_line(message_of(error)));
-    return program;
+    return stay_unfrozen(first_line(message_of(error)));
   }
+  for (Program& method : methods) isolate_tensor_constants(method);
+  return true;
+}
+
+Program optimize(const Program& program, Optimization level, Findings& findings) {
+  std::vector<Program> methods{program};
+  if (freeze(methods, {}, level, findings)) {
+    fold_into_convolutions(methods.front().graph);
+    torch::jit::EliminateDeadCode(methods.front().graph);
+  }
+  return methods.front();
 }
 
 }  // namespace mpsrun

@@ -9,7 +9,11 @@ namespace mpsrun {
 
 // Freezes the program and folds its constants and batch norms, unless that is off or impossible.
 // The result shares tensors with `program`, whose module loses its methods.
-Program optimize(Program program, Optimization level, Findings& findings);
+Program optimize(const Program& program, Optimization level, Findings& findings);
+
+// The first half of that, for several methods of one module, which go on sharing their state. The attributes
+// named in `kept` stay attributes. Returns false if the methods were only made ready for the other passes.
+bool freeze(std::vector<Program>& methods, std::vector<std::string> kept, Optimization level, Findings& findings);
 
 // Dropout and batch norm nodes that a trace recorded in training mode.
 std::vector<const Node*> nodes_in_training_mode(Graph& graph);

@@ -1,10 +1,11 @@
 #include "passes/placement.h"
 
-#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
-#include <torch/jit.h>
+
+#include <regex>
 
 #include "device/mps_rules.h"
+#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -12,27 +13,22 @@ namespace {
 using torch::jit::WithInsertPoint;
 
 // A copy never casts as well: MPS has crashed, and has written nothing, in copies that do both.
+// Without a device it goes to the CPU, through the one operator that cannot be taken for a baked device.
 Value* insert_copy(Graph& graph, Value* value, Value* device) {
-  static const auto helpers = torch::jit::compile(R"(
-def optional(x: Optional[Tensor], device: Device) -> Optional[Tensor]:
-    return None if x is None else x.to(device)
-
-def several(xs: List[Tensor], device: Device) -> List[Tensor]:
-    return [x.to(device) for x in xs]
-
-def several_optional(xs: List[Optional[Tensor]], device: Device) -> List[Optional[Tensor]]:
-    moved: List[Optional[Tensor]] = []
-    for x in xs:
-        moved.append(None if x is None else x.to(device))
-    return moved
-
-def optional_several(xs: Optional[List[Tensor]], device: Device) -> Optional[List[Tensor]]:
-    return None if xs is None else [x.to(device) for x in xs]
-)");
-  if (is_tensor(value)) return graph.insert(c10::aten::to, {value, device});
-  for (torch::jit::Function* helper : helpers->get_functions()) {
-    if (!value->type()->isSubtypeOf(*helper->getSchema().arguments()[0].type())) continue;
-    return torch::jit::insertGraph(graph, *torch::jit::toGraphFunction(*helper).graph(), {value, device}).at(0);
+  static const std::vector<std::pair<c10::TypePtr, std::string>> forms{
+      {c10::OptionalType::ofTensor(), "return None if x is None else x.MOVE"},
+      {c10::ListType::ofTensors(), "return [item.MOVE for item in x]"},
+      {c10::OptionalType::create(c10::ListType::ofTensors()),
+       "return None if x is None else [item.MOVE for item in x]"},
+      {c10::ListType::ofOptionalTensors(), "return [None if item is None else item.MOVE for item in x]"}};
+  if (is_tensor(value))
+    return device ? graph.insert(c10::aten::to, {value, device}) : graph.insert(c10::Symbol::aten("cpu"), {value});
+  for (const auto& [type, body] : forms) {
+    if (!value->type()->isSubtypeOf(*type)) continue;
+    const std::string source =
+        concat("def move(x: ", type->annotation_str(), device ? ", device: Device" : "", "):\n  ",
+               std::regex_replace(body, std::regex("MOVE"), device ? "to(device)" : "cpu()"), '\n');
+    return insert_script(graph, source, device ? std::vector{value, device} : std::vector{value});
   }
   return value;
 }
@@ -72,6 +68,8 @@ class Placer {
     return host_work_;
   }
 
+  const std::unordered_map<const Value*, at::Tensor>& sources() const { return sources_; }
+
  private:
   Places places_of(const Value* value) const {
     if (replaced_.contains(value)) return replaced_.at(value);
@@ -83,6 +81,7 @@ class Placer {
     if (value == nullptr) {
       const WithInsertPoint at_start(on_device_->node());
       value = graph_.insertConstant(device_.upload(constant));
+      sources_[value] = constant;
     }
     return value;
   }
@@ -119,7 +118,7 @@ class Placer {
   }
 
   Value* copy_for_host_work(Value* value, Value* target) {
-    Value* copy = insert_copy(graph_, value, target);
+    Value* copy = insert_copy(graph_, value, target == on_host_ ? nullptr : target);
     host_work_.insert(copy->node());
     return copy;
   }
@@ -130,9 +129,7 @@ class Placer {
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       Value* input = node.input(i);
       if (constant_tensor(input) && places_of(input) == places::device) node.replaceInput(i, bring(input, on_device_));
-      if (input->node()->kind() == c10::prim::Constant && input->type()->kind() == c10::TypeKind::DeviceObjType) {
-        node.replaceInput(i, on_device_);
-      }
+      if (is_device_constant(*input->node())) node.replaceInput(i, on_device_);
     }
     for (Block* block : node.blocks()) place_plumbing(*block->return_node());
   }
@@ -200,18 +197,19 @@ class Placer {
   std::unordered_map<const Value*, Value*> twins_;     // Those of them that still have an equal on the host.
   std::unordered_map<const void*, Value*> uploads_;
   std::map<std::pair<Value*, Value*>, Value*> copies_;
+  std::unordered_map<const Value*, at::Tensor> sources_;
   std::set<const Node*> host_work_;
 };
 
 }  // namespace
 
 Placement place(const Program& program, const Stack& inputs, const Device& device, const Directions& directions) {
-  Placement placed{program.copy(), {}, {}};
+  Placement placed{program.copy(), {}, {}, {}};
   Graph& graph = *placed.program.graph;
   placed.origin = origins(graph, *program.graph);
   if (device.is_cpu()) return placed;
 
-  Directions copied;
+  Directions copied{.roaming_attributes = directions.roaming_attributes};
   for (const auto& [node, original] : placed.origin) {
     if (directions.on_host.contains(original)) copied.on_host.insert(node);
     if (directions.results_stay_on_host.contains(original)) copied.results_stay_on_host.insert(node);
@@ -219,7 +217,9 @@ Placement place(const Program& program, const Stack& inputs, const Device& devic
       if (directions.narrow_scalars.contains({original, i})) copied.narrow_scalars.emplace(node, i);
     }
   }
-  placed.on_host = Placer(placed.program, inputs, device, copied).run();
+  Placer placer(placed.program, inputs, device, copied);
+  placed.on_host = placer.run();
+  placed.uploads = placer.sources();
   torch::jit::EliminateDeadCode(placed.program.graph);
 
   const std::vector<Node*> nodes = all_nodes(graph);

@@ -7,8 +7,9 @@ namespace mpsrun {
 
 struct Placement {
   Program program;
-  std::unordered_map<const Node*, const Node*> origin;  // For its operators; the copies between devices have none.
-  std::set<const Node*> on_host;                        // Operators that run there, with the copies that they cause.
+  std::unordered_map<const Node*, const Node*> origin;   // For its operators; the copies between devices have none.
+  std::set<const Node*> on_host;                         // Operators that run there, with the copies that they cause.
+  std::unordered_map<const Value*, at::Tensor> uploads;  // The CPU tensor that each constant on the device came from.
 };
 
 // A copy of the program with its constants on the device, every device argument set, and a copy between the

@@ -27,12 +27,19 @@ std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
   return written;
 }
 
-bool keeps_state(Graph& graph, const std::set<const Value*>& written) {
-  return std::ranges::any_of(all_nodes(graph), [&](const Node* node) {
-    if (node->kind() == c10::prim::SetAttr) return node->input(0)->node()->kind() != c10::prim::CreateObject;
-    return node->kind() == c10::prim::GetAttr && written.contains(node->output()) &&
-           !attribute_path(node->output()).empty();
-  });
+std::vector<std::string> state_of(Graph& graph, const std::set<const Value*>& written) {
+  std::set<std::string> paths;
+  for (const Node* node : all_nodes(graph)) {
+    if (node->kind() == c10::prim::SetAttr && node->input(0)->node()->kind() != c10::prim::CreateObject) {
+      const std::string owner = attribute_path(node->input(0));
+      paths.insert((owner.empty() ? "" : owner + '.') + node->s(c10::attr::name));
+    } else if (node->kind() == c10::prim::GetAttr && written.contains(node->output()) &&
+               !node->output()->type()->is_module()) {
+      paths.insert(attribute_path(node->output()));
+    }
+  }
+  paths.erase("");
+  return {paths.begin(), paths.end()};
 }
 
 }  // namespace mpsrun

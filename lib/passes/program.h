@@ -23,7 +23,7 @@ std::unordered_map<const Node*, const Node*> origins(Graph& copy, Graph& origina
 // The values that something in the graph may write to, directly or through a view.
 std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph);
 
-// Whether a call can leave something behind in `self` for the next one.
-bool keeps_state(Graph& graph, const std::set<const Value*>& written);
+// The attributes in which a call can leave something behind for the next one.
+std::vector<std::string> state_of(Graph& graph, const std::set<const Value*>& written);
 
 }  // namespace mpsrun

@@ -7,7 +7,8 @@
 namespace mpsrun {
 namespace {
 
-void report_weights(const std::vector<Weight>& weights, const Device& device, Findings& findings) {
+void report_weights(const std::vector<Weight>& weights, const Device& device, const Locations& locations,
+                    Findings& findings) {
   std::vector<std::string> attributes;
   size_t constants = 0;
   for (const Weight& weight : weights) {
@@ -17,7 +18,8 @@ void report_weights(const std::vector<Weight>& weights, const Device& device, Fi
                                  " lacks, so it is widened on the CPU"),
                           where_of(*weight.reader)});
     }
-    if (!device.holds(weight.dtype)) continue;
+    if (!device.holds(weight.dtype) || (is_operator(*weight.reader) && locations.site_of(*weight.reader) == Site::Host))
+      continue;
     if (weight.kind == Weight::Kind::Attribute) attributes.push_back(weight.name);
     if (weight.kind == Weight::Kind::Constant) ++constants;
   }
@@ -46,11 +48,10 @@ void add_once(Findings& findings, Finding finding) {
   if (std::ranges::none_of(findings, is_same)) findings.push_back(std::move(finding));
 }
 
-void report_repairs(const Program& program, const Stack& inputs, const Device& device,
-                    const std::vector<Weight>& weights, Findings& findings) {
+void report_repairs(const Program& program, const Stack& inputs, const Device& device, Findings& findings) {
   if (device.is_cpu()) return;
-  report_weights(weights, device, findings);
-  const Locations locations(program, inputs, device);
+  const Locations locations(program, inputs, device, {}, Locations::Reading::Unfrozen);
+  report_weights(weights_of(program.self, *program.graph), device, locations, findings);
   for (const Node* node : all_nodes(*program.graph)) {
     if (!is_operator(*node) || !named_input(*node, "device") || locations.site_of(*node) != Site::Device) continue;
     const Value* named = given_device(*node);

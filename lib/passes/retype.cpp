@@ -20,11 +20,11 @@ Value* dtype_argument(const Node& node) {
 }
 
 // The results that would keep their old dtype even with all their operands cast.
-std::map<const Value*, c10::ScalarType> find_sources(const Program& program, const Stack& inputs,
+std::map<const Value*, c10::ScalarType> find_sources(const Program& program, const Stack& inputs, const Device& device,
                                                      const Retyping& retyping) {
   std::map<const Value*, c10::ScalarType> sources;
   const auto is_cast = [&](const at::Tensor& tensor) { return retyping(tensor.scalar_type()) != tensor.scalar_type(); };
-  run_intercepted(program, cpu_device(), inputs, 0, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+  rehearse(program, device, inputs, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     const Value* dtype = dtype_argument(node);
     const bool chooses_at_run_time = dtype && dtype->node()->kind() != c10::prim::Constant;
     const bool follows =
@@ -66,6 +66,7 @@ class Caster {
     static const std::set<std::string> fills{"masked_fill", "masked_fill_", "fill_",     "full",
                                              "full_like",   "new_full",     "where",     "scalar_tensor",
                                              "tensor",      "clamp",        "clamp_min", "clamp_max"};
+    static const std::set<std::string> floating_factories{"empty", "eye", "ones", "rand", "randn", "zeros"};
     Graph& graph = *node.owningGraph();
     const WithInsertPoint before(&node);
     const Value* dtype = dtype_argument(node);
@@ -73,6 +74,11 @@ class Caster {
     for (size_t i = 0; i < node.inputs().size(); ++i) {
       if (requested && node.input(i) == dtype && node.schema().arguments()[i].name() == "dtype") {
         node.replaceInput(i, graph.insertConstant(static_cast<int64_t>(retyping_(*requested))));
+      }
+      // Without a dtype, these make float32.
+      if (node.input(i) == dtype && dtype->mustBeNone() && node.schema().arguments()[i].name() == "dtype" &&
+          floating_factories.contains(node.kind().toUnqualString())) {
+        node.replaceInput(i, graph.insertConstant(static_cast<int64_t>(retyping_(at::kFloat))));
       }
       const auto number = node.input(i)->type()->kind() == c10::TypeKind::FloatType
                               ? torch::jit::constant_as<double>(node.input(i))
@@ -107,10 +113,11 @@ std::optional<c10::ScalarType> requested_dtype(const Node& node) {
   return code && code->isInt() ? std::optional(code->toScalarType()) : std::nullopt;
 }
 
-void retype(Program& program, Stack& inputs, const Retyping& retyping, Findings& findings) {
+void retype(Program& program, Stack* inputs, const Device& device, const Retyping& retyping, Findings& findings) {
   program = program.copy();
   Graph& graph = *program.graph;
-  const auto sources = find_sources(program, inputs, retyping);
+  const auto sources =
+      inputs ? find_sources(program, *inputs, device, retyping) : std::map<const Value*, c10::ScalarType>();
   Caster cast(retyping);
   for (Node* node : all_nodes(graph)) {
     if (is_operator(*node)) cast.cast_arguments(*node);
@@ -130,7 +137,7 @@ void retype(Program& program, Stack& inputs, const Retyping& retyping, Findings&
   }
   torch::jit::EliminateDeadCode(program.graph);
   program.self = map_tensors(program.self._ivalue(), std::ref(cast)).toObject();
-  inputs = map_tensors(inputs, std::ref(cast));
+  if (inputs) *inputs = map_tensors(*inputs, std::ref(cast));
   if (cast.clamped() > 0) {
     findings.push_back({"values_clamped", Severity::Warning,
                         concat("values beyond the range of ", dtype_name(retyping.to), " were clamped, in ",

@@ -1,6 +1,7 @@
 // Casts a program and its inputs to another floating dtype. Integers stay integers.
 #pragma once
 
+#include "device/device.h"
 #include "passes/program.h"
 #include "protocol/report.h"
 
@@ -14,8 +15,9 @@ struct Retyping {
 };
 
 // Casts weights, constants, state, the graph's own casts, and results that become floating on their own, such as
-// `arange(n) / 2`. Finding those takes one run on the CPU. The tensors that `program` had are left unchanged.
-void retype(Program& program, Stack& inputs, const Retyping& retyping, Findings& findings);
+// `arange(n) / 2`. Finding those takes `inputs` and one run on the CPU. The tensors that `program` had are left
+// unchanged.
+void retype(Program& program, Stack* inputs, const Device& device, const Retyping& retyping, Findings& findings);
 
 // The dtype that a node's constant `dtype` argument asks for.
 std::optional<c10::ScalarType> requested_dtype(const Node& node);

@@ -15,6 +15,11 @@ bool has_name(const Node& node, const std::string& name) {
 
 }  // namespace
 
+std::string selector_for(const Node& node) {
+  const std::string where = where_of(node);
+  return where.empty() ? op_name(node) : concat(op_name(node), '@', where);
+}
+
 std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::string>& selectors,
                                           const std::string& flag, Findings& findings) {
   std::vector<const Node*> selected;

@@ -10,4 +10,7 @@ namespace mpsrun {
 std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::string>& selectors,
                                           const std::string& flag, Findings& findings);
 
+// The selector for this node, and for those of its kind on the same line.
+std::string selector_for(const Node& node);
+
 }  // namespace mpsrun

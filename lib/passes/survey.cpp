@@ -12,21 +12,6 @@
 namespace mpsrun {
 namespace {
 
-bool is_float64(const at::Tensor& tensor) { return c10::toRealValueType(tensor.scalar_type()) == at::kDouble; }
-
-bool is_float64_scalar(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined() && value.toTensor().dim() == 0 &&
-         value.toTensor().scalar_type() == at::kDouble;
-}
-
-std::string describe_unheld(const at::Tensor& tensor, const Device& device) {
-  std::string what = concat("tensors of ", tensor.dim(), " dimensions");
-  if (tensor.layout() != at::kStrided) what = lowercase(concat(tensor.layout(), " tensors"));
-  if (tensor.is_nested()) what = "nested tensors";
-  if (!device.holds(tensor.scalar_type())) what = dtype_name(tensor.scalar_type());
-  return concat(device.type(), " has no ", what);
-}
-
 // A composite's message names the operator that it hides.
 std::string describe_failure(const std::string& message, const Node& node) {
   std::smatch missing;
@@ -34,8 +19,7 @@ std::string describe_failure(const std::string& message, const Node& node) {
                          std::regex(R"('(\w+::\w+)[.\w]*' is not currently implemented for the MPS)"))) {
     return first_line(message);
   }
-  return missing[1] == op_name(node) ? "it has no MPS kernel"
-                                     : concat("it needs ", missing.str(1), ", which has no MPS kernel");
+  return describe_missing(missing[1], node);
 }
 
 class Surveyor {
@@ -46,8 +30,7 @@ class Surveyor {
         as_written_(program, inputs, device, {}, Locations::Reading::AsWritten) {}
 
   void visit(const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    const Site site = hoped_.site_of(node);
-    if (site == Site::Anywhere || (site == Site::Host && (hoped_.of_operands(node) & places::spilled) == 0)) {
+    if (!hoped_.is_meant_for_device(node)) {
       kernel(stack);
       return;
     }
@@ -135,26 +118,10 @@ class Surveyor {
 
 }  // namespace
 
-bool foresees_refusal(const Program& program, const Stack& inputs, const Device& device) {
-  const auto is_unheld = [&](const at::Tensor& tensor) { return !device.holds(tensor); };
-  const auto is_trouble = [&](const Node* node) {
-    if (node->kind() == c10::prim::Constant) {
-      const auto constant = constant_tensor(node->output());
-      return constant && constant->dim() > 0 && is_unheld(*constant);
-    }
-    return device.follows_mps_rules() && is_operator(*node) &&
-           (mps_rules::lacks_kernel(node->schema()) || mps_rules::can_be_silently_wrong(node->schema()));
-  };
-  return !device.is_cpu() && (std::ranges::any_of(tensors_in(inputs), is_unheld) ||
-                              std::ranges::any_of(tensors_in(program.self._ivalue()), is_unheld) ||
-                              std::ranges::any_of(all_nodes(*program.graph), is_trouble));
-}
-
 Survey survey(const Program& program, const Stack& inputs, const Device& device) {
   Surveyor surveyor(program, inputs, device);
-  run_intercepted(program, cpu_device(), inputs, 0, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    surveyor.visit(node, stack, kernel);
-  });
+  rehearse(program, device, inputs,
+           [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) { surveyor.visit(node, stack, kernel); });
   return surveyor.take();
 }
 

@@ -40,9 +40,17 @@ void fields(Is<TimingOptions> auto& options, auto&& field) {
   field("iterations", options.iterations);
 }
 
+void fields(Is<Remedies> auto& remedies, auto&& field) {
+  field("contiguous_ops", remedies.contiguous_ops);
+  field("float32_ops", remedies.float32_ops);
+  field("cpu_ops", remedies.cpu_ops);
+}
+
 void fields(Is<Job> auto& job, auto&& field) {
+  field("command", job.command);
   field("model", job.model);
   field("device", job.device);
+  field("macos", job.macos);
   field("libraries", job.libraries);
   field("method", job.method);
   field("calls", job.calls);
@@ -51,15 +59,19 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("dtype", job.dtype);
   field("float64", job.float64);
   field("fallback", job.fallback);
-  field("cpu_ops", job.cpu_ops);
+  field("remedies", job.remedies);
+  field("repair", job.repair);
   field("optimize", job.optimize);
   field("strict", job.strict);
   field("once", job.once);
   field("reference_only", job.reference_only);
   field("output", job.output);
   field("expect", job.expect);
+  field("repro", job.repro);
   field("comparison", job.comparison);
   field("timing", job.timing);
+  field("inspect_runs", job.inspect_runs);
+  field("inspect_code", job.inspect_code);
   field("threads", job.threads);
   field("timeout_seconds", job.timeout_seconds);
 }
@@ -104,6 +116,8 @@ void fields(Is<Finding> auto& finding, auto&& field) {
   field("where", finding.where);
   field("message", finding.message);
   field("hint", finding.hint);
+  field("time_share", finding.time_share);
+  field("cpu_time_share", finding.cpu_time_share);
 }
 
 void fields(Is<LeafComparison> auto& leaf, auto&& field) {
@@ -147,8 +161,78 @@ void fields(Is<Timings> auto& timings, auto&& field) {
   field("speedup_with_transfer", timings.speedup_with_transfer);
 }
 
+void fields(Is<TensorLayout> auto& layout, auto&& field) {
+  field("shape", layout.shape);
+  field("strides", layout.strides);
+  field("offset", layout.offset);
+  field("dtype", layout.dtype);
+}
+
+void fields(Is<Divergence> auto& divergence, auto&& field) {
+  field("kind", divergence.kind);
+  field("op", divergence.op);
+  field("where", divergence.where);
+  field("module", divergence.module);
+  field("message", divergence.message);
+  field("inputs", divergence.inputs);
+  field("outputs", divergence.outputs);
+  field("max_abs_error", divergence.max_abs_error);
+}
+
+void fields(Is<CheckResult> auto& check, auto&& field) {
+  field("ran", check.ran);
+  field("run_works", check.run_works);
+  field("plain_works", check.plain_works);
+  field("macos", check.macos);
+}
+
+void fields(Is<MethodInfo> auto& method, auto&& field) {
+  field("name", method.name);
+  field("signature", method.signature);
+  field("returns", method.returns);
+}
+
+void fields(Is<WeightTotal> auto& total, auto&& field) {
+  field("dtype", total.dtype);
+  field("tensors", total.tensors);
+  field("elements", total.elements);
+  field("bytes", total.bytes);
+}
+
+void fields(Is<OperatorCount> auto& entry, auto&& field) {
+  field("op", entry.op);
+  field("count", entry.count);
+  field("on_mps", entry.on_mps);
+}
+
+void fields(Is<ExtraFile> auto& file, auto&& field) {
+  field("name", file.name);
+  field("bytes", file.bytes);
+}
+
+void fields(Is<ModuleInfo> auto& module, auto&& field) {
+  field("path", module.path);
+  field("type", module.type);
+  field("parameters", module.parameters);
+}
+
+void fields(Is<Inspection> auto& inspection, auto&& field) {
+  field("file_bytes", inspection.file_bytes);
+  field("saved_on", inspection.saved_on);
+  field("saved_in_training_mode", inspection.saved_in_training_mode);
+  field("parameters", inspection.parameters);
+  field("methods", inspection.methods);
+  field("weights", inspection.weights);
+  field("operators", inspection.operators);
+  field("state", inspection.state);
+  field("extra_files", inspection.extra_files);
+  field("modules", inspection.modules);
+  field("code", inspection.code);
+}
+
 void fields(Is<Report> auto& report, auto&& field) {
   field("schema", report.schema);
+  field("name", report.name);
   field("exit_code", report.exit_code);
   field("libtorch", report.libtorch);
   field("model", report.model);
@@ -158,7 +242,13 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("findings", report.findings);
   field("comparison", report.comparison);
   field("timings", report.timings);
+  field("operators_checked", report.operators_checked);
+  field("divergence", report.divergence);
+  field("repair_flags", report.repair_flags);
+  field("check", report.check);
+  field("inspection", report.inspection);
   field("saved", report.saved);
+  field("items", report.items);
   field("error", report.error);
 }
 

@@ -8,6 +8,7 @@
 
 namespace mpsrun {
 
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix };
 enum class Float64Policy : uint8_t { Error, Cast, Cpu };
 enum class FallbackPolicy : uint8_t { Cpu, Error };
 enum class Optimization : uint8_t { Off, Auto };
@@ -28,9 +29,18 @@ struct TimingOptions {
   std::optional<int> iterations;
 };
 
+// Operators, as "aten::gelu" or "aten::gelu@model.py:12", that get special treatment.
+struct Remedies {
+  std::vector<std::string> contiguous_ops;
+  std::vector<std::string> float32_ops;
+  std::vector<std::string> cpu_ops;
+};
+
 struct Job {
+  Command command = Command::Run;
   std::string model;
   std::string device = "auto";
+  std::string macos;  // The version whose rules the emulator follows; empty for the newest.
   std::vector<std::string> libraries;
 
   std::string method = "forward";
@@ -41,7 +51,8 @@ struct Job {
   std::string dtype;
   Float64Policy float64 = Float64Policy::Error;
   FallbackPolicy fallback = FallbackPolicy::Cpu;
-  std::vector<std::string> cpu_ops;
+  Remedies remedies;
+  bool repair = false;
   Optimization optimize = Optimization::Auto;
   bool strict = false;
   bool once = false;
@@ -49,8 +60,12 @@ struct Job {
 
   std::string output;
   std::string expect;
+  std::string repro;
   ComparisonOptions comparison;
   TimingOptions timing;
+
+  bool inspect_runs = false;
+  bool inspect_code = false;
 
   std::optional<int> threads;
   std::optional<double> timeout_seconds;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "protocol/error.h"
+#include "protocol/inspection.h"
 
 namespace mpsrun {
 
@@ -49,6 +50,8 @@ struct Finding {
   std::string where{};
   std::string op{};
   std::string hint{};
+  std::optional<double> time_share{};      // Of a call on a real device, copies included.
+  std::optional<double> cpu_time_share{};  // Of a call on the CPU, where the device is emulated.
 };
 using Findings = std::vector<Finding>;
 
@@ -96,8 +99,34 @@ struct Timings {
   std::optional<double> speedup_with_transfer{};
 };
 
+struct TensorLayout {
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+  int64_t offset = 0;
+  std::string dtype;
+};
+
+struct Divergence {
+  std::string kind;  // "value", "overflow" or "nan".
+  std::string op;
+  std::string where;
+  std::string module{};
+  std::string message{};
+  std::vector<TensorLayout> inputs{};
+  std::vector<TensorLayout> outputs{};
+  std::optional<double> max_abs_error{};
+};
+
+struct CheckResult {
+  bool ran = false;  // False if there were no inputs, so that it could only scan.
+  bool run_works = false;
+  bool plain_works = false;
+  std::string macos{};
+};
+
 struct Report {
   int schema = 1;
+  std::string name;
   ExitCode exit_code = ExitCode::Success;
   std::string libtorch;
   std::optional<ModelInfo> model;
@@ -107,7 +136,13 @@ struct Report {
   Findings findings;
   std::optional<Comparison> comparison;
   std::optional<Timings> timings;
+  std::optional<int64_t> operators_checked;
+  std::optional<Divergence> divergence;
+  std::optional<std::vector<std::string>> repair_flags;
+  std::optional<CheckResult> check;
+  std::optional<Inspection> inspection;
   std::string saved;
+  std::optional<std::vector<Report>> items;
   std::optional<Problem> error;
 
   void fail(const Error& failure) {

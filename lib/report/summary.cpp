@@ -4,7 +4,7 @@
 #include <map>
 
 #include "protocol/text.h"
-#include "report/terminal.h"
+#include "report/inspection_text.h"
 
 namespace mpsrun {
 namespace {
@@ -51,6 +51,13 @@ Rows value_rows(const std::vector<ValueInfo>& values, const SummaryOptions& opti
   return rows;
 }
 
+std::string describe_finding(const Finding& finding) {
+  std::string text = finding.where.empty() ? finding.message : concat(finding.where, ": ", finding.message);
+  if (finding.time_share) text += concat(" (", format_number(*finding.time_share * 100, 2), "% of the time)");
+  if (finding.cpu_time_share) text += concat(" (", format_number(*finding.cpu_time_share * 100, 2), "% of a CPU run)");
+  return text;
+}
+
 Rows finding_rows(const Findings& findings, Severity severity, const SummaryOptions& options) {
   Rows rows;
   std::map<std::string, size_t> seen;
@@ -62,8 +69,10 @@ Rows finding_rows(const Findings& findings, Severity severity, const SummaryOpti
       ++hidden;
       continue;
     }
-    rows.push_back({{finding.where.empty() ? finding.message : concat(finding.where, ": ", finding.message)}});
-    if (!finding.hint.empty() && finding.hint != last_hint) rows.push_back({{"  " + finding.hint, Style::Dim}});
+    rows.push_back({{describe_finding(finding)}});
+    for (const std::string& line : split(finding.hint, '\n')) {
+      if (!line.empty() && finding.hint != last_hint) rows.push_back({{"  " + line, Style::Dim}});
+    }
     last_hint = finding.hint;
   }
   if (hidden > 0) rows.push_back({{concat("and ", hidden, " more like these (-v lists them)"), Style::Dim}});
@@ -153,27 +162,70 @@ Rows timing_rows(const Timings& timings, const DeviceInfo& device) {
   return rows;
 }
 
+std::string describe_layout(const TensorLayout& layout) {
+  std::vector<std::string> strides(layout.strides.size());
+  std::ranges::transform(layout.strides, strides.begin(), [](int64_t stride) { return std::to_string(stride); });
+  return concat(layout.dtype, ' ', format_shape(layout.shape), ", strides (", join(strides), ')',
+                layout.offset == 0 ? "" : concat(", offset ", layout.offset));
+}
+
+Rows divergence_rows(const Report& report, const SummaryOptions& options) {
+  if (!report.operators_checked) return {};
+  if (!report.divergence)
+    return {{{concat("all ", *report.operators_checked, " operator calls agree with the CPU, given the same inputs"),
+              Style::Good}}};
+  const Divergence& first = *report.divergence;
+  Rows rows{{{concat(first.op, ": ", first.message), Style::Bad}}};
+  if (!first.module.empty()) rows.push_back({{"module"}, {first.module}});
+  if (!first.where.empty()) rows.push_back({{"line"}, {first.where}});
+  if (first.max_abs_error) rows.push_back({{"error"}, {"up to " + format_number(*first.max_abs_error, 2)}});
+  for (const TensorLayout& layout : first.inputs) rows.push_back({{"input"}, {describe_layout(layout)}});
+  for (const TensorLayout& layout : first.outputs) rows.push_back({{"output"}, {describe_layout(layout)}});
+  shorten(rows, options);
+  return rows;
+}
+
+Rows check_rows(const Report& report) {
+  if (!report.check) return {};
+  const std::string plain = report.check->plain_works ? "works" : "fails";
+  return {{{concat("mpsrun run ", report.check->run_works ? "works" : "fails", ", and a plain .to(\"mps\") ", plain,
+                   report.check->ran ? ", under MPS's rules" : ", as far as a scan can tell"),
+            report.exit_code == ExitCode::Success ? Style::Good : Style::Bad}}};
+}
+
 }  // namespace
 
 std::string render_summary(const Report& report, const SummaryOptions& options) {
   Page page(options.colour);
-  if (!report.model || !report.device || !report.inputs) return {};
-  page.section({"Model", Style::Bold}, {{{concat(report.model->path, ": ", report.model->signature)}}});
-  page.section({"Device", Style::Bold}, {{{concat(report.device->type, " (", report.device->name, ')')}}});
-  page.section({"Inputs", Style::Bold}, value_rows(*report.inputs, options));
-  if (report.outputs) page.section({"Outputs", Style::Bold}, value_rows(*report.outputs, options));
-  page.section({"Notes", Style::Bold}, finding_rows(report.findings, Severity::Note, options));
-  page.section({"Repaired", Style::Good}, finding_rows(report.findings, Severity::Repaired, options));
-  page.section({"Warnings", Style::Caution}, finding_rows(report.findings, Severity::Warning, options));
+  if (!report.model || (!report.inputs && !report.check && !report.inspection)) return {};
+  const auto section = [&](const std::string& title, const Rows& rows, Style style = Style::Bold) {
+    page.section({title, style}, rows);
+  };
+  if (report.inspection) {
+    add_file_sections(page, *report.model, *report.inspection);
+  } else {
+    section("Model", {{{concat(report.model->path, ": ", report.model->signature)}}});
+  }
+  if (report.device) section("Device", {{{concat(report.device->type, " (", report.device->name, ')')}}});
+  if (report.inputs) section("Inputs", value_rows(*report.inputs, options));
+  if (report.outputs) section("Outputs", value_rows(*report.outputs, options));
+  section("Notes", finding_rows(report.findings, Severity::Note, options));
+  section("Repaired", finding_rows(report.findings, Severity::Repaired, options), Style::Good);
+  section("Warnings", finding_rows(report.findings, Severity::Warning, options), Style::Caution);
   if (report.comparison) {
-    for (const Baseline baseline : {Baseline::Cpu, Baseline::Expected}) {
-      page.section({"Check", Style::Bold}, comparison_rows(*report.comparison, baseline, options));
-    }
+    for (const Baseline baseline : {Baseline::Cpu, Baseline::Expected})
+      section("Check", comparison_rows(*report.comparison, baseline, options));
   }
-  if (report.timings && report.outputs) {
-    page.section({"Time", Style::Bold}, timing_rows(*report.timings, *report.device));
+  section("Diff", divergence_rows(report, options));
+  if (report.timings && report.outputs && report.device) section("Time", timing_rows(*report.timings, *report.device));
+  if (report.repair_flags) {
+    std::vector<std::string> words(report.repair_flags->size());
+    std::ranges::transform(*report.repair_flags, words.begin(), shell_quote);
+    section("Repeat", {{{"with " + join(words, " ")}}});
   }
-  if (!report.saved.empty()) page.section({"Saved", Style::Bold}, {{{report.saved}}});
+  section("Verdict", check_rows(report));
+  if (!report.saved.empty()) section("Saved", {{{report.saved}}});
+  if (report.inspection) add_content_sections(page, *report.inspection, options.complete);
   return page.text();
 }
 

@@ -9,8 +9,8 @@ namespace mpsrun {
 
 struct LastKnown {
   Stage stage = Stage::Start;
-  Report report;
-  std::string where;
+  Report report{};
+  std::string where{};
 };
 
 // "running on the CPU"

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "protocol/codec.h"
+#include "protocol/text.h"
 #include "protocol/whole_file.h"
 #include "supervise/ending.h"
 #include "supervise/stop_signals.h"
@@ -63,6 +64,7 @@ LastKnown run_worker(const Job& job, double deadline, const LogSink& log) {
   if (last.stage == Stage::Done) return last;
 
   if (!job.output.empty()) remove_unfinished_file(job.output, worker.id());
+  if (!job.repro.empty()) remove_unfinished_file(std::filesystem::path(job.repro) / "model.pt", worker.id());
   if (received_stop_signal() != 0) {
     last.report.fail(explain_signal(last, received_stop_signal()));
   } else if (outcome == Outcome::OutOfTime) {
@@ -97,6 +99,29 @@ Report supervise(const Job& job, const LogSink& log) {
   if (report.error && (report.exit_code == ExitCode::FailsOnCpu || report.exit_code == ExitCode::FailsOnDevice)) {
     report.error->fails_on_cpu = report.exit_code == ExitCode::FailsOnCpu;
   }
+  return report;
+}
+
+Report supervise_each(Job job, const std::vector<std::string>& models, const LogSink& log,
+                      const std::function<void(const Report&)>& finished) {
+  std::vector<Report> items;
+  std::vector<std::string> failed;
+  ExitCode code = ExitCode::Success;
+  for (const std::string& model : models) {
+    job.model = model;
+    Report& item = items.emplace_back(supervise(job, log));
+    item.name = model;
+    finished(item);
+    if (item.error) failed.push_back(model);
+    if (code == ExitCode::Success) code = item.exit_code;
+    if (received_stop_signal() != 0) break;
+  }
+  Report report;
+  report.items = items;
+  if (!failed.empty())
+    report.fail(
+        Error(code, concat(failed.size(), " of ", count_of(models.size(), "model"), " failed: ", list_some(failed))));
+  if (received_stop_signal() != 0) report.fail(explain_signal({.stage = Stage::Done}, received_stop_signal()));
   return report;
 }
 

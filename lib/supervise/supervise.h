@@ -13,4 +13,8 @@ using LogSink = std::function<void(const std::string&)>;
 
 Report supervise(const Job& job, const LogSink& log);
 
+// The job once for each model, each in a worker of its own. It fails as the first item that fails does.
+Report supervise_each(Job job, const std::vector<std::string>& models, const LogSink& log,
+                      const std::function<void(const Report&)>& finished);
+
 }  // namespace mpsrun

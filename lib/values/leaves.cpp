@@ -28,6 +28,24 @@ PlainValue plain_value(const c10::IValue& value) {
   return concat(value);
 }
 
+ValueInfo describe_leaf(const Leaf& leaf) {
+  ValueInfo info = describe_form(leaf.name, leaf.value);
+  if (!leaf.value.isTensor() || leaf.value.toTensor().is_complex()) return info;
+  const at::Tensor flat = leaf.value.toTensor().flatten();
+  if (flat.numel() <= most_previewed) {
+    const at::Tensor wide = flat.is_floating_point() ? flat.to(at::kDouble) : flat;
+    info.preview.emplace();
+    for (int64_t i = 0; i < wide.numel(); ++i) info.preview->push_back(plain_value(wide[i].item()));
+  }
+  if (flat.numel() > 0) {
+    const at::Tensor numbers = flat.scalar_type() == at::kFloat ? flat : flat.to(at::kDouble);
+    info.min = numbers.min().item<double>();
+    info.mean = numbers.mean().item<double>();
+    info.max = numbers.max().item<double>();
+  }
+  return info;
+}
+
 }  // namespace
 
 Leaves leaves_of(const c10::IValue& value, const std::string& name) {
@@ -51,22 +69,10 @@ ValueInfo describe_form(const std::string& name, const c10::IValue& value) {
   return {.name = name, .type = type_name(value.type()), .value = plain_value(value)};
 }
 
-ValueInfo describe_contents(const Leaf& leaf) {
-  ValueInfo info = describe_form(leaf.name, leaf.value);
-  if (!leaf.value.isTensor() || leaf.value.toTensor().is_complex()) return info;
-  const at::Tensor flat = leaf.value.toTensor().flatten();
-  if (flat.numel() <= most_previewed) {
-    const at::Tensor wide = flat.is_floating_point() ? flat.to(at::kDouble) : flat;
-    info.preview.emplace();
-    for (int64_t i = 0; i < wide.numel(); ++i) info.preview->push_back(plain_value(wide[i].item()));
-  }
-  if (flat.numel() > 0) {
-    const at::Tensor numbers = flat.scalar_type() == at::kFloat ? flat : flat.to(at::kDouble);
-    info.min = numbers.min().item<double>();
-    info.mean = numbers.mean().item<double>();
-    info.max = numbers.max().item<double>();
-  }
-  return info;
+std::vector<ValueInfo> describe_contents(const Leaves& leaves) {
+  std::vector<ValueInfo> described(leaves.size());
+  std::ranges::transform(leaves, described.begin(), describe_leaf);
+  return described;
 }
 
 }  // namespace mpsrun

@@ -22,7 +22,7 @@ Leaves leaves_of(const c10::IValue& value, const std::string& name = "output");
 // Shape and dtype, or type and value.
 ValueInfo describe_form(const std::string& name, const c10::IValue& value);
 
-// The same, with a small tensor's values or a large one's range.
-ValueInfo describe_contents(const Leaf& leaf);
+// The same for each leaf, with a small tensor's values or a large one's range.
+std::vector<ValueInfo> describe_contents(const Leaves& leaves);
 
 }  // namespace mpsrun

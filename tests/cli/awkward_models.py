@@ -302,7 +302,7 @@ CASES = {
     "transformer_fast_path": Case(
         lambda x: traced(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), x),
         sequences,
-        mps_findings=FALLBACK,
+        mps_findings={"equivalent"},
         tolerance=2e-3,
     ),
     "uneven_pool": Case(trace_of(lambda x: functional.adaptive_avg_pool2d(x, 4)), images, mps_findings=FALLBACK),

@@ -1,5 +1,6 @@
 """Runs the built mpsrun as a user would."""
 
+import importlib.util
 import inspect
 import json
 import os
@@ -75,6 +76,14 @@ def run(model, *flags, device=DEVICE, faults="", env=None, **options):
     timing = [] if {"--once", "--iterations"} & set(flags) else ["--warmup", 0, "--iterations", 1]
     environment = {"MPSRUN_EMULATOR_FAULTS": faults, **(env or {})}
     return mpsrun("run", model, "-d", device, *flags, *timing, env=environment, **options)
+
+
+def diff(model, *flags, device=DEVICE, faults="", **options):
+    return mpsrun("diff", model, "-d", device, *flags, env={"MPSRUN_EMULATOR_FAULTS": faults}, **options)
+
+
+def torchvision_operators():
+    return next(Path(importlib.util.find_spec("torchvision").origin).parent.glob("_C*.so"))
 
 
 def line_of(function, text):

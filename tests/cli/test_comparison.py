@@ -7,7 +7,7 @@ import pytest
 import torch
 from awkward_models import Structured, linear
 from building import scripted, traced
-from harness import assert_saved, line_of, run
+from harness import assert_saved, line_of, run, torchvision_operators
 from torch.nn import functional
 
 emulate = partial(run, device="mps-emulated")
@@ -73,7 +73,7 @@ def test_ties_in_nms_are_a_warning(save):
 
     boxes = torch.tensor([[1.0, 1, 9, 9], [1, 1, 9, 10], [1, 1, 10, 9]])
     model = save(traced(lambda x: x[torchvision.ops.nms(x, x[:, 0].tanh(), 0.5)], boxes))
-    library = torchvision._internally_replaced_utils._get_extension_path("_C")
+    library = torchvision_operators()
     result = emulate(model, "-i", save(boxes), "--load-library", library, faults="aten::tanh=drift")
     assert result.findings("tie")[0]["op"] == "torchvision::nms"
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.bundled_inputs
-from awkward_models import linear
 from building import scripted, traced
 from harness import assert_saved, run
 from torch import Tensor, nn
@@ -221,7 +220,10 @@ def test_a_keyword_example_in_another_order(save):
 
 
 def test_a_bundled_example_brings_its_values(save):
-    model, x = linear(), torch.randn(2, 6)
+    class Bundled(nn.Linear):
+        """Bundling adds methods to the scripted class, so it gets one of its own."""
+
+    model, x = scripted(Bundled(6, 2)), torch.randn(2, 6)
     torch.utils.bundled_inputs.augment_model_with_bundled_inputs(model, [(x,)])
     assert run(save(model), "-o", "out.npz").inputs["input"]["source"] == "bundled example"
     assert_saved("out.npz", model(x))

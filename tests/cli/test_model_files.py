@@ -10,7 +10,7 @@ import pytest
 import torch
 from awkward_models import linear
 from building import rewritten, scripted, to_bytes, traced
-from harness import run
+from harness import run, torchvision_operators
 from torch import nn
 
 
@@ -114,7 +114,7 @@ def test_load_library_brings_custom_operators(save):
     boxes = torch.tensor([[0.0, 0, 9, 9], [1, 0, 9, 9], [20, 20, 30, 30]])
     arguments = [save(traced(suppress, boxes)), "-i", save(boxes)]
     assert "torchvision::nms" in run(*arguments, code=3).error["message"]
-    library = torchvision._internally_replaced_utils._get_extension_path("_C")
+    library = torchvision_operators()
     assert run(*arguments, "--load-library", library).outputs["output"]["preview"] == [2, 1]
     assert "absent.so" in run(*arguments, "--load-library", "absent.so", code=2).error["message"]
 

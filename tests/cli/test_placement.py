@@ -38,10 +38,11 @@ def test_unfrozen_and_on_the_key_that_macs_emulate_with(name, save):
 
 
 @ON_EMULATOR
+@pytest.mark.parametrize("key", ["mps", "privateuse1"])
 @pytest.mark.parametrize("name", CASES)
-def test_strict_passes_only_what_a_plain_move_runs(name, save):
+def test_strict_passes_only_what_a_plain_move_runs(name, key, save):
     case, arguments, _ = prepare(name, save)
-    result = run(*arguments, "--strict", code=0 if case.plain_works else 5)
+    result = run(*arguments, "--strict", env={"MPSRUN_EMULATOR_KEY": key}, code=0 if case.plain_works else 5)
     if not case.plain_works:
         assert 'plain load and .to("mps") fails' in result.error["message"]
 

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import DEVICE, ROOT, run
+from harness import DEVICE, ROOT, diff, mpsrun, run, torchvision_operators
 
 # For a machine with timm and transformers, and no network.
 RANDOM_WEIGHTS = "MPSRUN_TEST_RANDOM_WEIGHTS" in os.environ
@@ -26,34 +26,64 @@ def exported(request):
     return path_of
 
 
-NAMES = ["resnet18", "minilm", "distilgpt2"]
+SMALL = ["resnet18", "minilm", "distilgpt2"]
+LARGE = ["vit", "detr", "wav2vec2", "whisper_encoder"]
 
 
-@pytest.mark.parametrize("device", ["cpu", DEVICE])
-@pytest.mark.parametrize("name", NAMES)
+def with_pythons_outputs(model):
+    return ["-i", model.with_suffix(".inputs.npz"), "--expect", model.with_suffix(".expected.npz"), "--once"]
+
+
+@pytest.mark.parametrize(
+    ("name", "device"), [(name, "cpu") for name in SMALL] + [(name, DEVICE) for name in SMALL + LARGE]
+)
 def test_runs_with_no_flags_and_gives_pythons_outputs(exported, name, device):
     model = exported(name)
     result = run(model, device=device)
     assert result.status == "match"
     assert "cpu_fallback" not in result.kinds
+    assert run(model, *with_pythons_outputs(model), device=device).status == "match"
 
-    result = run(
-        model,
-        "-i",
-        model.with_suffix(".inputs.npz"),
-        "--expect",
-        model.with_suffix(".expected.npz"),
-        "--once",
-        device=device,
-    )
+
+def test_a_scripted_detector_with_custom_operators(exported):
+    model = exported("faster_rcnn")
+    flags = ["--load-library", torchvision_operators(), "-i", model.with_suffix(".inputs.npz")]
+    result = run(model, *flags)
     assert result.status == "match"
+    assert result.outputs["output.0"]["shape"][0] > 0
+    assert "divergence" not in diff(model, *flags).report
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", SMALL)
 def test_runs_in_half(exported, name):
     result = run(exported(name), "--dtype", "float16")
     assert (result.status, result.outputs["output"]["dtype"]) == ("match", "float16")
 
 
-def test_a_bert_traced_on_the_cpu_needs_its_repairs(exported):
-    assert "baked_device" in run(exported("minilm"), "--strict", code=5).kinds
+@pytest.mark.parametrize("flags", [[], ["--dtype", "float16"]])
+@pytest.mark.parametrize("name", SMALL)
+def test_diff_blames_nothing(exported, name, flags):
+    assert "divergence" not in diff(exported(name), *flags).report
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "op", "module"),
+    [
+        ("resnet18", "aten::max_pool2d_with_indices", "aten::max_pool2d", "maxpool"),
+        ("resnet18", "aten::mean", "aten::adaptive_avg_pool2d", "global_pool.pool"),
+        ("minilm", "aten::gelu", "aten::gelu", "model.encoder.layer.0.intermediate.intermediate_act_fn"),
+    ],
+)
+def test_diff_names_a_corrupted_operator_and_repair_restores_the_outputs(exported, name, kernel, op, module):
+    model, options = exported(name), {"device": "mps-emulated", "faults": f"{kernel}=corrupt"}
+    divergence = diff(model, code=1, **options).report["divergence"]
+    assert (divergence["op"], divergence["module"]) == (op, module)
+    flags = run(model, "--repair", **options).report["repair_flags"]
+    assert run(model, *flags, *with_pythons_outputs(model), **options).status == "match"
+
+
+def test_a_bert_traced_on_the_cpu_needs_its_repairs_until_it_is_fixed(exported):
+    model = exported("minilm")
+    assert "baked_device" in run(model, "--strict", code=5).kinds
+    mpsrun("fix", model, "-o", "fixed.pt", "-d", DEVICE)
+    assert run("fixed.pt", "--strict", *with_pythons_outputs(model)).report["findings"] == []

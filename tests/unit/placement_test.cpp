@@ -40,15 +40,15 @@ TEST_CASE("a model that needs no repair gets no copy") {
 
 TEST_CASE("neighbouring CPU operators share one round trip") {
   CHECK(steps_of("return torch.pdist(x.relu().t().mode(0, True)[0].t()).sin()") ==
-        "relu t to@cpu mode@cpu t@cpu pdist@cpu to sin");
+        "relu t cpu@cpu mode@cpu t@cpu pdist@cpu to sin");
 }
 
 TEST_CASE("weights that only the CPU uses stay there") {
-  CHECK(steps_of("return self.weight.take(x.long()).sin()") == "to to@cpu take@cpu to sin");
+  CHECK(steps_of("return self.weight.take(x.long()).sin()") == "to cpu@cpu take@cpu to sin");
 }
 
 TEST_CASE("an in-place operator on the CPU writes back through its view") {
-  CHECK(steps_of("x[0].logit_()\n  return x") == "select to@cpu logit_@cpu copy_");
+  CHECK(steps_of("x[0].logit_()\n  return x") == "select cpu@cpu logit_@cpu copy_");
 }
 
 TEST_CASE("what only computes a size or a host argument never visits the device") {

@@ -97,6 +97,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& result) {
       TORCH_CHECK(result.layout() == at::kStrided && !result.is_nested(), "the MPS emulator holds only dense tensors");
       require_holdable(result.scalar_type(), result.sizes().size());
+      if (const auto limit = mps_rules::result_limit(schema, result)) TORCH_CHECK(!limit->applies, limit->reason);
       if (fault && i == first) spoil(result, *fault);
       return views.to_device(result);
     });

@@ -18,6 +18,10 @@ std::map<std::string, Fault>& planted() {
 
 bool is_strided(const c10::IValue& argument) { return argument.isTensor() && !argument.toTensor().is_contiguous(); }
 
+bool is_half(const c10::IValue& argument) {
+  return argument.isTensor() && c10::isReducedFloatingType(argument.toTensor().scalar_type());
+}
+
 }  // namespace
 
 void load_faults() {
@@ -26,6 +30,7 @@ void load_faults() {
                                            {"hang", Fault::Hang},
                                            {"corrupt", Fault::Corrupt},
                                            {"corrupt-strided", Fault::CorruptStrided},
+                                           {"corrupt-half", Fault::CorruptHalf},
                                            {"drift", Fault::Drift},
                                            {"nan", Fault::Nan}};
   const char* variable = std::getenv("MPSRUN_EMULATOR_FAULTS");
@@ -49,6 +54,7 @@ std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::Array
     for (;;) pause();
   }
   if (fault == Fault::CorruptStrided && std::ranges::none_of(arguments, is_strided)) return std::nullopt;
+  if (fault == Fault::CorruptHalf && std::ranges::none_of(arguments, is_half)) return std::nullopt;
   return fault;
 }
 

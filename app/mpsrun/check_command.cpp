@@ -1,0 +1,23 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+
+namespace mpsrun {
+
+void add_check_command(CLI::App& app, Request& request) {
+  Job& job = request.job;
+  CLI::App& check =
+      add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU", Command::Check, job);
+  check.add_option("MODEL", request.models, "TorchScript files")->type_name("")->required();
+  add_input_options(check, job);
+  add_adaptation_options(check, job);
+  check.add_flag("--strict", job.strict, "Exits 5 unless a plain load and .to(\"mps\") would work")->group("Device");
+  add_comparison_options(check, job);
+  add_general_options(check, job, request.presentation);
+  check.footer(
+      "Examples:\n"
+      "  mpsrun check models/*.pt\n"
+      "  mpsrun check model.pt -i 1x80x3000 --macos 14.5 --strict");
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,15 @@
+// The submodules of a model, and which of them a node came from.
+#pragma once
+
+#include "model/graph.h"
+#include "protocol/inspection.h"
+
+namespace mpsrun {
+
+// Parents before their children.
+std::vector<ModuleInfo> module_tree(const torch::jit::Module& root);
+
+// "encoder.layer.3.attention"; empty for the root's own code.
+std::string module_path_of(const Node& node, const std::vector<ModuleInfo>& tree);
+
+}  // namespace mpsrun

@@ -1,0 +1,27 @@
+#include "passes/refusal.h"
+
+#include "formats/dtype.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+bool is_float64(const at::Tensor& tensor) { return c10::toRealValueType(tensor.scalar_type()) == at::kDouble; }
+
+bool is_float64_scalar(const c10::IValue& value) {
+  return value.isTensor() && value.toTensor().defined() && value.toTensor().dim() == 0 &&
+         value.toTensor().scalar_type() == at::kDouble;
+}
+
+std::string describe_unheld(const at::Tensor& tensor, const Device& device) {
+  std::string what = concat("tensors of ", tensor.dim(), " dimensions");
+  if (tensor.layout() != at::kStrided) what = lowercase(concat(tensor.layout(), " tensors"));
+  if (tensor.is_nested()) what = "nested tensors";
+  if (!device.holds(tensor.scalar_type())) what = dtype_name(tensor.scalar_type());
+  return concat(device.type(), " has no ", what);
+}
+
+std::string describe_missing(const std::string& missing, const Node& node) {
+  return missing == op_name(node) ? "it has no MPS kernel" : concat("it needs ", missing, ", which has no MPS kernel");
+}
+
+}  // namespace mpsrun
