@@ -86,8 +86,13 @@ bool holds(c10::ScalarType dtype) {
 }
 
 bool lacks_kernel(const c10::FunctionSchema& schema) {
-  const bool built_in = schema.name().starts_with("aten::") || schema.name().starts_with("prim::");
-  return !built_in || missing_kernels().contains(c10::toString(schema.operator_name()));
+  // torchvision's macOS build has MPS kernels for these.
+  static const std::set<std::string> known_custom{"torchvision::deform_conv2d", "torchvision::nms",
+                                                  "torchvision::ps_roi_align",  "torchvision::ps_roi_pool",
+                                                  "torchvision::roi_align",     "torchvision::roi_pool"};
+  if (!schema.name().starts_with("aten::") && !schema.name().starts_with("prim::"))
+    return !known_custom.contains(schema.name());
+  return missing_kernels().contains(c10::toString(schema.operator_name()));
 }
 
 std::optional<std::string> hidden_missing_kernel(const c10::FunctionSchema& schema) {

@@ -18,7 +18,7 @@ void set_macos_version(MacosVersion version);
 
 bool holds(c10::ScalarType dtype);
 
-// True for an overload with a CPU kernel and none for MPS, and for every operator outside libtorch's own.
+// True for an overload with a CPU kernel and none for MPS, and for a custom operator that is not known to have one.
 bool lacks_kernel(const c10::FunctionSchema& schema);
 
 // The operator without an MPS kernel that this composite is known to call, if any.

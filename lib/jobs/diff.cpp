@@ -31,8 +31,8 @@ void diff_model(const Job& job, Progress& progress) {
 
   Divergence& divergence = report.divergence.emplace(first->divergence);
   divergence.module = module_path_of(*first->node, subject.modules());
-  for (size_t i = 1; i < located.wrong.size(); ++i) {
-    const Divergence& later = located.wrong[i].divergence;
+  for (const auto& [node, later] : located.wrong) {
+    if (later.op == divergence.op && later.where == divergence.where) continue;
     add_once(report.findings,
              {"also_diverges", Severity::Warning, later.op + " disagrees with the CPU too", later.where, later.op});
   }

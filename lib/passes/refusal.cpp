@@ -21,6 +21,7 @@ std::string describe_unheld(const at::Tensor& tensor, const Device& device) {
 }
 
 std::string describe_missing(const std::string& missing, const Node& node) {
+  if (!missing.starts_with("aten::")) return "no MPS kernel is known for it";
   return missing == op_name(node) ? "it has no MPS kernel" : concat("it needs ", missing, ", which has no MPS kernel");
 }
 

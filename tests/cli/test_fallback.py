@@ -1,11 +1,12 @@
 """What the device cannot run goes to the CPU, alone, and the report says so."""
 
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from building import scripted, traced
-from harness import DEVICE, assert_saved, line_of, run
+from harness import DEVICE, MPSRUN, assert_saved, line_of, run
 from torch import nn
 from torch.nn import functional
 
@@ -96,6 +97,16 @@ def test_cpu_op_avoids_a_wrong_kernel_on_one_line(save):
     result = emulate(model, "--cpu-op", f"tanh@{line_of(twice, 'first =')}", faults=fault, code=1)
     assert [leaf["status"] for leaf in result.report["comparison"]["outputs"]] == ["match", "mismatch"]
     assert "unused_flag" in emulate(model, "--cpu-op", "tahn").kinds
+
+
+def test_a_custom_operator_with_only_a_cpu_kernel(save):
+    library = Path(MPSRUN).parents[1] / "tests" / "libcustom_operator.so"
+    torch.ops.load_library(library)
+    x = torch.randn(4)
+    model = save(traced(lambda x: torch.ops.acme.triple(x.sin()).cos(), x))
+    result = run(model, "-i", save(x), "--load-library", library, "-o", "out.npz")
+    assert [finding["op"] for finding in result.findings("cpu_fallback")] == ["acme::triple"] * (DEVICE != "cpu")
+    assert_saved("out.npz", (x.sin() * 3).cos())
 
 
 def test_sparse_and_statically_quantized_work(save):
