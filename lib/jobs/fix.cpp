@@ -122,10 +122,14 @@ void fix_model(const Job& job, Progress& progress) {
   const bool real =
       job.device.starts_with("mps") ? job.device != "mps-emulated" : job.device == "auto" && mps_is_present();
   const std::unique_ptr<Device> device = open_reported_device(real ? "mps" : "mps-emulated", job, progress);
-  const std::unique_ptr<Device> further =
-      job.device.starts_with("cuda") ? open_device(job.device, report.findings) : nullptr;
+  std::unique_ptr<Device> further = job.device.starts_with("cuda") ? open_device(job.device, report.findings) : nullptr;
 
   Subject subject(job, progress);
+  if (further && calls_autograd(subject.graph())) {
+    report.findings.push_back({"verified", Severity::Warning,
+                               "it was not run on cuda: autograd serves one accelerator a process, here the emulator"});
+    further.reset();
+  }
   const Call call = bind_and_run_reference(subject, progress);
   progress.enter(Stage::Adapt);
   const Methods methods = freeze_all_methods(subject, call.inputs, *device, report.findings);

@@ -45,7 +45,9 @@ def test_runs_with_no_flags_and_gives_pythons_outputs(exported, name, device):
     assert run(model, *with_pythons_outputs(model), device=device).status == "match"
 
 
-def test_a_scripted_detector_with_custom_operators(exported):
+def test_a_scripted_detector_with_custom_operators(exported, monkeypatch):
+    # With random weights, TF32's rounding alone moves boxes across the detector's thresholds.
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     model = exported("faster_rcnn")
     flags = ["--load-library", torchvision_operators(), "-i", model.with_suffix(".inputs.npz")]
     result = run(model, *flags)
