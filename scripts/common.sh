@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Sourced by the other scripts. Works with bash 3.2 and BSD tools.
 
-set -euo pipefail
+# Not -u: bash 3.2 takes an empty argument list for unset.
+set -eo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 fail() {

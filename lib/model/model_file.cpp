@@ -12,6 +12,7 @@
 #include "model/source.h"
 #include "protocol/text.h"
 #include "values/bind.h"
+#include "values/containers.h"
 
 namespace mpsrun {
 namespace {
@@ -158,6 +159,8 @@ torch::jit::Method require_method(const torch::jit::Module& module, const std::s
 }
 
 c10::IValue call_method(torch::jit::Module module, const std::string& name, std::vector<c10::IValue> arguments) {
+  const std::vector<c10::Argument> parameters = parameters_of(module.get_method(name).function().getSchema());
+  for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = with_classes_of(parameters[i].type(), arguments[i]);
   return name == "forward" ? module(std::move(arguments)) : module.get_method(name)(std::move(arguments));
 }
 

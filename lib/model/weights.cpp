@@ -32,20 +32,23 @@ class Collector {
       const auto value =
           can_hold_tensors(node->output()->type()) ? static_value(node->output(), module_) : std::nullopt;
       if (!value || value->isModule()) continue;
-      const Node* reader = first_operator_using(node->output());
-      add(*value, attribute_path(node->output()), node->kind() == c10::prim::Constant, reader ? reader : node);
+      add(*value, node->output());
     }
   }
 
-  void add(const c10::IValue& value, const std::string& path, bool constant, const Node* reader) {
-    visit_leaves(value, path, [&](const std::string& name, const c10::IValue& leaf) {
+  // `read` is null for what the graph does not use.
+  void add(const c10::IValue& value, const Value* read) {
+    const bool constant = read && read->node()->kind() == c10::prim::Constant;
+    const Node* reader = read ? first_operator_using(read) : nullptr;
+    if (read && !reader) reader = read->node();
+    visit_leaves(value, read ? attribute_path(read) : "", [&](const std::string& name, const c10::IValue& leaf) {
       if (!leaf.isTensor()) return;
       const at::Tensor& tensor = leaf.toTensor();
       const void* identity = tensor.unsafeGetTensorImpl();
       if (!tensor.defined() || (constant && tensor.dim() == 0) || !seen_.insert(identity).second) return;
       const Weight::Kind kind =
           kinds_.emplace(identity, constant ? Weight::Kind::Constant : Weight::Kind::Attribute).first->second;
-      weights.push_back({constant ? "" : name, kind, tensor.scalar_type(), tensor.numel(), reader});
+      weights.push_back({constant ? "" : name, kind, tensor.scalar_type(), tensor.numel(), read, reader});
     });
   }
 
@@ -68,7 +71,7 @@ std::vector<Weight> weights_of(const torch::jit::Module& module, Graph& graph) {
 std::vector<Weight> every_weight(const torch::jit::Module& module, const std::vector<std::shared_ptr<Graph>>& graphs) {
   Collector collector(module);
   for (const auto& graph : graphs) collector.add_used_by(*graph);
-  collector.add(module._ivalue(), "", false, nullptr);
+  collector.add(module._ivalue(), nullptr);
   return collector.weights;
 }
 

@@ -13,6 +13,7 @@ struct Weight {
   Kind kind = Kind::Parameter;
   c10::ScalarType dtype = at::kFloat;
   int64_t elements = 0;
+  const Value* value = nullptr;  // Where the graph first has it.
   const Node* reader = nullptr;  // The first node of the graph that uses it.
 
   std::string label() const { return kind == Kind::Constant ? "a constant in the graph" : "weight " + name; }

@@ -1,11 +1,21 @@
 #include "passes/repairs.h"
 
+#include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "model/source.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
+
+bool is_needed_on_device(const Weight& weight, const Locations& locations) {
+  const Node& reader = *weight.reader;
+  if (!is_operator(reader)) return true;
+  const auto is_host_argument = [&](const torch::jit::Use& use) {
+    return use.user == &reader && mps_rules::argument_must_stay_on_host(reader.schema(), use.offset);
+  };
+  return locations.site_of(reader) != Site::Host && std::ranges::none_of(weight.value->uses(), is_host_argument);
+}
 
 void report_weights(const std::vector<Weight>& weights, const Device& device, const Locations& locations,
                     Findings& findings) {
@@ -18,8 +28,7 @@ void report_weights(const std::vector<Weight>& weights, const Device& device, co
                                  " lacks, so it is widened on the CPU"),
                           where_of(*weight.reader)});
     }
-    if (!device.holds(weight.dtype) || (is_operator(*weight.reader) && locations.site_of(*weight.reader) == Site::Host))
-      continue;
+    if (!device.holds(weight.dtype) || !is_needed_on_device(weight, locations)) continue;
     if (weight.kind == Weight::Kind::Attribute) attributes.push_back(weight.name);
     if (weight.kind == Weight::Kind::Constant) ++constants;
   }

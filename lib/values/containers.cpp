@@ -1,8 +1,10 @@
 #include "values/containers.h"
 
 #include <ATen/core/class_type.h>
+#include <ATen/core/enum_type.h>
 #include <ATen/core/function_schema.h>
 
+#include "formats/nested.h"
 #include "protocol/error.h"
 #include "protocol/text.h"
 #include "values/tensor_spec.h"
@@ -56,6 +58,11 @@ c10::IValue build_object(const c10::ClassTypePtr& type, const std::vector<std::s
   return object;
 }
 
+bool names_a_class(const c10::TypePtr& type) {
+  return type->kind() == c10::TypeKind::ClassType || type->kind() == c10::TypeKind::EnumType ||
+         std::ranges::any_of(type->containedTypes(), names_a_class);
+}
+
 }  // namespace
 
 bool is_container(const c10::TypePtr& type) {
@@ -79,6 +86,22 @@ c10::IValue build_container(const c10::TypePtr& type, const std::vector<std::str
     dict.insert(make_key(keys[i], dict_type->getKeyType()), make(i, dict_type->getValueType(), keys[i]));
   }
   return dict;
+}
+
+c10::IValue with_classes_of(const c10::TypePtr& type, const c10::IValue& value) {
+  if (value.isNone() || !names_a_class(type)) return value;
+  if (type->kind() == c10::TypeKind::OptionalType) return with_classes_of(type->containedType(0), value);
+  if (const auto enumeration = type->cast<c10::EnumType>()) {
+    const auto holder = value.toEnumHolder();
+    return c10::IValue(c10::make_intrusive<c10::ivalue::EnumHolder>(enumeration, holder->name(), holder->value()));
+  }
+  const auto items = items_of(value);
+  if (!items || !is_container(type)) return value;
+  std::vector<std::string> keys;
+  for (const auto& item : *items) keys.push_back(item.first);
+  return build_container(type, keys, [&](size_t index, const c10::TypePtr& item_type, const std::string& /*key*/) {
+    return with_classes_of(item_type, (*items)[index].second);
+  });
 }
 
 }  // namespace mpsrun

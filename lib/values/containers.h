@@ -18,4 +18,7 @@ using MakeItem = std::function<c10::IValue(size_t index, const c10::TypePtr& typ
 // `keys` has one entry an item, empty where items have no names. Throws BadInput if they do not fit the type.
 c10::IValue build_container(const c10::TypePtr& type, const std::vector<std::string>& keys, const MakeItem& make);
 
+// Each load of a file has classes and enums of its own. This is the value as the load that `type` is from takes it.
+c10::IValue with_classes_of(const c10::TypePtr& type, const c10::IValue& value);
+
 }  // namespace mpsrun

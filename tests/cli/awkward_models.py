@@ -61,6 +61,11 @@ class PackedLstm(nn.Module):
         return nn.utils.rnn.pad_packed_sequence(states, batch_first=True)
 
 
+class FixedLengths(PackedLstm):
+    def forward(self, x):
+        return self.lstm(nn.utils.rnn.pack_padded_sequence(x, torch.tensor([4, 1]), batch_first=True))[1]
+
+
 class Gated(nn.Module):
     def __init__(self):
         super().__init__()
@@ -283,6 +288,7 @@ CASES = {
     "makes_tensors": Case(script_of(Factories), findings={"default_device"}),
     "written_constant": Case(trace_of(writes_to_constant), findings={"moved_constant", "baked_device"}),
     "packed_sequence": Case(script_of(PackedLstm), sequences, plain_works=True, tolerance=2e-3),
+    "packed_fixed_lengths": Case(script_of(FixedLengths), sequences, plain_works=True, tolerance=2e-3),
     "split_indices": Case(script_of(Splits)),
     "forward_hook": Case(hooked, plain_works=True),
     "forks": Case(script_of(Forks), findings={"default_device"}),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.bundled_inputs
+from awkward_models import Normalizer
 from building import scripted, traced
 from harness import assert_saved, run
 from torch import Tensor, nn
@@ -152,6 +153,14 @@ def test_every_kind_of_parameter(save):
 class Subtract(nn.Module):
     def forward(self, a: Tensor, b: Tensor, times: int = 1):
         return (a - b) * times
+
+
+def test_objects_and_enums_serve_every_load_of_the_file(save):
+    def shifted(normalizers: list[Normalizer], mode: Mode):
+        return normalizers[0].mean + mode.value
+
+    result = run(save(scripted(shifted)), "-i", '[{"mean": "2:ones"}]', "-i", "EXACT", "--strict")
+    assert result.outputs["output"]["preview"] == [3, 3]
 
 
 def test_npz_binds_by_name_or_in_order(save):
