@@ -25,8 +25,9 @@ void diff_model(const Job& job, Progress& progress) {
   if (!located.wrong.empty()) first = located.wrong.front();
   if (!first) {
     if (!outputs_differ) return;
-    throw Error(ExitCode::Mismatch, "the outputs differ, but every operator agrees with the CPU for the same inputs",
-                "Rounding errors add up, or the model amplifies them. Try a wider dtype, or --atol.");
+    throw Error(
+        ExitCode::Mismatch, "the outputs differ, but every operator agrees with the CPU for the same inputs",
+        "Unless the model takes another branch on this device, rounding errors add up. Try a wider dtype, or --atol.");
   }
 
   Divergence& divergence = report.divergence.emplace(first->divergence);

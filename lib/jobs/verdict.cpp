@@ -32,6 +32,16 @@ void warn_of_shared_nans(const Leaves& outputs, const std::vector<LeafComparison
   }
 }
 
+// Every operator can be right and the outputs differ, if the model computes something else on the device.
+void warn_of_questions_about_device(Graph& graph, Findings& findings) {
+  static const std::set<std::string> questions{"prim::is_cpu", "prim::is_cuda", "prim::is_mps", "prim::type"};
+  for (const Node* node : all_nodes(graph)) {
+    if (!questions.contains(op_name(*node))) continue;
+    add_once(findings, {"asks_device", Severity::Warning,
+                        "the model asks which device it is on, and may compute something else there", where_of(*node)});
+  }
+}
+
 }  // namespace
 
 Comparison compare_with_cpu(Subject& subject, const Call& call, const Program& tuned, const Deployment& deployment,
@@ -69,6 +79,7 @@ Comparison compare_with_cpu(Subject& subject, const Call& call, const Program& t
       }
     }
   }
+  if (differs() && !deployment.device().is_cpu()) warn_of_questions_about_device(*tuned.graph, findings);
   warn_of_shared_nans(deployment.outputs(), results, findings);
   return {overall_status(results), criteria.precision.name, results};
 }

@@ -162,7 +162,7 @@ bool has_zip_ending(const std::filesystem::path& path) {
 
 ArchiveFacts identify_model(const std::filesystem::path& path) {
   const std::string head = read_file(path, ExitCode::BadModelFile, head_bytes);
-  if (head.size() >= 8 && head.substr(4, 4) == "PTMF") return {};  // A flatbuffer model, which has no checksums.
+  if (head.size() >= 8 && head.substr(4, 4) == "PTMF") return {"", {}, "", true};  // It has no checksums.
   if (!starts_like_zip(head)) throw refuse(path, kind_of_other_file(head));
   try {
     return identify_zip(path);

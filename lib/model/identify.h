@@ -12,6 +12,7 @@ struct ArchiveFacts {
   std::string saved_on;  // "cuda:0" or "mps"; empty for the CPU.
   std::map<std::string, std::string> extra_files;
   std::string traced_inputs;  // The pickle of the example that the model was traced with.
+  bool is_flatbuffer = false;
 };
 
 // Verifies every checksum. Throws BadModelFile with the cause and the remedy.

@@ -109,7 +109,11 @@ void load_operator_library(const std::string& path) {
 torch::jit::Module ModelFile::read() const {
   select_quantized_engine();
   try {
-    return torch::jit::load(path_.string(), at::kCPU);
+    torch::jit::Module module = torch::jit::load(path_.string(), at::kCPU);
+    if (!facts_.is_flatbuffer) return module;
+    // A flatbuffer's tensors point into memory that ends with this one handle.
+    std::istringstream archive(serialize(module, {}));
+    return torch::jit::load(archive, at::kCPU);
   } catch (const std::exception& error) {
     throw explain_load_failure(path_.string(), error);
   }

@@ -85,6 +85,13 @@ def test_a_wrong_index_is_no_tie(save):
     assert tie["where"] == line_of(best_label, "argmax")
 
 
+def test_a_model_that_differs_by_its_own_branch_is_told_so(save):
+    def by_device(x):
+        return x if x.device.type == "cpu" else -x
+
+    assert "asks_device" in emulate(save(scripted(by_device)), "-i", "3", code=1).kinds
+
+
 def test_a_random_model_is_random_and_its_other_outputs_are_still_checked(save):
     model = save(traced(lambda x: (functional.dropout(x, 0.5, training=True), x.tanh()), torch.ones(40)))
     result = run(model)

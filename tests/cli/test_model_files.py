@@ -97,6 +97,11 @@ def test_the_extension_means_nothing(tmp_path):
     assert run("a model é.onnx").status == "match"
 
 
+def test_a_flatbuffer_model():
+    torch.jit.save_jit_module_to_flatbuffer(linear(), "model.ff")
+    assert run("model.ff").status == "match"
+
+
 def test_a_file_saved_without_checksums_loads(save):
     archive = bytearray(to_bytes(linear()))
     with zipfile.ZipFile(io.BytesIO(archive)) as index:
