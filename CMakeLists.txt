@@ -26,11 +26,11 @@ endif()
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/scripts/cmake")
 find_package(LibTorch 2.11 REQUIRED)
-find_package(LibZip REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
+include(PlainLibraries)
 
 add_subdirectory(lib)
 add_subdirectory(app)

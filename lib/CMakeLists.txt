@@ -24,12 +24,14 @@ function(add_libtorch_folder name)
   precompile_libtorch(mpsrun_${name})
 endfunction()
 
-add_folder(protocol nlohmann_json::nlohmann_json Threads::Threads)
+add_folder(protocol nlohmann_json::nlohmann_json plain::fast_float plain::xxhash Threads::Threads)
 target_include_directories(mpsrun_protocol PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
 add_folder(supervise mpsrun_protocol)
+add_folder(batch mpsrun_supervise)
 add_folder(report mpsrun_protocol)
 
-add_folder(formats mpsrun_protocol LibTorch::LibTorch LibZip::LibZip)
+add_folder(formats mpsrun_protocol LibTorch::LibTorch plain::exif plain::jpeg plain::png plain::sndfile plain::soxr
+           plain::zip)
 target_precompile_headers(mpsrun_formats PRIVATE precompiled.h)
 add_libtorch_folder(values mpsrun_formats)
 add_libtorch_folder(model mpsrun_values ${CMAKE_DL_LIBS})

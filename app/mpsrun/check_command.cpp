@@ -8,7 +8,7 @@ void add_check_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& check =
       add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU", Command::Check, job);
-  check.add_option("MODEL", request.models, "TorchScript files")->type_name("")->required();
+  add_paths(check, "MODEL", request.models, "TorchScript files");
   add_input_options(check, job);
   add_adaptation_options(check, job);
   check.add_flag("--strict", job.strict, "Exits 5 unless a plain load and .to(\"mps\") would work")->group("Device");

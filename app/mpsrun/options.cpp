@@ -1,7 +1,6 @@
 #include "options.h"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cmath>
 #include <regex>
 
@@ -35,9 +34,8 @@ CLI::Option* add_choice(CLI::App& command, const std::string& flag, Choice& choi
 }
 
 double parse_non_negative(const std::string& flag, const std::string& text) {
-  char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);
-  if (text.empty() || *end != '\0' || !std::isfinite(value) || value < 0) {
+  const double value = parse_decimal(text).value_or(NAN);
+  if (!std::isfinite(value) || value < 0) {
     throw CLI::ValidationError(flag, concat('\'', text, "' is not a number from 0 up, such as 0.5 or 1e-3"));
   }
   return value;
@@ -73,9 +71,7 @@ std::string check_macos(const std::string& version) {
 
 CLI::Validator at_least(int least) {
   const auto check = [least](const std::string& text) {
-    int64_t value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    const bool valid = error == std::errc() && end == text.data() + text.size() && value >= least;
+    const bool valid = parse_integer(text).value_or(least - 1) >= least;
     return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
   };
   return {check, ""};
@@ -86,9 +82,28 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   return *app.add_subcommand(name, description)->callback([&job, command] { job.command = command; });
 }
 
+void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help) {
+  command.add_option(name, paths, help)->type_name("")->required();
+}
+
+void add_presentation_options(CLI::App& command, Job& job) {
+  const std::string group = "Outputs";
+  command.add_option("--labels", job.labels, "The names of the classes, one a line or as JSON")
+      ->type_name("FILE")
+      ->group(group);
+  command.add_option("--top", job.top, "Shows the K likeliest classes (default: 5, given labels)")
+      ->type_name("K")
+      ->check(at_least(1))
+      ->group(group);
+  command.add_option("--output-rate", job.output_rate, "The sample rate of a WAV output (default: the input's)")
+      ->type_name("HZ")
+      ->check(at_least(1))
+      ->group(group);
+}
+
 void add_input_options(CLI::App& command, Job& job) {
   const std::string group = "Inputs";
-  add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a .npy or .npz file, a value or JSON")
+  add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a file, a value or JSON")
       ->type_name("[NAME=]VALUE")
       ->group(group);
   command.add_option("--method", job.method, "The method to run (default: forward)")->type_name("NAME")->group(group);
@@ -99,6 +114,15 @@ void add_input_options(CLI::App& command, Job& job) {
       ->type_name("N")
       ->check(at_least(0))
       ->group(group);
+  for (const PreprocessingKey& key : preprocessing_keys()) {
+    const auto set = [&job, key](const std::string& text) {
+      job.preprocessing[key.name] = text;
+      parse_preprocessing(job.preprocessing);
+    };
+    command.add_option_function<std::string>(concat("--", key.name), set, key.help)
+        ->type_name(key.form)
+        ->group("Images, audio and tables");
+  }
 }
 
 void add_device_option(CLI::App& command, Job& job, const std::string& help) {

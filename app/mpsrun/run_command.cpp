@@ -16,8 +16,12 @@ void add_run_command(CLI::App& app, Request& request) {
       run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
   run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
 
-  run.add_option("-o,--output", job.output, "Saves the outputs as .npy or .npz")->type_name("FILE")->group("Outputs");
+  run.add_option("-o,--output", job.output,
+                 "Saves the outputs: .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav")
+      ->type_name("FILE")
+      ->group("Outputs");
   run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
+  add_presentation_options(run, job);
   add_comparison_options(run, job);
 
   auto* warmup = run.add_option("--warmup", job.timing.warmup, "Calls before timing starts");
@@ -32,6 +36,7 @@ void add_run_command(CLI::App& app, Request& request) {
   run.footer(
       "Examples:\n"
       "  mpsrun model.pt\n"
+      "  mpsrun resnet18.pt -i cat.jpg --labels imagenet.txt\n"
       "  mpsrun model.pt -i 8x3x224x224 --dtype float16\n"
       "  mpsrun model.pt -i batch.npz -o outputs.npz --once\n"
       "  mpsrun model.pt -d mps-emulated --strict --json");

@@ -1,7 +1,6 @@
 #include "last_words.h"
 
 #include <pthread.h>
-#include <sys/socket.h>
 
 #include <csignal>
 #include <thread>
@@ -36,15 +35,13 @@ void send_last_words_on(const Channel& channel) {
   std::signal(SIGINT, SIG_IGN);
 }
 
-void follow_supervisor(const Channel& channel) {
-  // macOS has no PR_SET_PDEATHSIG. The supervisor sends nothing after the job, so a read returns only at its end.
-  std::thread([socket = channel.number()] {
+void follow_supervisor(Channel& channel, Queue<Order>& orders) {
+  // macOS has no PR_SET_PDEATHSIG, so the end of the stream stands for the supervisor's.
+  std::thread([&] {
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    char byte = 0;
-    while (recv(socket, &byte, 1, 0) < 0 && errno == EINTR) {
-    }
+    while (const auto message = channel.receive()) orders.push(decode_order(*message));
     _exit(EXIT_FAILURE);
   }).detach();
 }

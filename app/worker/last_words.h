@@ -1,6 +1,8 @@
 #pragma once
 
 #include "protocol/channel.h"
+#include "protocol/event.h"
+#include "protocol/queue.h"
 
 namespace mpsrun {
 
@@ -8,7 +10,7 @@ namespace mpsrun {
 // would have. Call it on the thread that runs the model.
 void send_last_words_on(const Channel& channel);
 
-// Ends this process as soon as the supervisor is gone.
-void follow_supervisor(const Channel& channel);
+// Queues what the supervisor sends, and ends this process when the supervisor is gone.
+void follow_supervisor(Channel& channel, Queue<Order>& orders);
 
 }  // namespace mpsrun

@@ -14,22 +14,23 @@
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
   using namespace mpsrun;
   Channel channel{Descriptor(worker_channel_number)};
-  const auto message = channel.receive();
-  if (!message) {
+  if (fcntl(channel.number(), F_SETFD, FD_CLOEXEC) != 0) {
     std::cerr << "This program is started by mpsrun.\n";
     return static_cast<int>(ExitCode::BadInput);
   }
-  fcntl(channel.number(), F_SETFD, FD_CLOEXEC);
-  follow_supervisor(channel);
+  Queue<Order> orders;
+  follow_supervisor(channel, orders);
   send_last_words_on(channel);
 
-  Progress progress([&](const Event& event) {
-    std::fflush(nullptr);  // The supervisor ends the worker right after its last event.
+  const auto send = [&](const Event& event) {
+    if (event.stage) std::fflush(nullptr);  // The supervisor ends the worker right after its last event.
     channel.send(encode(event));
-  });
-  const Job job = decode_job(*message);
-  if (!job.libraries.empty())
-    dlopen(std::filesystem::path(argv[0]).replace_filename(MPSRUN_NO_PYTHON).c_str(), RTLD_LAZY);
-  perform(job, progress);
+  };
+  while (const std::optional<Job> job = orders.pop().value_or(Order()).job) {
+    if (!job->libraries.empty())
+      dlopen(std::filesystem::path(argv[0]).replace_filename(MPSRUN_NO_PYTHON).c_str(), RTLD_LAZY);
+    Progress progress(send, orders);
+    perform(*job, progress);
+  }
   _exit(0);  // Static destructors take long, and crash MPS.
 }

@@ -28,7 +28,8 @@ std::optional<c10::ScalarType> parse_dtype(std::string_view name) {
   static const std::map<std::string, c10::ScalarType> dtypes = [] {
     std::map<std::string, c10::ScalarType> names{{"fp16", at::kHalf}, {"bf16", at::kBFloat16}, {"fp32", at::kFloat}};
     for (const auto dtype : {at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kShort,
-                             at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble}) {
+                             at::kChar, at::kByte, at::kBool, at::kComplexFloat, at::kComplexDouble, at::kUInt16,
+                             at::kUInt32, at::kUInt64, at::kFloat8_e4m3fn, at::kFloat8_e5m2}) {
       const auto [current, legacy] = c10::getDtypeNames(dtype);
       names.emplace(current, dtype);
       if (!legacy.empty()) names.emplace(legacy, dtype);

@@ -5,8 +5,10 @@
 #include <ATen/core/function_schema.h>
 #include <ATen/core/jit_type.h>
 
+#include <iomanip>
 #include <unordered_map>
 
+#include "formats/dtype.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -110,6 +112,26 @@ std::vector<at::Tensor> tensors_in(const c10::IValue& value) {
 
 std::vector<at::Tensor> tensors_in(const std::vector<c10::IValue>& values) {
   return tensors_in(c10::ivalue::Tuple::create(values));
+}
+
+std::string form_of(const std::vector<c10::IValue>& values, bool with_plain_values) {
+  std::string form;
+  visit_leaves(c10::ivalue::Tuple::create(values), "", [&](const std::string& name, const c10::IValue& leaf) {
+    if (leaf.isTensor() && leaf.toTensor().defined()) {
+      form += concat(name, '=', describe_tensor(leaf.toTensor()), ';');
+    } else if (with_plain_values) {
+      form += concat(name, '=', std::quoted(concat(leaf)), ';');
+    }
+  });
+  return form;
+}
+
+Leaves unpacked(const Leaf& leaf) {
+  const auto items = leaf.name.empty() ? items_of(leaf.value) : std::nullopt;
+  if (!items) return {leaf};
+  Leaves leaves;
+  for (const auto& [key, item] : *items) leaves.push_back({leaf.value.isGenericDict() ? key : "", item});
+  return leaves;
 }
 
 }  // namespace mpsrun

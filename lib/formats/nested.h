@@ -9,6 +9,12 @@
 
 namespace mpsrun {
 
+struct Leaf {
+  std::string name;
+  c10::IValue value;
+};
+using Leaves = std::vector<Leaf>;
+
 using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 
 // A copy of the structure with every defined tensor mapped. What was one tensor or container stays one.
@@ -25,5 +31,11 @@ void visit_leaves(const c10::IValue& value, const std::string& name,
 // The defined tensors, in order.
 std::vector<at::Tensor> tensors_in(const c10::IValue& value);
 std::vector<at::Tensor> tensors_in(const std::vector<c10::IValue>& values);
+
+// The shapes and dtypes, and the plain values if asked, as a text that is equal for calls of one form.
+std::string form_of(const std::vector<c10::IValue>& values, bool with_plain_values = true);
+
+// A container without a name as its items, named where it is a dict. Any other leaf as it is.
+Leaves unpacked(const Leaf& leaf);
 
 }  // namespace mpsrun

@@ -1,8 +1,5 @@
 #include "formats/npy.h"
 
-#include <ATen/ops/empty.h>
-#include <c10/util/safe_numerics.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -10,7 +7,8 @@
 #include <numeric>
 #include <regex>
 
-#include "formats/file.h"
+#include "formats/raw.h"
+#include "protocol/file.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -36,10 +34,12 @@ struct Header {
 Error damaged(const std::string& cause) { return {ExitCode::BadInput, cause, "Save or copy the array again."}; }
 
 std::string header_field(const std::string& header, const std::string& key, const std::string& pattern) {
+  // Compiling a pattern takes longer than reading a small file.
+  thread_local std::map<std::string, std::regex> compiled;
+  if (!compiled.contains(key)) compiled[key] = concat("['\"]", key, R"(['"]\s*:\s*)", pattern);
   std::smatch match;
-  if (!std::regex_search(header, match, std::regex(concat("['\"]", key, R"(['"]\s*:\s*)", pattern)))) {
+  if (!std::regex_search(header, match, compiled.at(key)))
     throw damaged(concat("its .npy header has no valid '", key, '\''));
-  }
   return match[1];
 }
 
@@ -89,20 +89,14 @@ at::Tensor decode_npy(std::string_view bytes) {
   Header header = parse_header(std::string(bytes.substr(0, length)));
   bytes.remove_prefix(length);
 
-  uint64_t needed = c10::elementSize(header.dtype);
-  for (const int64_t size : header.shape) {
-    if (c10::mul_overflows(needed, static_cast<uint64_t>(size), &needed))
-      throw damaged("its shape is impossibly large");
-  }
-  if (bytes.size() < needed) throw damaged(concat("it is cut short: ", bytes.size(), " of ", needed, " bytes of data"));
+  const uint64_t needed = byte_count(header.shape, header.dtype);
   if (bytes.size() > needed) {
     throw Error(ExitCode::BadInput, concat("it has ", count_of(bytes.size() - needed, "byte"), " after its array"),
                 "Save one array a file, or several with np.savez.");
   }
 
   if (header.fortran_order) std::ranges::reverse(header.shape);
-  at::Tensor tensor = at::empty(header.shape, header.dtype);
-  if (needed > 0) std::memcpy(tensor.data_ptr(), bytes.data(), needed);
+  at::Tensor tensor = tensor_from_bytes(bytes, header.shape, header.dtype);
   if (header.big_endian) swap_bytes(tensor);
   if (!header.fortran_order) return tensor;
   std::vector<int64_t> reversed(header.shape.size());
@@ -113,11 +107,10 @@ at::Tensor decode_npy(std::string_view bytes) {
 bool npy_holds(c10::ScalarType dtype) { return std::ranges::find(codes, dtype, &Code::second) != codes.end(); }
 
 std::string encode_npy(const at::Tensor& tensor) {
-  const at::Tensor dense = tensor.resolve_conj().resolve_neg().contiguous();
-  std::string header = concat("{'descr': '", dense.element_size() == 1 ? '|' : '<',
-                              std::ranges::find(codes, dense.scalar_type(), &Code::second)->first,
+  std::string header = concat("{'descr': '", tensor.element_size() == 1 ? '|' : '<',
+                              std::ranges::find(codes, tensor.scalar_type(), &Code::second)->first,
                               "', 'fortran_order': False, 'shape': (");
-  for (const int64_t size : dense.sizes()) header += concat(size, ", ");
+  for (const int64_t size : tensor.sizes()) header += concat(size, ", ");
   header += "), }";
 
   // The data starts on a multiple of 64 bytes.
@@ -126,7 +119,7 @@ std::string encode_npy(const at::Tensor& tensor) {
   header += '\n';
   std::string bytes = concat(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),
                              static_cast<char>(header.size() / 256), header);
-  if (dense.nbytes() > 0) bytes.append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
+  append_bytes(bytes, tensor);
   return bytes;
 }
 

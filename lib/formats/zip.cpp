@@ -17,12 +17,27 @@ std::string describe(int code) {
   return text;
 }
 
+zip_t* open_file(const std::filesystem::path& path) {
+  int code = 0;
+  zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code);
+  if (archive == nullptr) throw ZipError(describe(code));
+  return archive;
+}
+
 }  // namespace
 
-ZipReader::ZipReader(const std::filesystem::path& path) : archive_(nullptr, zip_discard) {
-  int code = 0;
-  archive_.reset(zip_open(path.c_str(), ZIP_RDONLY, &code));
-  if (!archive_) throw ZipError(describe(code));
+ZipReader::ZipReader(const std::filesystem::path& path) : ZipReader(open_file(path)) {}
+
+ZipReader ZipReader::in_memory(std::string_view bytes) {
+  zip_error_t error{};
+  zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
+  zip_t* archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
+  if (archive != nullptr) return ZipReader(archive);
+  zip_source_free(source);
+  throw ZipError(describe(zip_error_code_zip(&error)));
+}
+
+ZipReader::ZipReader(zip* archive) : archive_(archive, zip_discard) {
   const auto count = static_cast<zip_uint64_t>(zip_get_num_entries(archive_.get(), 0));
   for (zip_uint64_t i = 0; i < count; ++i) {
     const char* name = zip_get_name(archive_.get(), i, ZIP_FL_ENC_RAW);

@@ -1,6 +1,7 @@
 // Zip archives, through libzip. libtorch's own reader skips checksums.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -27,6 +28,15 @@ class ZipReader {
  public:
   explicit ZipReader(const std::filesystem::path& path);
 
+  // The bytes must outlive the reader.
+  static ZipReader in_memory(std::string_view bytes);
+
+  // torch puts every record under one top folder, whose name means nothing.
+  std::string top_folder() const {
+    return names_.empty() ? "" : names_.front().substr(0, names_.front().find('/') + 1);
+  }
+
+  bool has(const std::string& name) const { return std::ranges::count(names_, name) > 0; }
   const std::vector<std::string>& names() const { return names_; }
   std::string read(const std::string& name) const;
 
@@ -34,6 +44,7 @@ class ZipReader {
   void verify() const;
 
  private:
+  explicit ZipReader(zip* archive);
   void stream(size_t index, const std::function<void(std::string_view)>& consume) const;
 
   std::unique_ptr<zip, void (*)(zip*)> archive_;

@@ -4,6 +4,7 @@
 
 #include "formats/nested.h"
 #include "jobs/input_dtypes.h"
+#include "jobs/presenting.h"
 #include "model/examples.h"
 #include "model/input_hints.h"
 #include "protocol/text.h"
@@ -39,15 +40,30 @@ std::string blank_for(const c10::TypePtr& type, bool nested = false) {
   return object ? concat('{', join(items, ","), '}') : concat('[', join(items, ","), ']');
 }
 
+void warn_of_other_rate(Arguments& arguments) {
+  static const std::set<std::string> names{"sr", "fs", "rate", "sample_rate", "sampling_rate", "samplerate"};
+  const auto told =
+      std::ranges::find_if(arguments.info, [](const ValueInfo& info) { return names.contains(info.name); });
+  const int64_t* rate = told != arguments.info.end() && told->value ? std::get_if<int64_t>(&*told->value) : nullptr;
+  for (const ValueInfo& info : arguments.info) {
+    if (rate == nullptr || !info.sample_rate || *info.sample_rate == *rate) continue;
+    arguments.findings.push_back(
+        {.kind = "sample_rate_differs",
+         .severity = Severity::Warning,
+         .message = concat("input ", info.name, " is at ", *info.sample_rate, " Hz, and ", told->name, " is ", *rate),
+         .hint = concat("--sample-rate ", *rate, " converts it.")});
+  }
+}
+
 class Completer {
  public:
-  Completer(const Subject& subject, const TensorHints& hints)
+  Completer(const Subject& subject, const InputContext& context, const BindGiven& bind)
       : subject_(subject),
         parameters_(parameters_of(subject.schema())),
-        hints_(hints),
-        maker_(hints, subject.job().seed),
-        reader_(maker_),
-        given_(bind_given(subject.schema(), subject.job().inputs, reader_)) {}
+        hints_(context.hints),
+        maker_(hints_, subject.job().seed),
+        reader_(maker_, context.preprocessing),
+        given_(bind(reader_)) {}
 
   // The parameters that neither a flag, a default nor None can fill.
   std::vector<size_t> missing() const {
@@ -200,29 +216,33 @@ class Completer {
     for (size_t i = 0; i < parameters_.size(); ++i) {
       visit_leaves(arguments.values[i], parameters_[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
         ValueInfo& info = arguments.info.emplace_back(describe_form(name, leaf));
-        info.source = given_[i] ? reader_.source_of(name) : sources[i];
+        info.source = sources[i];
         info.detail = maker_.filling_of(name);
+        if (given_[i]) reader_.describe_origin(info);
         if (reasons_.contains(name)) info.detail = concat(reasons_.at(name), "; ", info.detail);
       });
     }
+    std::ranges::copy(reader_.findings(), std::back_inserter(arguments.findings));
+    warn_of_other_rate(arguments);
     return arguments;
   }
 
   const Subject& subject_;
   std::vector<c10::Argument> parameters_;
-  TensorHints hints_;
+  const TensorHints& hints_;
   TensorMaker maker_;
   ValueReader reader_;
-  std::vector<std::optional<c10::IValue>> given_;
+  Given given_;
   std::map<std::string, std::string> reasons_;
   size_t attempt_ = 0;
 };
 
 // Where no weight demands a dtype, the one that the model was traced with is the best guess.
-void add_traced_dtypes(const Stack& example, const c10::FunctionSchema& schema, TensorHints& hints) {
+void add_traced_forms(const Stack& example, const c10::FunctionSchema& schema, TensorHints& hints) {
   const std::vector<c10::Argument> parameters = parameters_of(schema);
   for (size_t i = 0; i < std::min(example.size(), parameters.size()); ++i) {
     visit_leaves(example[i], parameters[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
+      if (leaf.isTensor()) hints[name].traced_shape = leaf.toTensor().sizes().vec();
       if (leaf.isTensor() && !hints[name].demand) hints[name].dtype = leaf.toTensor().scalar_type();
     });
   }
@@ -230,13 +250,28 @@ void add_traced_dtypes(const Stack& example, const c10::FunctionSchema& schema, 
 
 }  // namespace
 
+InputContext input_context(Subject& subject) {
+  TensorHints hints = input_hints(subject.module(), subject.graph(), subject.schema());
+  if (const auto traced = traced_example(subject.file().facts(), subject.job().method))
+    add_traced_forms(*traced, subject.schema(), hints);
+  return {hints, preprocessing_of(subject)};
+}
+
+Arguments complete_arguments(const Subject& subject, const InputContext& context, const BindGiven& bind) {
+  Completer completer(subject, context, bind);
+  const std::vector<size_t> missing = completer.missing();
+  if (missing.empty()) return completer.as_given();
+  const std::string name = parameters_of(subject.schema())[missing.front()].name();
+  throw Error(
+      ExitCode::BadInput, concat("nothing gives input ", name),
+      concat("The method is ", signature_of(subject.schema()), "\n-i ", name, "=VALUE gives it to every item."));
+}
+
 std::vector<Arguments> candidate_arguments(Subject& subject) {
   const Job& job = subject.job();
-  TensorHints hints = input_hints(subject.module(), subject.graph(), subject.schema());
-  const auto traced = traced_example(subject.file().facts(), job.method);
-  if (traced) add_traced_dtypes(*traced, subject.schema(), hints);
-
-  Completer completer(subject, hints);
+  const InputContext context = input_context(subject);
+  Completer completer(subject, context,
+                      [&](ValueReader& reader) { return bind_given(subject.schema(), job.inputs, reader); });
   // Reading a bundled example runs a method.
   const bool may_run = job.command != Command::Inspect || job.inspect_runs;
   if (may_run && (job.inputs.empty() || !completer.missing().empty())) {
@@ -244,7 +279,7 @@ std::vector<Arguments> candidate_arguments(Subject& subject) {
   }
   if (completer.missing().empty()) return {completer.as_given()};
   std::vector<Arguments> candidates;
-  if (traced) completer.add_traced(*traced, candidates);
+  if (const auto traced = traced_example(subject.file().facts(), job.method)) completer.add_traced(*traced, candidates);
   if (candidates.empty()) completer.add_inferred(candidates);
   return candidates;
 }

@@ -136,4 +136,20 @@ void Deployment::first_call() {
   progress_.timings().first_call_ms = first_call_ms;
 }
 
+Stack Deployment::cast_inputs(Stack inputs) const {
+  for (const Retyping& retyping : retypings_) inputs = retyped(inputs, retyping);
+  return inputs;
+}
+
+bool Deployment::suits(const Stack& inputs) const {
+  const Stack cast = cast_inputs(inputs);
+  if (!foresees_refusal(program_, cast, device_)) return true;
+  return std::ranges::includes(directions_.on_host, survey(program_, cast, device_).directions.on_host);
+}
+
+Leaves Deployment::call(const Stack& inputs) const {
+  device_.seed(subject_.job().seed);
+  return leaves_of(executable_->call(executable_->upload(cast_inputs(inputs))));
+}
+
 }  // namespace mpsrun

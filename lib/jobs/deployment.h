@@ -28,6 +28,15 @@ class Deployment {
   const Directions& directions() const { return directions_; }  // That, and what --cpu-op names.
   const std::vector<Retyping>& retypings() const { return retypings_; }
 
+  // Other inputs, with the casts that the program got.
+  Stack cast_inputs(Stack inputs) const;
+
+  // Whether the fallbacks serve these inputs too. Limits inside kernels depend on shapes.
+  bool suits(const Stack& inputs) const;
+
+  // One call from the present state, with inputs and outputs on the CPU.
+  Leaves call(const Stack& inputs) const;
+
  private:
   void cast(const Retyping& retyping);
   void cast_to_requested_dtype();

@@ -19,6 +19,7 @@ void perform(const Job& job, Progress& progress) {
       case Command::Inspect: inspect_model(job, progress); break;
       case Command::Check: check_model(job, progress); break;
       case Command::Diff: diff_model(job, progress); break;
+      case Command::Batch: batch_model(job, progress); break;
       case Command::Fix: fix_model(job, progress); break;
     }
   } catch (const Error& error) {

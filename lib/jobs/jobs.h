@@ -15,5 +15,6 @@ void inspect_model(const Job& job, Progress& progress);
 void check_model(const Job& job, Progress& progress);
 void diff_model(const Job& job, Progress& progress);
 void fix_model(const Job& job, Progress& progress);
+void batch_model(const Job& job, Progress& progress);
 
 }  // namespace mpsrun

@@ -25,7 +25,9 @@ void report_odd_weights(const Subject& subject, Findings& findings) {
   }
 }
 
-Error explain_failure(const Subject& subject, const Arguments& arguments, Problem problem, Findings& findings) {
+}  // namespace
+
+Error explain_cpu_failure(const Subject& subject, const Arguments& arguments, Problem problem, Findings& findings) {
   if (arguments.objection) return *arguments.objection;
   std::vector<std::string> forms;
   for (const ValueInfo& info : arguments.info) {
@@ -42,10 +44,7 @@ Error explain_failure(const Subject& subject, const Arguments& arguments, Proble
   return {ExitCode::FailsOnCpu, problem};
 }
 
-}  // namespace
-
-Reference run_reference(Subject& subject, const Stack& inputs, uint64_t seed) {
-  const torch::jit::Module module = subject.take_module();
+Reference run_reference(const Subject& subject, const torch::jit::Module& module, const Stack& inputs, uint64_t seed) {
   const Stack own_inputs = map_tensors(inputs, [](const at::Tensor& tensor) { return cpu_device().upload(tensor); });
   cpu_device().seed(seed);
   const at::Generator& generator = at::detail::getDefaultCPUGenerator();
@@ -71,7 +70,7 @@ Call bind_and_run_reference(Subject& subject, Progress& progress) {
     progress.report.inputs = arguments.info;
     progress.enter(Stage::Cpu);
     try {
-      Reference reference = run_reference(subject, arguments.values, subject.job().seed);
+      Reference reference = run_reference(subject, subject.take_module(), arguments.values, subject.job().seed);
       ModelOutput::mute();
       return accept(arguments, subject.job().once ? std::nullopt : std::optional(std::move(reference)));
     } catch (const Error&) {
@@ -82,7 +81,7 @@ Call bind_and_run_reference(Subject& subject, Progress& progress) {
     }
   }
   progress.report.inputs = candidates.front().info;
-  throw explain_failure(subject, candidates.front(), failures.front(), findings);
+  throw explain_cpu_failure(subject, candidates.front(), failures.front(), findings);
 }
 
 }  // namespace mpsrun

@@ -20,6 +20,9 @@ struct Call {
 Call bind_and_run_reference(Subject& subject, Progress& progress);
 
 // Throws what the model throws.
-Reference run_reference(Subject& subject, const Stack& inputs, uint64_t seed);
+Reference run_reference(const Subject& subject, const torch::jit::Module& module, const Stack& inputs, uint64_t seed);
+
+// Whether the inputs or the model are to blame for such a failure.
+Error explain_cpu_failure(const Subject& subject, const Arguments& arguments, Problem problem, Findings& findings);
 
 }  // namespace mpsrun

@@ -20,7 +20,7 @@ bool is_own_choice(const Refusal& refusal, const Subject& subject) {
   return refusal.own_choice && (!refusal.float64 || std::ranges::none_of(subject.weights(), is_registered_float64));
 }
 
-Finding about(const Refusal& refusal, const std::string& kind, Severity severity, const std::string& message) {
+Finding finding_for(const Refusal& refusal, const std::string& kind, Severity severity, const std::string& message) {
   const std::string op = op_name(*refusal.node);
   return {kind,
           severity,
@@ -66,9 +66,10 @@ Findings float64_offenders(const Survey& survey, const Subject& subject, const S
     });
   }
   for (const Refusal* refusal : work) {
-    if (refusal->widens) add_once(offenders, about(*refusal, "float64", Severity::Error, "makes float64"));
+    if (refusal->widens) add_once(offenders, finding_for(*refusal, "float64", Severity::Error, "makes float64"));
   }
-  if (offenders.empty()) offenders.push_back(about(*work.front(), "float64", Severity::Error, "is given float64"));
+  if (offenders.empty())
+    offenders.push_back(finding_for(*work.front(), "float64", Severity::Error, "is given float64"));
   return offenders;
 }
 
@@ -84,13 +85,15 @@ void settle_refusals(const Survey& survey, const Subject& subject, const Stack& 
     const Node& node = *refusal.node;
     if (std::ranges::count(requested, &node) > 0) continue;
     if (is_own_choice(refusal, subject)) {
-      add_once(findings, about(refusal, "own_cpu_work", Severity::Note,
-                               "stays on the CPU, where the model puts it: " + refusal.reason));
+      add_once(findings, finding_for(refusal, "own_cpu_work", Severity::Note,
+                                     "stays on the CPU, where the model puts it: " + refusal.reason));
     } else if (!refusal.float64 && job.fallback == FallbackPolicy::Error) {
-      add_once(findings, about(refusal, "unsupported_operator", Severity::Error, "is refused: " + refusal.reason));
+      add_once(findings,
+               finding_for(refusal, "unsupported_operator", Severity::Error, "is refused: " + refusal.reason));
       if (std::ranges::count(forbidden, op_name(node)) == 0) forbidden.push_back(op_name(node));
     } else if (!refusal.float64 || offenders.empty()) {
-      add_once(findings, about(refusal, "cpu_fallback", Severity::Repaired, "runs on the CPU: " + refusal.reason));
+      add_once(findings,
+               finding_for(refusal, "cpu_fallback", Severity::Repaired, "runs on the CPU: " + refusal.reason));
     }
   }
   if (!offenders.empty()) {

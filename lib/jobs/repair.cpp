@@ -79,7 +79,7 @@ std::unique_ptr<Deployment> deploy_and_compare(Subject& subject, const Call& cal
     report.outputs = describe_contents(deployment->outputs());
     progress.enter(Stage::Compare);
     require_known_outputs(job.comparison, deployment->outputs());
-    const Comparison comparison = compare_with_cpu(subject, call, tuned, *deployment, progress);
+    const Comparison comparison = compare_with_cpu(subject, call, tuned, *deployment, deployment->outputs(), progress);
     report.comparison = comparison;
     if (comparison.status != Status::Mismatch && round > 0) report.repair_flags = flags_for(remedies);
     if (comparison.status != Status::Mismatch || !job.repair || round == most_rounds) return deployment;

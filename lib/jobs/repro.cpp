@@ -4,7 +4,7 @@
 #include <torch/version.h>
 
 #include "formats/nested.h"
-#include "formats/tensor_file.h"
+#include "formats/output_file.h"
 #include "model/model_file.h"
 #include "protocol/text.h"
 #include "protocol/whole_file.h"
@@ -53,7 +53,7 @@ class OneOperator {
   }
 
   const torch::jit::Module& module() const { return module_; }
-  const std::vector<NamedTensor>& inputs() const { return inputs_; }
+  const Leaves& inputs() const { return inputs_; }
 
  private:
   Value* insert(const c10::IValue& value, const std::string& name) {
@@ -76,7 +76,7 @@ class OneOperator {
     }
     const at::Tensor span = at::zeros({0}, tensor.options()).set_(tensor.storage());
     inputs_.push_back({name, at::zeros({layout.offset + span.numel()}, tensor.options())});
-    inputs_.back().tensor.slice(0, layout.offset).copy_(span);
+    inputs_.back().value.toTensor().slice(0, layout.offset).copy_(span);
     return graph_->insert(c10::aten::as_strided, {value, layout.shape, layout.strides, layout.offset});
   }
 
@@ -84,7 +84,7 @@ class OneOperator {
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   std::vector<TensorLayout> layouts_;
   size_t next_layout_ = 0;
-  std::vector<NamedTensor> inputs_;
+  Leaves inputs_;
 };
 
 }  // namespace
@@ -106,11 +106,8 @@ void write_repro(const fs::path& folder, const Suspect& suspect, const OperatorC
   if (failure) throw Error(ExitCode::CannotWrite, concat("cannot make ", folder.string(), ": ", failure.message()));
 
   const OneOperator single(suspect, call.arguments);
-  std::vector<NamedTensor> expected;
-  for (const auto& [name, value] :
-       leaves_of(call.expected.size() == 1 ? call.expected[0] : c10::ivalue::Tuple::create(call.expected))) {
-    if (value.isTensor()) expected.push_back({name, value.toTensor()});
-  }
+  const Leaves expected =
+      leaves_of(call.expected.size() == 1 ? call.expected[0] : c10::ivalue::Tuple::create(call.expected));
   Findings widened;
   const std::string seen_on =
       device.info().emulated ? "mpsrun's emulator, not on a GPU" : concat(device.type(), " (", device.info().name, ')');
@@ -119,8 +116,8 @@ void write_repro(const fs::path& folder, const Suspect& suspect, const OperatorC
                           ".\n# Seen with libtorch " TORCH_VERSION " on ", seen_on, ".\nDEVICE = \"",
                           device.follows_mps_rules() ? "mps" : device.type(), "\"\n", script_body));
   write_whole_file(folder / "model.pt", serialize(single.module(), {}));
-  write_tensors(folder / "inputs.npz", single.inputs(), widened);
-  write_tensors(folder / "expected.npz", expected, widened);
+  write_outputs(folder / "inputs.npz", single.inputs(), {}, widened);
+  write_outputs(folder / "expected.npz", expected, {}, widened);
 }
 
 }  // namespace mpsrun

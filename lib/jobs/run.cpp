@@ -1,6 +1,8 @@
+#include "jobs/expectation.h"
 #include "jobs/jobs.h"
 #include "jobs/opening.h"
 #include "jobs/plain_recipe.h"
+#include "jobs/presenting.h"
 #include "jobs/repair.h"
 #include "jobs/speed.h"
 #include "protocol/text.h"
@@ -8,21 +10,18 @@
 namespace mpsrun {
 namespace {
 
-void save_outputs(const std::string& path, const Leaves& outputs, Report& report) {
-  std::vector<NamedTensor> tensors;
-  std::vector<std::string> left_out;
-  for (const auto& [name, value] : outputs) {
-    if (value.isTensor()) {
-      tensors.push_back({name, value.toTensor()});
-    } else {
-      left_out.push_back(name);
-    }
-  }
-  write_tensors(path, tensors, report.findings);
-  report.saved = path;
-  if (!left_out.empty())
-    report.findings.push_back(
-        {"output_not_saved", Severity::Note, concat(path, " holds only tensors, so not ", list_some(left_out))});
+void add_ranks(const Ranking& ranking, const Leaves& outputs, std::vector<ValueInfo>& described) {
+  const auto ranked = ranking.rank(outputs);
+  for (size_t i = 0; i < ranked.size(); ++i) described[i].top = ranked[i];
+}
+
+void add_expectation(const Expected& expected, const Job& job, const Deployment& deployment, const MediaOutput& media,
+                     Comparison& comparison) {
+  const Criteria criteria = criteria_for(job, deployment);
+  std::ranges::copy(compare_with_expected(deployment.outputs(), expected, media, criteria),
+                    std::back_inserter(comparison.outputs));
+  comparison.precision = criteria.precision.name;
+  comparison.status = overall_status(comparison.outputs);
 }
 
 }  // namespace
@@ -30,19 +29,22 @@ void save_outputs(const std::string& path, const Leaves& outputs, Report& report
 void run_model(const Job& job, Progress& progress) {
   Report& report = progress.report;
   if (!job.output.empty()) {
-    require_output_format(job.output);
+    output_format_of(job.output);
     require_separate_output(job);
   }
-  const auto expected = job.expect.empty() ? std::nullopt : std::optional(read_tensors(job.expect));
+  const auto expected = job.expect.empty() ? std::nullopt : std::optional(read_expected(job.expect));
   const std::unique_ptr<Device> device = open_reported_device(job.device, job, progress);
   Subject subject(job, progress);
+  const Ranking ranking = ranking_of(subject);
   const Call call = bind_and_run_reference(subject, progress);
   if (job.reference_only) return;
 
   const Program tuned = prepare_program(subject, call.inputs, *device, progress);
   const auto deployment = deploy_and_compare(subject, call, tuned, *device, progress);
   Comparison comparison = report.comparison.value_or(Comparison());
-  if (expected) compare_with_expected(job, *expected, *deployment, comparison);
+  if (report.outputs) add_ranks(ranking, deployment->outputs(), *report.outputs);
+  const MediaOutput media = media_output(job, report.inputs.value_or(std::vector<ValueInfo>()));
+  if (expected) add_expectation(*expected, job, *deployment, media, comparison);
   report.comparison = comparison;
   if (job.strict) {
     progress.enter(Stage::Device);
@@ -51,7 +53,8 @@ void run_model(const Job& job, Progress& progress) {
   }
   if (!job.output.empty()) {
     progress.enter(Stage::Write);
-    save_outputs(job.output, deployment->outputs(), report);
+    write_outputs(job.output, deployment->outputs(), media, report.findings);
+    report.saved = job.output;
   }
   if (!job.once) time_both(job, tuned, call.inputs, *deployment, progress);
   require_match(comparison, job);

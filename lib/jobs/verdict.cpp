@@ -12,11 +12,6 @@ namespace {
 // A random leaf with few possible values can repeat under another seed.
 constexpr uint64_t most_extra_seeds = 8;
 
-Criteria criteria_for(const Job& job, const Deployment& deployment) {
-  return {precision_of(deployment.program(), deployment.inputs(), deployment.device()), job.comparison,
-          !deployment.retypings().empty()};
-}
-
 void mark_random_leaves(const Leaves& first, const Leaves& second, Criteria& criteria) {
   for (const LeafComparison& leaf : compare_leaves(second, first, {Precision::of(at::kDouble)})) {
     if (leaf.status == Status::Mismatch) criteria.random_leaves.insert(leaf.name);
@@ -27,7 +22,7 @@ void warn_of_shared_nans(const Leaves& outputs, const std::vector<LeafComparison
   for (size_t i = 0; i < outputs.size(); ++i) {
     const c10::IValue& value = outputs[i].value;
     if (results[i].status == Status::Match && value.isTensor() && value.toTensor().isnan().any().item<bool>()) {
-      findings.push_back({"nan_output", Severity::Warning, outputs[i].name + " has NaN, as it has on the CPU"});
+      add_once(findings, {"nan_output", Severity::Warning, outputs[i].name + " has NaN, as it has on the CPU"});
     }
   }
 }
@@ -44,28 +39,35 @@ void warn_of_questions_about_device(Graph& graph, Findings& findings) {
 
 }  // namespace
 
+Criteria criteria_for(const Job& job, const Deployment& deployment) {
+  return {precision_of(deployment.program(), deployment.inputs(), deployment.device()), job.comparison,
+          !deployment.retypings().empty()};
+}
+
 Comparison compare_with_cpu(Subject& subject, const Call& call, const Program& tuned, const Deployment& deployment,
-                            Progress& progress) {
+                            const Leaves& outputs, Progress& progress) {
   const Job& job = subject.job();
   Criteria criteria = criteria_for(job, deployment);
   if (!call.reference) return {};
   const Reference& reference = *call.reference;
-  std::vector<LeafComparison> results = compare_leaves(deployment.outputs(), reference.outputs, criteria);
+  std::vector<LeafComparison> results = compare_leaves(outputs, reference.outputs, criteria);
   const auto differs = [&] { return overall_status(results) == Status::Mismatch; };
 
   for (uint64_t extra = 1; reference.drew_random_numbers && extra <= most_extra_seeds && (extra == 1 || differs());
        ++extra) {
     progress.enter(Stage::Cpu);
-    mark_random_leaves(reference.outputs, run_reference(subject, call.inputs, job.seed + extra).outputs, criteria);
-    results = compare_leaves(deployment.outputs(), reference.outputs, criteria);
+    mark_random_leaves(reference.outputs,
+                       run_reference(subject, subject.take_module(), call.inputs, job.seed + extra).outputs, criteria);
+    results = compare_leaves(outputs, reference.outputs, criteria);
   }
 
   Findings& findings = progress.report.findings;
   if (differs()) {
     progress.enter(Stage::Device);
-    const auto replay = replay_ties({deployment.placement().program, deployment.device(), deployment.inputs()},
-                                    {tuned, cpu_device(), call.inputs}, criteria.precision, job.seed);
-    const auto after_ties = replay ? compare_leaves(deployment.outputs(), replay->outputs, criteria) : results;
+    const auto replay =
+        replay_ties({deployment.placement().program, deployment.device(), deployment.cast_inputs(call.inputs)},
+                    {tuned, cpu_device(), call.inputs}, criteria.precision, job.seed);
+    const auto after_ties = replay ? compare_leaves(outputs, replay->outputs, criteria) : results;
     if (replay && overall_status(after_ties) != Status::Mismatch) {
       for (const Node* node : replay->ties) {
         add_once(findings,
@@ -80,36 +82,8 @@ Comparison compare_with_cpu(Subject& subject, const Call& call, const Program& t
     }
   }
   if (differs() && !deployment.device().is_cpu()) warn_of_questions_about_device(*tuned.graph, findings);
-  warn_of_shared_nans(deployment.outputs(), results, findings);
+  warn_of_shared_nans(outputs, results, findings);
   return {overall_status(results), criteria.precision.name, results};
-}
-
-void compare_with_expected(const Job& job, const std::vector<NamedTensor>& expected, const Deployment& deployment,
-                           Comparison& comparison) {
-  Leaves actual = deployment.outputs();
-  std::erase_if(actual, [](const Leaf& leaf) { return !leaf.value.isTensor(); });
-  const auto leaf_named = [&](const std::string& name) {
-    return std::ranges::find_if(actual,
-                                [&](const Leaf& leaf) { return leaf.name == name || leaf.name == "output." + name; });
-  };
-  const bool by_name =
-      std::ranges::any_of(expected, [&](const NamedTensor& array) { return leaf_named(array.name) != actual.end(); });
-
-  Leaves wanted;
-  for (const auto& [name, tensor] : expected) {
-    const auto leaf = by_name ? leaf_named(name)
-                              : actual.begin() + static_cast<std::ptrdiff_t>(std::min(wanted.size(), actual.size()));
-    const std::string own_name = name.empty() ? concat("arr_", wanted.size()) : name;
-    wanted.push_back({leaf == actual.end() ? own_name : leaf->name, tensor});
-  }
-  Criteria criteria = criteria_for(job, deployment);
-  criteria.floats_may_differ_in_dtype = true;
-  for (LeafComparison& leaf : compare_leaves(actual, wanted, criteria)) {
-    leaf.against = Baseline::Expected;
-    comparison.outputs.push_back(leaf);
-  }
-  comparison.precision = criteria.precision.name;
-  comparison.status = overall_status(comparison.outputs);
 }
 
 void require_match(const Comparison& comparison, const Job& job) {

@@ -7,9 +7,11 @@
 #include <array>
 #include <cstring>
 
-#include "formats/file.h"
 #include "formats/npy.h"
+#include "formats/safetensors.h"
+#include "formats/torch_save.h"
 #include "formats/zip.h"
+#include "protocol/file.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -63,9 +65,9 @@ Kind kind_of_other_file(std::string_view head) {
   if (contains(text, "<!doctype html") || contains(text, "<html")) {
     return {"is a web page, not the model", "Download it again, from the link to the raw file."};
   }
-  if (has_at(0, "\x80") && contains(head.substr(0, 32), "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20")) return torch_save(head);
+  if (starts_like_old_torch_save(head)) return torch_save(head);
   if (has_at(0, npy_magic)) return numpy_data();
-  if (has_at(8, "{") && little_endian(head.substr(0, 8)) < 100'000'000) {
+  if (starts_like_safetensors(head)) {
     return {"is a safetensors file, which holds weights only, not a TorchScript model", export_hint};
   }
   if (is_onnx(head))
@@ -81,13 +83,11 @@ Kind kind_of_other_file(std::string_view head) {
   return {"is not a TorchScript model, or its start is damaged", export_hint};
 }
 
-// torch puts every record under one top folder, whose name means nothing.
 class Records {
  public:
-  explicit Records(const ZipReader& archive) : archive_(archive) {
-    if (!archive.names().empty()) top_ = archive.names().front().substr(0, archive.names().front().find('/') + 1);
-  }
-  bool has(const std::string& name) const { return std::ranges::count(archive_.names(), top_ + name) > 0; }
+  explicit Records(const ZipReader& archive) : archive_(archive), top_(archive.top_folder()) {}
+
+  bool has(const std::string& name) const { return archive_.has(top_ + name); }
   std::string read(const std::string& name) const { return has(name) ? archive_.read(top_ + name) : ""; }
   std::map<std::string, std::string> read_folder(const std::string& folder) const {
     std::map<std::string, std::string> files;

@@ -1,10 +1,12 @@
 #include "model/input_hints.h"
 
 #include <deque>
+#include <ranges>
 #include <set>
 
 #include "model/source.h"
 #include "protocol/text.h"
+#include "values/bind.h"
 
 namespace mpsrun {
 namespace {
@@ -227,12 +229,31 @@ class Walk {
   TensorHints hints_;
 };
 
+// A classifier ends in a linear layer or a pool, and a model that makes images or masks in a convolution.
+bool is_classifier(Graph& graph) {
+  const std::vector<Node*> nodes = all_nodes(graph);
+  const auto is_convolution = [](const Node* node) { return contains(op_name(*node), "conv"); };
+  for (const Node* node : std::views::reverse(nodes)) {
+    const std::string op = op_name(*node);
+    if (is_convolution(node) || contains(op, "upsample") || contains(op, "pixel_shuffle")) break;
+    if (op == "aten::linear" || op == "aten::addmm" || op == "aten::adaptive_avg_pool2d" ||
+        op.starts_with("quantized::linear"))
+      return std::ranges::any_of(nodes, is_convolution);
+  }
+  return false;
+}
+
 }  // namespace
 
 TensorHints input_hints(const torch::jit::Module& module, Graph& graph, const c10::FunctionSchema& schema) {
   Walk walk(module);
   for (size_t i = 1; i < graph.inputs().size(); ++i) walk.start(graph.inputs()[i], schema.arguments()[i].name());
-  return walk.finish();
+  TensorHints hints = walk.finish();
+  const bool classifier = is_classifier(graph);
+  for (const c10::Argument& parameter : parameters_of(schema)) {
+    if (parameter.type()->kind() == c10::TypeKind::TensorType) hints[parameter.name()].feeds_classifier = classifier;
+  }
+  return hints;
 }
 
 }  // namespace mpsrun

@@ -3,6 +3,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "protocol/text.h"
 #include "values/tensor_spec.h"
 
 namespace mpsrun {

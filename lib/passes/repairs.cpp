@@ -50,13 +50,6 @@ void report_weights(const std::vector<Weight>& weights, const Device& device, co
 
 }  // namespace
 
-void add_once(Findings& findings, Finding finding) {
-  const auto is_same = [&](const Finding& other) {
-    return other.message == finding.message && other.where == finding.where;
-  };
-  if (std::ranges::none_of(findings, is_same)) findings.push_back(std::move(finding));
-}
-
 void report_repairs(const Program& program, const Stack& inputs, const Device& device, Findings& findings) {
   if (device.is_cpu()) return;
   const Locations locations(program, inputs, device, {}, Locations::Reading::Unfrozen);

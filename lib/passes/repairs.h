@@ -9,7 +9,4 @@ namespace mpsrun {
 // `program` is not frozen yet, so that names and devices are still as the file has them.
 void report_repairs(const Program& program, const Stack& inputs, const Device& device, Findings& findings);
 
-// Adds the finding unless an equal one is there, as for each layer of a stack.
-void add_once(Findings& findings, Finding finding);
-
 }  // namespace mpsrun

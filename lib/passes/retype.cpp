@@ -145,4 +145,6 @@ void retype(Program& program, Stack* inputs, const Device& device, const Retypin
   }
 }
 
+Stack retyped(const Stack& inputs, const Retyping& retyping) { return map_tensors(inputs, Caster(retyping)); }
+
 }  // namespace mpsrun

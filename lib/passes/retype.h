@@ -22,4 +22,7 @@ void retype(Program& program, Stack* inputs, const Device& device, const Retypin
 // The dtype that a node's constant `dtype` argument asks for.
 std::optional<c10::ScalarType> requested_dtype(const Node& node);
 
+// Further inputs for such a program.
+Stack retyped(const Stack& inputs, const Retyping& retyping);
+
 }  // namespace mpsrun

@@ -1,11 +1,14 @@
 #include "protocol/channel.h"
 
 #include <array>
+#include <mutex>
 
 namespace mpsrun {
 
 // A message is its length in decimal, a newline, and its bytes.
 bool Channel::send(std::string_view message) const {
+  static std::mutex sending;
+  const std::scoped_lock lock(sending);
   return socket_.write_all(std::to_string(message.size()) + '\n' + std::string(message));
 }
 

@@ -18,7 +18,7 @@ class Channel {
 
   int number() const { return socket_.number(); }
 
-  // Returns false if the other end is gone.
+  // For any thread. Returns false if the other end is gone.
   bool send(std::string_view message) const;
 
   // Waits for some bytes. Returns false at the end of the stream.

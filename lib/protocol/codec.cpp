@@ -3,12 +3,11 @@
 #include <cmath>
 
 #include "protocol/fields.h"
+#include "protocol/json.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <class T>
 concept Record = requires(T& record) { fields(record, [](const char*, auto&) {}); };
@@ -43,6 +42,8 @@ Json write(const T& value) {
     return array;
   } else if constexpr (is_a<T, std::optional>) {
     return value ? write(*value) : Json();
+  } else if constexpr (std::is_same_v<T, RawJson>) {
+    return Json::parse(value.text);
   } else if constexpr (std::is_same_v<T, PlainValue>) {
     return std::visit([](const auto& held) { return write(held); }, value);
   } else if constexpr (std::is_same_v<T, double>) {
@@ -69,6 +70,8 @@ void read(const Json& json, T& value) {
     for (const Json& item : json) read(item, value.emplace_back());
   } else if constexpr (is_a<T, std::optional>) {
     read(json, value.emplace());
+  } else if constexpr (std::is_same_v<T, RawJson>) {
+    value.text = print_json(json);
   } else if constexpr (std::is_same_v<T, PlainValue>) {
     value = read_plain_value(json);
   } else if constexpr (std::is_same_v<T, double>) {
@@ -95,13 +98,13 @@ T from_bytes(std::string_view bytes) {
 
 }  // namespace
 
-std::string encode(const Job& job) { return to_bytes(job); }
+std::string encode(const Order& order) { return to_bytes(order); }
 std::string encode(const Event& event) { return to_bytes(event); }
-Job decode_job(std::string_view bytes) { return from_bytes<Job>(bytes); }
+Order decode_order(std::string_view bytes) { return from_bytes<Order>(bytes); }
 Event decode_event(std::string_view bytes) { return from_bytes<Event>(bytes); }
 
-std::string to_json_text(const Report& report) {
-  return write(report).dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
-}
+std::string to_json_text(const Report& report) { return print_json(write(report), 2) + '\n'; }
+std::string to_json_line(const Problem& problem) { return print_json(write(problem)); }
+std::string to_json_line(const std::vector<RankedClass>& classes) { return print_json(write(classes)); }
 
 }  // namespace mpsrun

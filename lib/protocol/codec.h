@@ -9,12 +9,15 @@
 
 namespace mpsrun {
 
-std::string encode(const Job& job);
+std::string encode(const Order& order);
 std::string encode(const Event& event);
-Job decode_job(std::string_view bytes);
+Order decode_order(std::string_view bytes);
 Event decode_event(std::string_view bytes);
 
 // Bytes that are not UTF-8 become U+FFFD.
 std::string to_json_text(const Report& report);
+
+std::string to_json_line(const Problem& problem);
+std::string to_json_line(const std::vector<RankedClass>& classes);
 
 }  // namespace mpsrun

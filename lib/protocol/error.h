@@ -18,6 +18,7 @@ enum class ExitCode : uint8_t {
   FailsOnDevice = 5,
   FailsOnCpu = 6,
   TimedOut = 7,
+  TooSlow = 8,
   CannotWrite = 9,
   InternalFault = 10,
   Interrupted = 130,
@@ -52,5 +53,15 @@ class Error : public std::runtime_error {
   ExitCode code_;
   Problem problem_;
 };
+
+// Does the work, and says in any Error what it was about.
+template <class Work>
+auto about(const std::string& subject, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    throw error.about(subject);
+  }
+}
 
 }  // namespace mpsrun

@@ -1,22 +1,31 @@
-// What a worker tells its supervisor while it works.
+// What a worker and its supervisor tell each other.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
+#include "protocol/item.h"
+#include "protocol/job.h"
 #include "protocol/report.h"
 
 namespace mpsrun {
 
 // The supervisor blames a crash on the stage that it interrupts.
-enum class Stage : uint8_t { Start, Probe, Load, Inputs, Cpu, Adapt, Device, Compare, Write, Done };
+enum class Stage : uint8_t { Start, Probe, Load, Inputs, Cpu, Adapt, Device, Compare, Write, Items, Done };
 
 struct Event {
   std::optional<Stage> stage{};
   std::optional<Report> report{};  // All that is known so far, so that it survives a crash.
   std::string log{};
   std::string where{};  // The model's source line, from a worker that is about to die.
+  std::optional<Answer> answer{};
+};
+
+// With neither, it ends the items of a batch.
+struct Order {
+  std::optional<Job> job{};
+  std::optional<Item> item{};
 };
 
 }  // namespace mpsrun

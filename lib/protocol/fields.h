@@ -46,6 +46,16 @@ void fields(Is<Remedies> auto& remedies, auto&& field) {
   field("cpu_ops", remedies.cpu_ops);
 }
 
+void fields(Is<BatchOptions> auto& record, auto&& field) {
+  field("size", record.size);
+  field("carry_state", record.carry_state);
+  field("chunk", record.chunk);
+  field("check_every", record.check_every);
+  field("output_dir", record.output_dir);
+  field("output_format", record.output_format);
+  field("no_values", record.no_values);
+}
+
 void fields(Is<Job> auto& job, auto&& field) {
   field("command", job.command);
   field("model", job.model);
@@ -68,6 +78,11 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("output", job.output);
   field("expect", job.expect);
   field("repro", job.repro);
+  field("preprocessing", job.preprocessing);
+  field("labels", job.labels);
+  field("top", job.top);
+  field("output_rate", job.output_rate);
+  field("batch", job.batch);
   field("comparison", job.comparison);
   field("timing", job.timing);
   field("inspect_runs", job.inspect_runs);
@@ -95,6 +110,13 @@ void fields(Is<DeviceInfo> auto& device, auto&& field) {
   field("emulated", device.emulated);
 }
 
+void fields(Is<RankedClass> auto& record, auto&& field) {
+  field("row", record.row);
+  field("index", record.index);
+  field("label", record.label);
+  field("probability", record.probability);
+}
+
 void fields(Is<ValueInfo> auto& info, auto&& field) {
   field("name", info.name);
   field("shape", info.shape);
@@ -107,6 +129,8 @@ void fields(Is<ValueInfo> auto& info, auto&& field) {
   field("min", info.min);
   field("mean", info.mean);
   field("max", info.max);
+  field("sample_rate", info.sample_rate);
+  field("top", info.top);
 }
 
 void fields(Is<Finding> auto& finding, auto&& field) {
@@ -230,6 +254,15 @@ void fields(Is<Inspection> auto& inspection, auto&& field) {
   field("code", inspection.code);
 }
 
+void fields(Is<BatchSummary> auto& record, auto&& field) {
+  field("items", record.items);
+  field("failed", record.failed);
+  field("resumed", record.resumed);
+  field("checked", record.checked);
+  field("seconds", record.seconds);
+  field("results", record.results);
+}
+
 void fields(Is<Report> auto& report, auto&& field) {
   field("schema", report.schema);
   field("name", report.name);
@@ -248,8 +281,35 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("check", report.check);
   field("inspection", report.inspection);
   field("saved", report.saved);
+  field("batch", report.batch);
+  field("results", report.results);
   field("items", report.items);
   field("error", report.error);
+}
+
+void fields(Is<Item> auto& record, auto&& field) {
+  field("index", record.index);
+  field("id", record.id);
+  field("path", record.path);
+  field("record", record.record);
+  field("file_stem", record.file_stem);
+  field("defect", record.defect);
+  field("more_follows", record.more_follows);
+  field("suspect", record.suspect);
+  field("replay", record.replay);
+}
+
+void fields(Is<Answer> auto& record, auto&& field) {
+  field("index", record.index);
+  field("line", record.line);
+  field("code", record.code);
+  field("message", record.message);
+  field("checked", record.checked);
+}
+
+void fields(Is<Order> auto& record, auto&& field) {
+  field("job", record.job);
+  field("item", record.item);
 }
 
 void fields(Is<Event> auto& event, auto&& field) {
@@ -257,6 +317,7 @@ void fields(Is<Event> auto& event, auto&& field) {
   field("report", event.report);
   field("log", event.log);
   field("where", event.where);
+  field("answer", event.answer);
 }
 
 }  // namespace mpsrun

@@ -6,9 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "protocol/preprocessing.h"
+
 namespace mpsrun {
 
-enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix };
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch };
 enum class Float64Policy : uint8_t { Error, Cast, Cpu };
 enum class FallbackPolicy : uint8_t { Cpu, Error };
 enum class Optimization : uint8_t { Off, Auto };
@@ -36,6 +38,16 @@ struct Remedies {
   std::vector<std::string> cpu_ops;
 };
 
+struct BatchOptions {
+  int size = 1;
+  bool carry_state = false;
+  std::optional<int64_t> chunk;
+  int check_every = 200;
+  std::string output_dir;
+  std::string output_format = "npy";
+  bool no_values = false;
+};
+
 struct Job {
   Command command = Command::Run;
   std::string model;
@@ -47,6 +59,7 @@ struct Job {
   std::vector<std::string> calls;
   std::vector<std::string> inputs;
   uint64_t seed = 0;
+  PreprocessingFlags preprocessing;
 
   std::string dtype;
   Float64Policy float64 = Float64Policy::Error;
@@ -61,6 +74,10 @@ struct Job {
   std::string output;
   std::string expect;
   std::string repro;
+  std::string labels;
+  std::optional<int> top;
+  std::optional<int64_t> output_rate;
+  BatchOptions batch;
   ComparisonOptions comparison;
   TimingOptions timing;
 

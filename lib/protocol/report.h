@@ -26,6 +26,13 @@ struct DeviceInfo {
   bool emulated = false;
 };
 
+struct RankedClass {
+  std::optional<int64_t> row;  // Where the output has several.
+  int64_t index = 0;
+  std::string label;
+  std::optional<double> probability;
+};
+
 // One leaf of the inputs or outputs: a tensor (shape and dtype) or a plain value (type and value).
 struct ValueInfo {
   std::string name;
@@ -39,6 +46,8 @@ struct ValueInfo {
   std::optional<double> min{};
   std::optional<double> mean{};
   std::optional<double> max{};
+  std::optional<int64_t> sample_rate{};
+  std::optional<std::vector<RankedClass>> top{};
 };
 
 enum class Severity : uint8_t { Note, Repaired, Warning, Error };
@@ -54,6 +63,10 @@ struct Finding {
   std::optional<double> cpu_time_share{};  // Of a call on the CPU, where the device is emulated.
 };
 using Findings = std::vector<Finding>;
+
+// Adds the finding unless an equal one is there, as for each layer of a stack.
+void add_once(Findings& findings, Finding finding);
+void remove_repeats(Findings& findings);
 
 enum class Status : uint8_t { Match, Mismatch, Random, Skipped };
 enum class Baseline : uint8_t { Cpu, Expected };
@@ -124,6 +137,20 @@ struct CheckResult {
   std::string macos{};
 };
 
+struct BatchSummary {
+  int64_t items = 0;
+  int64_t failed = 0;
+  int64_t resumed = 0;
+  int64_t checked = 0;
+  double seconds = 0;
+  std::string results;
+};
+
+// JSON that goes into a report as it is.
+struct RawJson {
+  std::string text;
+};
+
 struct Report {
   int schema = 1;
   std::string name;
@@ -142,6 +169,8 @@ struct Report {
   std::optional<CheckResult> check;
   std::optional<Inspection> inspection;
   std::string saved;
+  std::optional<BatchSummary> batch;
+  std::optional<std::vector<RawJson>> results;
   std::optional<std::vector<Report>> items;
   std::optional<Problem> error;
 

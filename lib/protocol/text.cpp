@@ -1,11 +1,35 @@
 #include "protocol/text.h"
 
+#include <fast_float/fast_float.h>
+
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <iomanip>
+#include <numeric>
+
+#include "protocol/error.h"
 
 namespace mpsrun {
+namespace {
+
+std::string_view without_plus(std::string_view text) {
+  return text.starts_with('+') && !text.starts_with("+-") ? text.substr(1) : text;
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i)
+      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (c == to[i - 1] ? 0 : 1)}));
+  }
+  return row.back();
+}
+
+}  // namespace
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string text;
@@ -74,6 +98,59 @@ std::vector<std::string> split(std::string_view text, char separator) {
     }
   }
   return parts;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
+std::vector<std::string> split_lines(std::string_view text) {
+  std::vector<std::string> lines;
+  for (text = without_byte_order_mark(text); !text.empty();) {
+    text.remove_prefix(lines.emplace_back(text.substr(0, text.find_first_of("\r\n"))).size());
+    text.remove_prefix(std::min<size_t>(text.size(), text.starts_with("\r\n") ? 2 : 1));
+  }
+  return lines;
+}
+
+void require_text(std::string_view bytes) {
+  if (bytes.find('\0') == std::string_view::npos) return;
+  throw Error(ExitCode::BadInput, "it has zero bytes, so it is UTF-16 or in no format that mpsrun reads",
+              "Save text as UTF-8.");
+}
+
+std::optional<int64_t> parse_integer(std::string_view text) {
+  text = without_plus(text);
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(std::to_address(text.begin()), std::to_address(text.end()), value);
+  return error == std::errc() && end == std::to_address(text.end()) ? std::optional(value) : std::nullopt;
+}
+
+std::optional<double> parse_decimal(std::string_view text) {
+  text = without_plus(text);
+  double value = 0;
+  const auto parsed = fast_float::from_chars(std::to_address(text.begin()), std::to_address(text.end()), value);
+  return parsed.ec != std::errc::invalid_argument && parsed.ptr == std::to_address(text.end()) ? std::optional(value)
+                                                                                               : std::nullopt;
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& choices) {
+  const auto distance = [&](const std::string& choice) { return edit_distance(lowercase(word), lowercase(choice)); };
+  const auto nearest = std::ranges::min_element(choices, {}, distance);
+  if (nearest != choices.end() && distance(*nearest) <= std::max<size_t>(2, word.size() / 3))
+    return concat("Did you mean '", *nearest, "'?");
+  return concat("There are ", list_some(choices, 20), '.');
+}
+
+std::string safe_file_name(std::string_view text) {
+  constexpr size_t longest = 64;
+  std::string name;
+  for (const char c : text) {
+    const bool plain = std::isalnum(static_cast<unsigned char>(c)) != 0;
+    if (plain || (!name.empty() && name.back() != '_')) name += plain || c == '-' ? c : '_';
+  }
+  name = name.substr(0, std::min(longest, name.find_last_not_of('_') + 1));
+  return name.empty() ? "item" : name;
 }
 
 }  // namespace mpsrun

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -36,6 +37,23 @@ std::string_view trim(std::string_view text);
 std::string lowercase(std::string_view text);
 std::string first_line(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
+
+// At LF, CRLF or CR, and without a byte-order mark.
+std::vector<std::string> split_lines(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
+
+// Throws BadInput if the bytes cannot be text in UTF-8.
+void require_text(std::string_view bytes);
+
+// All of the text, in any locale. A decimal may be "nan" or "inf".
+std::optional<int64_t> parse_integer(std::string_view text);
+std::optional<double> parse_decimal(std::string_view text);
+
+// "Did you mean 'x'?" if a choice is close to the word, and otherwise a list of them.
+std::string suggest(std::string_view word, const std::vector<std::string>& choices);
+
+// A short, harmless file name that recalls the text. Other texts may get the same.
+std::string safe_file_name(std::string_view text);
 
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 

@@ -2,11 +2,12 @@
 
 #include <fcntl.h>
 
+#include <array>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 
-#include "protocol/descriptor.h"
-#include "protocol/error.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -21,25 +22,46 @@ fs::path destination_of(const fs::path& path) {
   return resolved.empty() ? fs::absolute(path) : resolved;
 }
 
-fs::path unfinished_path(const fs::path& path, pid_t writer) {
-  return destination_of(path).parent_path() / concat(".mpsrun-", writer, ".partial");
+// With the machine's name, since the shards of a batch may share a folder.
+std::string unfinished_prefix() {
+  std::array<char, 128> host{};
+  gethostname(host.data(), host.size() - 1);
+  return concat(".mpsrun-", host.data(), '+');
 }
+
+fs::path unfinished_path(const fs::path& path) {
+  static std::atomic<uint64_t> count = 0;
+  return destination_of(path).parent_path() / concat(unfinished_prefix(), getpid(), '-', count++, ".partial");
+}
+
+}  // namespace
 
 Error cannot_write(const fs::path& path, int cause) {
   return {ExitCode::CannotWrite, concat("cannot write ", path.string(), ": ", std::strerror(cause))};
 }
 
-}  // namespace
+WholeFile::WholeFile(fs::path path)
+    : path_(std::move(path)),
+      unfinished_(unfinished_path(path_)),
+      file_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  if (file_.number() < 0) throw cannot_write(path_, errno);
+}
+
+WholeFile::~WholeFile() { unlink(unfinished_.c_str()); }
+
+void WholeFile::append(std::string_view bytes) const {
+  if (!file_.write_all(bytes)) throw cannot_write(path_, errno);
+}
+
+void WholeFile::commit() const {
+  if (fsync(file_.number()) != 0 || std::rename(unfinished_.c_str(), destination_of(path_).c_str()) != 0)
+    throw cannot_write(path_, errno);
+}
 
 void write_whole_file(const fs::path& path, std::string_view bytes) {
-  const fs::path unfinished = unfinished_path(path, getpid());
-  const Descriptor file(open(unfinished.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (file.number() < 0 || !file.write_all(bytes) || fsync(file.number()) != 0 ||
-      std::rename(unfinished.c_str(), destination_of(path).c_str()) != 0) {
-    const int cause = errno;
-    remove_unfinished_file(path, getpid());
-    throw cannot_write(path, cause);
-  }
+  const WholeFile file(path);
+  file.append(bytes);
+  file.commit();
 }
 
 void require_writable(const fs::path& path) {
@@ -51,9 +73,15 @@ void require_writable(const fs::path& path) {
   if (access(destination_of(path).parent_path().c_str(), W_OK) != 0) throw cannot_write(path, errno);
 }
 
-void remove_unfinished_file(const fs::path& path, pid_t writer) {
+void remove_unfinished_files_beside(const fs::path& path) {
+  const std::string prefix = unfinished_prefix();
   std::error_code ignored;
-  fs::remove(unfinished_path(path, writer), ignored);
+  for (const fs::directory_entry& entry : fs::directory_iterator(destination_of(path).parent_path(), ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (!name.starts_with(prefix) || !name.ends_with(".partial")) continue;
+    const auto writer = parse_integer(split(name.substr(prefix.size()), '-').front());
+    if (writer && kill(static_cast<pid_t>(*writer), 0) != 0 && errno == ESRCH) fs::remove(entry, ignored);
+  }
 }
 
 }  // namespace mpsrun

@@ -1,20 +1,40 @@
 // Files that appear whole or not at all.
 #pragma once
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <string_view>
+
+#include "protocol/descriptor.h"
+#include "protocol/error.h"
 
 namespace mpsrun {
 
 // Writes beside `path` and renames. On failure it throws CannotWrite, and what was at `path` is untouched.
+class WholeFile {
+ public:
+  explicit WholeFile(std::filesystem::path path);
+  WholeFile(const WholeFile&) = delete;
+  WholeFile& operator=(const WholeFile&) = delete;
+  ~WholeFile();
+
+  void append(std::string_view bytes) const;
+  void commit() const;
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path unfinished_;
+  Descriptor file_;
+};
+
 void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
 
 // Throws CannotWrite now for what would stop write_whole_file after all the work.
 void require_writable(const std::filesystem::path& path);
 
-// Removes what a process left behind if it was killed in write_whole_file.
-void remove_unfinished_file(const std::filesystem::path& path, pid_t writer);
+// Removes what processes of this machine left beside `path` when they were killed in mid-write.
+void remove_unfinished_files_beside(const std::filesystem::path& path);
+
+// `cause` is an errno.
+Error cannot_write(const std::filesystem::path& path, int cause);
 
 }  // namespace mpsrun

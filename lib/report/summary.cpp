@@ -51,6 +51,35 @@ Rows value_rows(const std::vector<ValueInfo>& values, const SummaryOptions& opti
   return rows;
 }
 
+Rows top_rows(const std::vector<ValueInfo>& outputs, const SummaryOptions& options) {
+  constexpr int64_t most_rows = 3;
+  const auto ranked = std::ranges::count_if(outputs, [](const ValueInfo& info) { return info.top.has_value(); });
+  Rows rows;
+  for (const ValueInfo& info : outputs) {
+    for (const RankedClass& entry : info.top.value_or(std::vector<RankedClass>())) {
+      if (entry.row >= most_rows && !options.complete) {
+        rows.push_back({{"and more rows (-v lists them)", Style::Dim}});
+        break;
+      }
+      rows.push_back(
+          {{std::string(trim(concat(ranked > 1 ? info.name : "", entry.row ? concat(" row ", *entry.row) : "")))},
+           {entry.probability ? format_number(*entry.probability * 100) + '%' : ""},
+           {entry.label, Style::Bold},
+           {concat("class ", entry.index), Style::Dim}});
+    }
+  }
+  return rows;
+}
+
+Rows batch_rows(const BatchSummary& batch) {
+  std::vector<std::string> parts{
+      concat(count_of(batch.items - batch.resumed, "item"), " in ", format_number(batch.seconds), " s")};
+  if (batch.resumed > 0) parts.push_back(concat(batch.resumed, " from before"));
+  parts.push_back(concat(batch.checked, " checked against the CPU"));
+  if (batch.failed > 0) parts.push_back(concat(batch.failed, " failed"));
+  return {{{join(parts), batch.failed > 0 ? Style::Bad : Style::Good}}};
+}
+
 std::string describe_finding(const Finding& finding) {
   std::string text = finding.where.empty() ? finding.message : concat(finding.where, ": ", finding.message);
   if (finding.time_share) text += concat(" (", format_number(*finding.time_share * 100, 2), "% of the time)");
@@ -197,7 +226,7 @@ Rows check_rows(const Report& report) {
 
 std::string render_summary(const Report& report, const SummaryOptions& options) {
   Page page(options.colour);
-  if (!report.model || (!report.inputs && !report.check && !report.inspection)) return {};
+  if (!report.model || (!report.inputs && !report.check && !report.inspection && !report.batch)) return {};
   const auto section = [&](const std::string& title, const Rows& rows, Style style = Style::Bold) {
     page.section({title, style}, rows);
   };
@@ -209,6 +238,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
   if (report.device) section("Device", {{{concat(report.device->type, " (", report.device->name, ')')}}});
   if (report.inputs) section("Inputs", value_rows(*report.inputs, options));
   if (report.outputs) section("Outputs", value_rows(*report.outputs, options));
+  if (report.outputs) section("Top", top_rows(*report.outputs, options));
   section("Notes", finding_rows(report.findings, Severity::Note, options));
   section("Repaired", finding_rows(report.findings, Severity::Repaired, options), Style::Good);
   section("Warnings", finding_rows(report.findings, Severity::Warning, options), Style::Caution);
@@ -223,6 +253,8 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
     std::ranges::transform(*report.repair_flags, words.begin(), shell_quote);
     section("Repeat", {{{"with " + join(words, " ")}}});
   }
+  if (report.batch) section("Batch", batch_rows(*report.batch));
+  if (report.batch && !report.batch->results.empty()) section("Saved", {{{report.batch->results}}});
   section("Verdict", check_rows(report));
   if (!report.saved.empty()) section("Saved", {{{report.saved}}});
   if (report.inspection) add_content_sections(page, *report.inspection, options.complete);

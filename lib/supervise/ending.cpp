@@ -16,6 +16,7 @@ ExitCode blame(const LastKnown& last) {
     case Stage::Load: return ExitCode::BadModelFile;
     case Stage::Inputs: return ExitCode::BadInput;
     case Stage::Cpu: return ExitCode::FailsOnCpu;
+    case Stage::Items:
     case Stage::Device: return ExitCode::FailsOnDevice;
     case Stage::Write: return ExitCode::CannotWrite;
     default: return ExitCode::InternalFault;
@@ -49,6 +50,7 @@ std::string describe_stage(const LastKnown& last) {
     case Stage::Device: return "running on " + (last.report.device ? last.report.device->type : "the device");
     case Stage::Compare: return "comparing the outputs";
     case Stage::Write: return "writing the outputs";
+    case Stage::Items: return "running the items";
     case Stage::Done: break;
   }
   return "finishing";

@@ -1,77 +1,20 @@
 #include "supervise/supervise.h"
 
-#include <poll.h>
-
-#include <algorithm>
-#include <array>
-#include <chrono>
 #include <cmath>
 
-#include "protocol/codec.h"
 #include "protocol/text.h"
-#include "protocol/whole_file.h"
-#include "supervise/ending.h"
 #include "supervise/stop_signals.h"
-#include "supervise/worker_process.h"
 
 namespace mpsrun {
 namespace {
 
-// How long a worker that was asked to stop gets to say where it is.
-constexpr double grace_seconds = 0.5;
-
-double now_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-enum class Outcome : uint8_t { Ended, Signalled, OutOfTime };
-
-void absorb(Event event, LastKnown& last, const LogSink& log) {
-  if (event.report) last.report = std::move(*event.report);
-  if (!event.where.empty()) last.where = event.where;
-  if (!event.log.empty()) log(event.log);
-  if (event.stage) {
-    last.stage = *event.stage;
-    log(describe_stage(last));
-  }
-}
-
-// Reads events until the worker is done or gone, the deadline passes, or `signals` (-1 for none) is readable.
-Outcome listen(Channel& channel, int signals, double deadline, LastKnown& last, const LogSink& log) {
-  while (last.stage != Stage::Done) {
-    const double seconds_left = deadline - now_seconds();
-    if (seconds_left <= 0) return Outcome::OutOfTime;
-    std::array<pollfd, 2> sources{pollfd{channel.number(), POLLIN, 0}, pollfd{signals, POLLIN, 0}};
-    poll(sources.data(), sources.size(), static_cast<int>(std::ceil(std::min(seconds_left, 3600.0) * 1000)));
-    if (sources[1].revents != 0) return Outcome::Signalled;
-    if (sources[0].revents == 0) continue;
-    if (!channel.read_more()) break;
-    while (const auto message = channel.take_message()) absorb(decode_event(*message), last, log);
-  }
-  return Outcome::Ended;
-}
-
 LastKnown run_worker(const Job& job, double deadline, const LogSink& log) {
-  const int signals = stop_signal_descriptor();
-  LastKnown last;
-  WorkerProcess worker(job);
-  const Outcome outcome = listen(worker.channel(), signals, deadline, last, log);
-  if (outcome != Outcome::Ended) {
-    worker.ask_to_stop();
-    listen(worker.channel(), -1, now_seconds() + grace_seconds, last, log);
-  }
-  const int status = worker.finish();
-  if (last.stage == Stage::Done) return last;
-
-  if (!job.output.empty()) remove_unfinished_file(job.output, worker.id());
-  if (!job.repro.empty()) remove_unfinished_file(std::filesystem::path(job.repro) / "model.pt", worker.id());
-  if (received_stop_signal() != 0) {
-    last.report.fail(explain_signal(last, received_stop_signal()));
-  } else if (outcome == Outcome::OutOfTime) {
-    last.report.fail(explain_timeout(last, job.timeout_seconds.value_or(0)));
-  } else {
-    last.report.fail(explain_crash(last, status));
-  }
+  Session session(job, log);
+  const Session::Outcome outcome = session.finish_job(deadline);
+  if (outcome == Session::Outcome::Done) return session.last();
+  const Error error = session.stop(outcome);
+  LastKnown last = session.last();
+  if (last.stage != Stage::Done) last.report.fail(error);
   return last;
 }
 

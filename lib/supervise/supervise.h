@@ -6,10 +6,9 @@
 
 #include "protocol/job.h"
 #include "protocol/report.h"
+#include "supervise/session.h"
 
 namespace mpsrun {
-
-using LogSink = std::function<void(const std::string&)>;
 
 Report supervise(const Job& job, const LogSink& log);
 

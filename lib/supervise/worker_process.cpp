@@ -11,7 +11,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "protocol/codec.h"
+#include "protocol/error.h"
 #include "protocol/text.h"
 #include "supervise/own_path.h"
 
@@ -61,7 +61,6 @@ WorkerProcess::WorkerProcess(const Job& job) {
   }
   theirs = Descriptor();
   channel_ = Channel(std::move(ours));
-  channel_.send(encode(job));
 }
 
 void WorkerProcess::ask_to_stop() const { kill(id_, SIGTERM); }

@@ -1,7 +1,9 @@
 #include "values/bind.h"
 
+#include <nlohmann/json.hpp>
 #include <regex>
 
+#include "formats/json_file.h"
 #include "protocol/text.h"
 #include "values/containers.h"
 
@@ -17,10 +19,7 @@ bool takes_text(const c10::TypePtr& type) { return c10::StringType::get()->isSub
 class Binder {
  public:
   Binder(const c10::FunctionSchema& schema, ValueReader& reader)
-      : signature_(signature_of(schema)),
-        parameters_(parameters_of(schema)),
-        reader_(reader),
-        values_(parameters_.size()) {}
+      : schema_(schema), parameters_(parameters_of(schema)), reader_(reader), values_(parameters_.size()) {}
 
   // Returns false if the text names no parameter.
   bool bind_by_name(const std::string& text) {
@@ -35,7 +34,7 @@ class Binder {
     const size_t free = next_free();
     const bool as_text = free < values_.size() && takes_text(parameters_[free].type());
     if (file && !as_text && !parse_tensor_spec(text) && !parse_number(text)) {
-      bind_file(read_tensors(*file), text);
+      bind_data(DataFile(*file), text);
       return;
     }
     std::smatch name;
@@ -45,21 +44,54 @@ class Binder {
     bind_text(require_free(text), text);
   }
 
-  const std::vector<std::optional<c10::IValue>>& values() const { return values_; }
+  void bind_data(const DataFile& file, const std::string& path) {
+    if (file.content() == Content::Tensors) {
+      bind_by_names(about(path, [&] { return file.tensors(); }), path);
+      return;
+    }
+    const Json json =
+        file.content() == Content::Json ? about(path, [&] { return parse_json_file(file.bytes(), path); }) : Json();
+    const auto names_parameter = [&](const auto& item) { return index_of(item.key()).has_value(); };
+    if (json.is_object() && !json.empty() && std::all_of(json.items().begin(), json.items().end(), names_parameter)) {
+      about(path, [&] { bind_object(json); });
+      return;
+    }
+    bind(require_free(path), [&](const c10::Argument& parameter) {
+      return reader_.from_data(file, parameter.type(), parameter.name(), path);
+    });
+  }
+
+  void bind_object(const Json& inputs) {
+    for (const auto& item : inputs.items()) {
+      const auto index = index_of(item.key());
+      if (!index) throw misfit(concat("there is no parameter named '", item.key(), '\''));
+      bind(*index, [&](const c10::Argument& parameter) {
+        return reader_.from_json(item.value(), parameter.type(), parameter.name());
+      });
+    }
+  }
+
+  // What is bound in order passes this parameter by.
+  void pass_by(size_t index) { passed_.insert(index); }
+
+  size_t next_free() const {
+    size_t index = 0;
+    while (index < values_.size() && (values_[index] || passed_.contains(index))) ++index;
+    return index;
+  }
+
+  const Given& values() const { return values_; }
 
  private:
-  Error misfit(const std::string& cause) const { return {ExitCode::BadInput, cause, "The method is " + signature_}; }
+  Error misfit(const std::string& cause) const {
+    return {ExitCode::BadInput, cause, "The method is " + signature_of(schema_)};
+  }
 
   std::optional<size_t> index_of(std::string_view name) const {
     for (size_t i = 0; i < parameters_.size(); ++i) {
       if (parameters_[i].name() == name) return i;
     }
     return std::nullopt;
-  }
-
-  size_t next_free() const {
-    return static_cast<size_t>(std::ranges::find_if(values_, [](const auto& value) { return !value; }) -
-                               values_.begin());
   }
 
   size_t require_free(const std::string& text) const {
@@ -84,32 +116,34 @@ class Binder {
          [&](const c10::Argument& parameter) { return reader_.from_text(text, parameter.type(), parameter.name()); });
   }
 
-  void bind_tensors(size_t index, const std::vector<NamedTensor>& tensors, const std::string& file) {
+  void bind_tensors(size_t index, const Leaves& tensors, const std::string& file) {
     bind(index, [&](const c10::Argument& parameter) {
-      return reader_.from_tensors(tensors, parameter.type(), parameter.name(), file);
+      return reader_.from_leaves(tensors, parameter.type(), parameter.name(), file);
     });
   }
 
-  void bind_file(const std::vector<NamedTensor>& tensors, const std::string& file) {
+  void bind_by_names(const Leaves& tensors, const std::string& file) {
     if (tensors.empty()) throw Error(ExitCode::BadInput, file + " holds no array");
-    const auto unknown = std::ranges::find_if(
-        tensors, [&](const NamedTensor& named) { return !named.name.empty() && !index_of(named.name); });
+    const auto unknown =
+        std::ranges::find_if(tensors, [&](const Leaf& named) { return !named.name.empty() && !index_of(named.name); });
     const bool names_fit = unknown == tensors.end() && !tensors.back().name.empty();
     if (!names_fit && (tensors.size() == 1 || takes_container(parameters_[require_free(file)].type()))) {
       bind_tensors(require_free(file), tensors, file);
       return;
     }
     if (unknown != tensors.end()) throw misfit(concat(file, " holds '", unknown->name, "', which names no parameter"));
-    for (const NamedTensor& named : tensors) {
+    for (const Leaf& named : tensors) {
       const auto index = index_of(named.name);
-      bind_tensors(index ? *index : require_free(file), {named}, file);
+      bind_tensors(index ? *index : require_free(file), {{named.value.isTensor() ? named.name : "", named.value}},
+                   file);
     }
   }
 
-  std::string signature_;
+  const c10::FunctionSchema& schema_;
   std::vector<c10::Argument> parameters_;
   ValueReader& reader_;
-  std::vector<std::optional<c10::IValue>> values_;
+  Given values_;
+  std::set<size_t> passed_;
 };
 
 }  // namespace
@@ -129,14 +163,30 @@ std::string signature_of(const c10::FunctionSchema& schema) {
   return concat(schema.name(), '(', join(parts), ')');
 }
 
-std::vector<std::optional<c10::IValue>> bind_given(const c10::FunctionSchema& schema,
-                                                   const std::vector<std::string>& inputs, ValueReader& reader) {
+Given bind_given(const c10::FunctionSchema& schema, const std::vector<std::string>& inputs, ValueReader& reader,
+                 bool keep_first_free) {
   Binder binder(schema, reader);
   std::vector<std::string> unnamed;
   for (const std::string& text : inputs) {
     if (!binder.bind_by_name(text)) unnamed.push_back(text);
   }
+  if (keep_first_free) binder.pass_by(binder.next_free());
   for (const std::string& text : unnamed) binder.bind_in_order(text);
+  return binder.values();
+}
+
+Given bind_file(const c10::FunctionSchema& schema, const Given& taken, const std::string& path, ValueReader& reader) {
+  Binder binder(schema, reader);
+  for (size_t i = 0; i < taken.size(); ++i) {
+    if (taken[i]) binder.pass_by(i);
+  }
+  binder.bind_data(DataFile(path), path);
+  return binder.values();
+}
+
+Given bind_record(const c10::FunctionSchema& schema, const Json& inputs, ValueReader& reader) {
+  Binder binder(schema, reader);
+  binder.bind_object(inputs);
   return binder.values();
 }
 

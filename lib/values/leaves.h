@@ -6,15 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "formats/nested.h"
 #include "protocol/report.h"
 
 namespace mpsrun {
-
-struct Leaf {
-  std::string name;
-  c10::IValue value;
-};
-using Leaves = std::vector<Leaf>;
 
 // Tensors become dense copies on the CPU, so that no later call can change them. Names are unique.
 Leaves leaves_of(const c10::IValue& value, const std::string& name = "output");

@@ -23,6 +23,12 @@ struct TensorHint {
   std::optional<int64_t> embedding_rows;
   std::vector<std::vector<int64_t>> shapes;  // Likeliest first.
   std::string shape_reason;
+  std::vector<int64_t> traced_shape;
+  bool feeds_classifier = false;  // The model's result has no height and width.
+
+  std::vector<int64_t> likeliest_shape() const {
+    return traced_shape.empty() && !shapes.empty() ? shapes.front() : traced_shape;
+  }
 };
 
 // By leaf name: "x", "state.0", "batch.input_ids".

@@ -4,7 +4,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 
-#include <charconv>
 #include <regex>
 
 #include "formats/dtype.h"
@@ -85,24 +84,16 @@ std::string describe_fill(const TensorSpec& spec) {
 
 }  // namespace
 
-std::optional<int64_t> parse_integer(const std::string& text) {
-  int64_t value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), last, value);
-  return error == std::errc() && end == last ? std::optional(value) : std::nullopt;
-}
-
 std::optional<c10::Scalar> parse_number(const std::string& text) {
   if (const auto integer = parse_integer(text)) return *integer;
-  // strtod would read the shape 0x3 as hexadecimal.
-  if (text.empty() || contains(lowercase(text), "x")) return std::nullopt;
-  char* end = nullptr;
-  const double value = std::strtod(text.c_str(), &end);
-  return *end == '\0' ? std::optional<c10::Scalar>(value) : std::nullopt;
+  const auto decimal = parse_decimal(trim(text));
+  return decimal ? std::optional<c10::Scalar>(*decimal) : std::nullopt;
 }
 
 std::optional<TensorSpec> parse_tensor_spec(const std::string& text) {
-  std::vector<std::string> words = split(std::regex_replace(lowercase(text), std::regex("×"), "x"), ':');
+  static const std::regex times("×");
+  static const std::regex shape("[0-9]+( *x *[0-9]+)*");
+  std::vector<std::string> words = split(std::regex_replace(lowercase(text), times, "x"), ':');
   for (std::string& word : words) word = std::string(trim(word));
   TensorSpec spec;
   size_t next = 1;
@@ -111,7 +102,7 @@ std::optional<TensorSpec> parse_tensor_spec(const std::string& text) {
     const auto number = value == "true" || value == "false" ? c10::Scalar(value == "true") : parse_number(value);
     if (!number) throw malformed("scalar: needs a number, as in scalar:0.5");
     set_fill(spec, Fill::Constant, *number);
-  } else if (std::regex_match(words[0], std::regex("[0-9]+( *x *[0-9]+)*"))) {
+  } else if (std::regex_match(words[0], shape)) {
     for (const std::string& digits : split(words[0], 'x')) {
       const auto size = parse_integer(std::string(trim(digits)));
       if (!size) throw malformed(concat("the size ", digits, " is too large"));

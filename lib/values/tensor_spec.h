@@ -22,7 +22,6 @@ struct TensorSpec {
   c10::Scalar high{};
 };
 
-std::optional<int64_t> parse_integer(const std::string& text);
 std::optional<c10::Scalar> parse_number(const std::string& text);
 
 // Nothing if the text does not start like a spec. Throws BadInput if it does and is malformed.

@@ -1,20 +1,26 @@
 #include "values/value_reader.h"
 
 #include <ATen/core/enum_type.h>
+#include <c10/util/ScopeExit.h>
 
 #include <nlohmann/json.hpp>
 #include <regex>
 
 #include "formats/dtype.h"
+#include "formats/image.h"
+#include "formats/json_file.h"
+#include "formats/json_values.h"
+#include "formats/table.h"
 #include "protocol/text.h"
 #include "values/containers.h"
-#include "values/json_tensor.h"
+#include "values/media.h"
 
 namespace mpsrun {
 namespace {
 
 using c10::TypeKind;
-using Json = nlohmann::ordered_json;
+
+constexpr int deepest_files = 4;
 
 Error not_a(const std::string& text, const c10::TypePtr& type, const std::string& hint = {}) {
   return {ExitCode::BadInput, concat('\'', text, "' is not of type ", type_name(type)), hint};
@@ -26,23 +32,11 @@ std::filesystem::path expand_home(const std::string& text) {
   return home && text.starts_with("~/") ? home + text.substr(1) : text;
 }
 
-bool looks_like_json(std::string_view text) { return trim(text).starts_with('[') || trim(text).starts_with('{'); }
-
-Json parse_json(const std::string& text) {
-  std::vector<std::set<std::string>> keys;
-  const auto refuse_repeated_key = [&](int /*depth*/, Json::parse_event_t event, Json& parsed) {
-    if (event == Json::parse_event_t::object_start) keys.emplace_back();
-    if (event == Json::parse_event_t::object_end) keys.pop_back();
-    if (event == Json::parse_event_t::key && !keys.back().insert(parsed.get<std::string>()).second) {
-      throw Error(ExitCode::BadInput, concat("the key ", parsed.dump(), " is given twice"));
-    }
-    return true;
-  };
+Json parse_typed_json(const std::string& text) {
   try {
-    return Json::parse(text, refuse_repeated_key);
-  } catch (const Json::exception& error) {
-    const std::string cause = error.what();
-    throw Error(ExitCode::BadInput, "it is not valid JSON: " + cause.substr(cause.find("] ") + 2),
+    return parse_json(text);
+  } catch (const Error& error) {
+    throw Error(error.code(), error.problem().message,
                 R"(Put single quotes around it, and straight double quotes around its strings: '["1x4", "a.npy"]'.)");
   }
 }
@@ -116,13 +110,14 @@ std::string advice_for_tensor(const std::string& text) {
     return concat("Write ", std::regex_replace(sizes.str(1), gap, "x"), " for that shape, or '[",
                   std::regex_replace(sizes.str(1), gap, ","), "]' for those values.");
   }
-  return "Give a shape such as 1x3x224x224, a .npy file, or values as JSON.";
+  return "Give a shape such as 1x3x224x224, a file, or values as JSON.";
 }
 
 }  // namespace
 
 std::string type_name(const c10::TypePtr& type) {
-  return std::regex_replace(type->annotation_str(), std::regex(R"(__torch__\.(\w+\.)*)"), "");
+  static const std::regex package(R"(__torch__\.(\w+\.)*)");
+  return std::regex_replace(type->annotation_str(), package, "");
 }
 
 std::optional<std::filesystem::path> file_named_by(const std::string& text) {
@@ -137,7 +132,7 @@ c10::IValue ValueReader::from_text(const std::string& text, const c10::TypePtr& 
   }
   const bool is_tensor = type->kind() == TypeKind::TensorType;
   if (!is_tensor && !is_container(type)) return read_plain(text, type);
-  if (looks_like_json(text) && !file_named_by(text)) return from_json(parse_json(text), type, name);
+  if (looks_like_json(text) && !file_named_by(text)) return from_json(parse_typed_json(text), type, name);
   if (is_tensor) return read_tensor(text, name);
   if (file_named_by(text) || lowercase(text).ends_with(".npz")) return from_file(text, type, name);
   throw not_a(text, type, R"(Give it as JSON, such as '["1x4", "a.npy"]' or '{"key": "1x4"}', or as a .npz file.)");
@@ -145,7 +140,7 @@ c10::IValue ValueReader::from_text(const std::string& text, const c10::TypePtr& 
 
 c10::IValue ValueReader::read_tensor(const std::string& text, const std::string& name) {
   if (const auto spec = parse_tensor_spec(text)) {
-    sources_[name] = spec->shape.empty() ? "given" : "generated";
+    origins_[name].source = spec->shape.empty() ? "given" : "generated";
     return maker_.generate(*spec, name);
   }
   const bool meant_as_file = text.find_first_of("./") != std::string::npos && !parse_number(text);
@@ -154,7 +149,11 @@ c10::IValue ValueReader::read_tensor(const std::string& text, const std::string&
 }
 
 c10::IValue ValueReader::from_file(const std::string& text, const c10::TypePtr& type, const std::string& name) {
-  return from_tensors(read_tensors(expand_home(text)), type, name, text);
+  // A JSON file may name files, itself among them.
+  if (open_files_ == deepest_files) throw Error(ExitCode::BadInput, "its files name each other without end");
+  ++open_files_;
+  const auto close = c10::make_scope_exit([&] { --open_files_; });
+  return from_data(DataFile(expand_home(text)), type, name, text);
 }
 
 c10::IValue ValueReader::from_json(const Json& json, const c10::TypePtr& type, const std::string& name) {
@@ -162,7 +161,8 @@ c10::IValue ValueReader::from_json(const Json& json, const c10::TypePtr& type, c
   if (const auto types = alternatives(type); !types.empty()) {
     return first_that_reads(types, [&](const c10::TypePtr& choice) { return from_json(json, choice, name); });
   }
-  if (type->kind() == TypeKind::TensorType) return tensor_from_json(json, maker_.hint(name).dtype);
+  if (type->kind() == TypeKind::TensorType)
+    return in_fitting_dtype(exact_tensor_from_json(json), maker_.hint(name).dtype);
   if (json.is_structured() != is_container(type) || type->kind() == TypeKind::StringType ||
       (json.is_object() && type->kind() == TypeKind::ListType)) {
     throw not_a(json.dump(), type);
@@ -180,35 +180,102 @@ c10::IValue ValueReader::from_json(const Json& json, const c10::TypePtr& type, c
   });
 }
 
-c10::IValue ValueReader::from_tensors(const std::vector<NamedTensor>& tensors, const c10::TypePtr& type,
-                                      const std::string& name, const std::string& file) {
+c10::IValue ValueReader::from_leaves(const Leaves& leaves, const c10::TypePtr& type, const std::string& name,
+                                     const std::string& file) {
   if (const auto types = alternatives(type); !types.empty()) {
-    return first_that_reads(types,
-                            [&](const c10::TypePtr& choice) { return from_tensors(tensors, choice, name, file); });
+    return first_that_reads(types, [&](const c10::TypePtr& choice) { return from_leaves(leaves, choice, name, file); });
   }
-  std::vector<std::string> keys(tensors.size());
-  std::ranges::transform(tensors, keys.begin(), &NamedTensor::name);
   if (is_container(type)) {
+    const Leaves items = leaves.size() == 1 ? unpacked(leaves.front()) : leaves;
+    std::vector<std::string> keys(items.size());
+    std::ranges::transform(items, keys.begin(), &Leaf::name);
     return build_container(type, keys, [&](size_t index, const c10::TypePtr& item_type, const std::string& key) {
-      return from_tensors({tensors[index]}, item_type, concat(name, '.', key), file);
+      return from_leaves({{"", items[index].value}}, item_type, concat(name, '.', key), file);
     });
   }
-
-  const auto chosen = tensors.size() == 1 ? tensors.begin() : std::ranges::find(tensors, name, &NamedTensor::name);
-  if (chosen == tensors.end()) {
+  const auto chosen = leaves.size() == 1 ? leaves.begin() : std::ranges::find(leaves, name, &Leaf::name);
+  if (chosen == leaves.end()) {
     throw Error(ExitCode::BadInput,
-                concat(file, " holds ", count_of(tensors.size(), "array"), ", and none is named ", name));
+                concat(file, " holds ", count_of(leaves.size(), "array"), ", and none is named ", name));
   }
-  sources_[name] = file;
-  const at::Tensor& tensor = chosen->tensor;
-  if (type->kind() == TypeKind::TensorType) return tensor;
-  if (tensor.numel() != 1 || type->kind() == TypeKind::StringType) throw not_a(describe_tensor(tensor), type);
-  return read_plain(concat(c10::IValue(tensor.item())), type);
+  origins_[name].source = file;
+  const c10::IValue& value = chosen->value;
+  if (type->kind() == TypeKind::TensorType) {
+    if (!value.isTensor())
+      throw Error(ExitCode::BadInput, concat(file, " holds a ", value.tagKind(), ", not a tensor"));
+    return value.toTensor().contiguous();
+  }
+  if (!value.isTensor()) return read_plain(concat(value), type);
+  if (value.toTensor().numel() != 1 || type->kind() == TypeKind::StringType)
+    throw not_a(describe_tensor(value.toTensor()), type);
+  return read_plain(concat(c10::IValue(value.toTensor().item())), type);
 }
 
-std::string ValueReader::source_of(const std::string& name) const {
-  const auto found = sources_.find(name);
-  return found == sources_.end() ? "given" : found->second;
+c10::IValue ValueReader::from_data(const DataFile& file, const c10::TypePtr& type, const std::string& name,
+                                   const std::string& path, bool alone) {
+  if (file.content() == Content::Tensors)
+    return from_leaves(about(path, [&] { return file.tensors(); }), type, name, path);
+  if (const auto types = alternatives(type); !types.empty()) {
+    return first_that_reads(types,
+                            [&](const c10::TypePtr& choice) { return from_data(file, choice, name, path, alone); });
+  }
+  origins_[name].source = path;
+  if (file.content() == Content::Json)
+    return about(path, [&] { return from_json_file(parse_json_file(file.bytes(), path), type, name, path); });
+  if (type->kind() == TypeKind::TensorType) return about(path, [&] { return read_media(file, name, alone); });
+  if (!is_container(type)) throw not_a(path, type);
+  return build_container(type, {""}, [&](size_t /*index*/, const c10::TypePtr& item_type, const std::string& key) {
+    return from_data(file, item_type, concat(name, '.', key), path, type->kind() != TypeKind::ListType);
+  });
+}
+
+c10::IValue ValueReader::from_json_file(const Json& json, const c10::TypePtr& type, const std::string& name,
+                                        const std::string& path) {
+  if (is_saved_outputs(json)) return from_leaves(decode_saved_outputs(json), type, name, path);
+  if (type->kind() != TypeKind::TensorType) return from_json(json, type, name);
+  if (is_records(json)) return read_rows(cells_of_records(json), name);
+  if (!json.is_object()) return from_json(json, type, name);
+  if (json.contains(name)) return from_json(json.at(name), type, name);
+  return read_rows(cells_of_records(Json::array({json})), name);
+}
+
+at::Tensor ValueReader::read_media(const DataFile& file, const std::string& name, bool alone) {
+  if (file.content() == Content::Table) return read_rows(split_cells(file.bytes()), name);
+  const TensorHint& hint = maker_.hint(name);
+  const PreparedMedia media = file.content() == Content::Image
+                                  ? prepare_image(decode_image(file.bytes()), preprocessing_.image, hint, alone)
+                                  : prepare_audio(decode_audio(file.bytes()), preprocessing_.audio, hint);
+  origins_[name].detail = media.steps;
+  origins_[name].sample_rate = media.sample_rate;
+  if (media.assumed_imagenet) {
+    add_once(findings_,
+             {.kind = "preprocessing_assumed",
+              .severity = Severity::Warning,
+              .message = "the model looks like a photo classifier, so images get ImageNet's preprocessing",
+              .hint = "--preprocess imagenet confirms that. --preprocess none, --mean and --std change it."});
+  }
+  return media.tensor;
+}
+
+at::Tensor ValueReader::read_rows(Cells cells, const std::string& name) {
+  const Table table = read_table(std::move(cells), preprocessing_.table);
+  origins_[name].detail = table.reading;
+  const TensorHint& hint = maker_.hint(name);
+  // A spreadsheet drops the ".0" of whole numbers, so they say nothing of a dtype unless float32 would round them.
+  const bool fits_float =
+      table.values.is_floating_point() || table.values.to(at::kFloat).to(at::kLong).equal(table.values);
+  at::Tensor values = in_fitting_dtype(table.values, hint.dtype.value_or(fits_float ? at::kFloat : at::kLong));
+  const auto rank = std::ssize(hint.likeliest_shape());
+  if (rank == 1 && std::min(values.size(0), values.size(1)) == 1) values = values.flatten();
+  while (values.dim() < rank) values = values.unsqueeze(0);
+  return values;
+}
+
+void ValueReader::describe_origin(ValueInfo& info) const {
+  const Origin origin = origins_.contains(info.name) ? origins_.at(info.name) : Origin();
+  info.source = origin.source;
+  if (!origin.detail.empty()) info.detail = origin.detail;
+  info.sample_rate = origin.sample_rate;
 }
 
 }  // namespace mpsrun

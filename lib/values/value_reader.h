@@ -1,13 +1,11 @@
 // Reads a VALUE from the command line by the type of its parameter. docs/inputs.md gives the forms.
 #pragma once
 
-#include <ATen/core/ivalue.h>
-#include <ATen/core/jit_type.h>
-
-#include <filesystem>
-#include <nlohmann/json_fwd.hpp>
-
-#include "formats/tensor_file.h"
+#include "formats/cells.h"
+#include "formats/data_file.h"
+#include "protocol/json.h"
+#include "protocol/preprocessing.h"
+#include "protocol/report.h"
 #include "values/tensor_spec.h"
 
 namespace mpsrun {
@@ -18,27 +16,41 @@ std::string type_name(const c10::TypePtr& type);
 // The file that a VALUE names, if there is one.
 std::optional<std::filesystem::path> file_named_by(const std::string& text);
 
-// Both reading members throw BadInput.
+// The reading members throw BadInput.
 class ValueReader {
  public:
-  explicit ValueReader(TensorMaker& maker) : maker_(maker) {}
+  ValueReader(TensorMaker& maker, const Preprocessing& preprocessing) : maker_(maker), preprocessing_(preprocessing) {}
 
   c10::IValue from_text(const std::string& text, const c10::TypePtr& type, const std::string& name);
-  c10::IValue from_tensors(const std::vector<NamedTensor>& tensors, const c10::TypePtr& type, const std::string& name,
-                           const std::string& file);
+  c10::IValue from_json(const Json& json, const c10::TypePtr& type, const std::string& name);
+  c10::IValue from_leaves(const Leaves& leaves, const c10::TypePtr& type, const std::string& name,
+                          const std::string& file);
+  c10::IValue from_data(const DataFile& file, const c10::TypePtr& type, const std::string& name,
+                        const std::string& path, bool alone = true);
 
-  // Where a leaf came from: a file's path, "generated" or "given".
-  std::string source_of(const std::string& name) const;
+  // Says where the leaf of this name came from, and what was done to it.
+  void describe_origin(ValueInfo& info) const;
+  const Findings& findings() const { return findings_; }
 
  private:
-  using Json = nlohmann::ordered_json;
+  struct Origin {
+    std::string source = "given";
+    std::string detail;
+    std::optional<int64_t> sample_rate;
+  };
 
-  c10::IValue from_json(const Json& json, const c10::TypePtr& type, const std::string& name);
   c10::IValue from_file(const std::string& text, const c10::TypePtr& type, const std::string& name);
+  c10::IValue from_json_file(const Json& json, const c10::TypePtr& type, const std::string& name,
+                             const std::string& path);
   c10::IValue read_tensor(const std::string& text, const std::string& name);
+  at::Tensor read_media(const DataFile& file, const std::string& name, bool alone);
+  at::Tensor read_rows(Cells cells, const std::string& name);
 
   TensorMaker& maker_;
-  std::map<std::string, std::string> sources_;
+  const Preprocessing& preprocessing_;
+  std::map<std::string, Origin> origins_;
+  Findings findings_;
+  int open_files_ = 0;
 };
 
 }  // namespace mpsrun

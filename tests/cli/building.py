@@ -32,10 +32,10 @@ def to_bytes(model, save=torch.jit.save):
     return file.getvalue()
 
 
-def rewritten(model, change):
+def rewritten(model, change, save=torch.jit.save):
     """The model's archive, with change(name, data) in place of each record."""
     file = io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(to_bytes(model))) as before, zipfile.ZipFile(file, "w") as after:
+    with zipfile.ZipFile(io.BytesIO(to_bytes(model, save))) as before, zipfile.ZipFile(file, "w") as after:
         for name in before.namelist():
             after.writestr(name, change(name, before.read(name)))
     return file.getvalue()

@@ -1,8 +1,15 @@
 """Real models, traced on the CPU. With --pretrained they are downloaded; see scripts/export_pretrained.py."""
 
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
+import torch
+from batching import answers, batch, record
+from PIL import Image
+from torchvision.models import ResNet18_Weights
 from harness import DEVICE, ROOT, diff, mpsrun, run, torchvision_operators
 
 # For a machine with timm and transformers, and no network.
@@ -89,3 +96,41 @@ def test_a_bert_traced_on_the_cpu_needs_its_repairs_until_it_is_fixed(exported):
     assert "baked_device" in run(model, "--strict", code=5).kinds
     mpsrun("fix", model, "-o", "fixed.pt", "-d", DEVICE)
     assert run("fixed.pt", "--strict", *with_pythons_outputs(model)).report["findings"] == []
+
+
+@pytest.fixture
+def samples(request):
+    if not request.config.getoption("--pretrained") or RANDOM_WEIGHTS:
+        pytest.skip("needs --pretrained, and a network")
+    return ROOT / ".deps" / "samples"
+
+
+def test_resnet18_gives_torchvisions_top_five_on_real_photos(exported, samples):
+    model, weights = exported("resnet18"), ResNet18_Weights.IMAGENET1K_V1
+    Path("imagenet.txt").write_text("\n".join(weights.meta["categories"]))
+    photos = [samples / "skimage/data" / name for name in ["chelsea.png", "coffee.png", "rocket.jpg", "camera.png"]]
+    lines = batch(model, *photos, "--labels", "imagenet.txt", "--batch-size", 2).report["results"]
+    for photo, line in zip(photos, lines, strict=True):
+        wanted = (
+            torch.jit.load(model)(weights.transforms()(Image.open(photo).convert("RGB"))[None])[0].softmax(0).topk(5)
+        )
+        top = line["outputs"][0]["top"]
+        assert [entry["index"] for entry in top] == wanted.indices.tolist()
+        assert [entry["probability"] for entry in top] == pytest.approx(wanted.values.tolist(), abs=0.005)
+    assert run(model, "-i", photos[1], "--labels", "imagenet.txt").outputs["output"]["top"][0]["label"] == "espresso"
+
+
+def test_silero_vad_gives_pythons_probabilities_chunk_by_chunk(samples):
+    model = samples / "silero_vad/data/silero_vad.jit"
+    # A vowel that comes and goes: harmonics of a gliding pitch, loudest near two formants.
+    time = np.arange(512 * 60) / 16000
+    phase = 2 * np.pi * (120 * time + 3 * np.sin(5 * time))
+    vowel = sum(np.sin(k * phase) / (1 + min(abs(120 * k - 700), abs(120 * k - 1200)) / 100) for k in range(1, 30))
+    soundfile.write("speech.flac", 0.05 * vowel * np.sin(4 * time).clip(0), 16000)
+    chunks = torch.from_numpy(soundfile.read("speech.flac", dtype="float32")[0]).reshape(-1, 1, 512)
+    python = torch.jit.load(model)
+    wanted = [python(chunk, 16000).item() for chunk in chunks]
+    assert max(wanted) - min(wanted) > 0.3
+    Path("chunks.jsonl").write_text("".join(record(i, x=chunk.tolist()) for i, chunk in enumerate(chunks)))
+    for flags in [["speech.flac", "--chunk", 512], ["chunks.jsonl", "--carry-state"]]:
+        np.testing.assert_allclose(np.ravel(answers(model, *flags, "-i", "sr=16000")), wanted, atol=1e-4)

@@ -18,6 +18,10 @@ std::map<std::string, Fault>& planted() {
 
 bool is_strided(const c10::IValue& argument) { return argument.isTensor() && !argument.toTensor().is_contiguous(); }
 
+bool has_many_rows(const c10::IValue& argument) {
+  return argument.isTensor() && argument.toTensor().dim() > 0 && argument.toTensor().size(0) > 2;
+}
+
 bool is_half(const c10::IValue& argument) {
   return argument.isTensor() && c10::isReducedFloatingType(argument.toTensor().scalar_type());
 }
@@ -28,6 +32,7 @@ void load_faults() {
   const std::map<std::string, Fault> names{{"refuse", Fault::Refuse},
                                            {"abort", Fault::Abort},
                                            {"hang", Fault::Hang},
+                                           {"exhaust", Fault::Exhaust},
                                            {"corrupt", Fault::Corrupt},
                                            {"corrupt-strided", Fault::CorruptStrided},
                                            {"corrupt-half", Fault::CorruptHalf},
@@ -49,6 +54,10 @@ std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::Array
   if (found == planted().end()) return std::nullopt;
   const Fault fault = found->second;
   TORCH_CHECK(fault != Fault::Refuse, "a planted fault refuses ", schema.name());
+  if (fault == Fault::Exhaust) {
+    TORCH_CHECK(std::ranges::none_of(arguments.slice(0, 1), has_many_rows), "a planted fault ran out of memory");
+    return std::nullopt;
+  }
   if (fault == Fault::Abort) std::abort();
   if (fault == Fault::Hang) {
     for (;;) pause();

@@ -1,4 +1,4 @@
-#include "formats/file.h"
+#include "protocol/file.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,0 +1,85 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+Shard parse_shard(const std::string& text) {
+  const std::vector<std::string> parts = split(text, '/');
+  const Shard shard{parse_integer(parts.front()).value_or(0), parse_integer(parts.back()).value_or(0)};
+  if (parts.size() != 2 || shard.number < 1 || shard.number > shard.count)
+    throw CLI::ValidationError("--shard", concat('\'', text, "' is not K/N with K from 1 to N, such as 1/4"));
+  return shard;
+}
+
+void add_result_options(CLI::App& batch, Request& request) {
+  const std::string group = "Outputs";
+  BatchOptions& options = request.job.batch;
+  auto* results =
+      batch.add_option("--results", request.batch.results, "Writes the lines here, or a table if it ends in .csv");
+  results->type_name("FILE")->group(group);
+  auto* resume =
+      batch.add_flag("--resume", request.batch.resume, "Continues those results")->needs(results)->group(group);
+  batch.add_flag("--overwrite", request.batch.overwrite, "Replaces them")
+      ->needs(results)
+      ->excludes(resume)
+      ->group(group);
+  auto* folder = batch.add_option("--output-dir", options.output_dir, "Saves each output tensor there as a file");
+  folder->type_name("DIR")->group(group);
+  batch.add_option("--output-format", options.output_format, "The format of those files (default: npy)")
+      ->check(CLI::IsMember({"npy", "npz", "safetensors", "pt", "json", "csv", "png", "wav"}))
+      ->type_name("")
+      ->needs(folder)
+      ->group(group);
+  batch.add_flag("--no-values", options.no_values, "Leaves out the values of outputs that have top classes")
+      ->group(group);
+}
+
+}  // namespace
+
+void add_batch_command(CLI::App& app, Request& request) {
+  Job& job = request.job;
+  CLI::App& batch = add_command(app, "batch", "Run a model over many files or records", Command::Batch, job);
+  batch.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  add_paths(batch, "SOURCE", request.batch.sources, "Folders, files, or JSON Lines; - is standard input");
+
+  const std::string group = "Items";
+  auto* size =
+      batch.add_option("--batch-size", job.batch.size, "Runs up to N items of equal shape in one call (default: 1)");
+  size->type_name("N")->check(at_least(1))->group(group);
+  batch.add_flag("--carry-state", job.batch.carry_state, "Keeps the model's state from one item to the next")
+      ->group(group);
+  batch.add_option("--chunk", job.batch.chunk, "Feeds each item in pieces of N samples, and stacks the outputs")
+      ->type_name("N")
+      ->check(at_least(1))
+      ->group(group);
+  batch
+      .add_option_function<std::string>(
+          "--shard", [&request](const std::string& text) { request.batch.shard = parse_shard(text); },
+          "Takes every Nth item, from the Kth")
+      ->type_name("K/N")
+      ->group(group);
+  add_input_options(batch, job);
+  add_device_option(batch, job);
+  add_adaptation_options(batch, job);
+  add_result_options(batch, request);
+  add_presentation_options(batch, job);
+  add_comparison_options(batch, job);
+  batch
+      .add_option("--check-every", job.batch.check_every,
+                  "After the first items, compares every Nth with the CPU (default: 200)")
+      ->type_name("N")
+      ->check(at_least(1))
+      ->group("Comparison");
+  add_general_options(batch, job, request.presentation);
+  batch.get_option("--timeout")->description("Gives an item up after this long, with an error line");
+  batch.footer(
+      "Examples:\n"
+      "  mpsrun batch resnet18.pt photos --labels imagenet.txt --batch-size 32 --results photos.jsonl\n"
+      "  mpsrun batch vad.pt recordings -i sr=16000 --sample-rate 16000 --channels 1 --chunk 512\n"
+      "  echo '{\"id\": \"a\", \"inputs\": {\"x\": [[1, 2]]}}' | mpsrun batch model.pt -");
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,40 @@
+// The lines of a file or a pipe, without ever waiting for one.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "protocol/descriptor.h"
+
+namespace mpsrun {
+
+class LineReader {
+ public:
+  // "-" is standard input. Throws BadInput.
+  explicit LineReader(const std::string& path);
+
+  // The next whole line, without its newline. Nothing at the end, or if none has arrived yet.
+  std::optional<std::string> next();
+
+  bool ended() const { return ended_; }
+  int descriptor() const { return file_.number(); }
+
+  // At the end: what follows the last newline.
+  std::string take_rest();
+
+ private:
+  bool read_more();
+
+  std::string path_;
+  Descriptor file_;
+  bool is_pipe_;
+  std::string buffer_;
+  size_t start_ = 0;
+  size_t searched_ = 0;
+  bool ended_ = false;
+};
+
+// Whether the path can be read only once.
+bool is_stream(const std::string& path);
+
+}  // namespace mpsrun

@@ -1,0 +1,155 @@
+#include "batch/results.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <nlohmann/json.hpp>
+
+#include "batch/line_reader.h"
+#include "batch/results_table.h"
+#include "batch/settings.h"
+#include "protocol/file.h"
+#include "protocol/json.h"
+#include "protocol/text.h"
+#include "protocol/whole_file.h"
+
+namespace mpsrun {
+namespace {
+
+// A table is made at the end, from lines that can be resumed.
+std::string journal_of(const std::string& results) {
+  return lowercase(results).ends_with(".csv") ? results + ".jsonl" : results;
+}
+
+std::string settings_file_of(const std::string& results) { return results + ".settings"; }
+
+bool has_content(const std::string& path) {
+  std::error_code absent;
+  return std::filesystem::file_size(path, absent) > 0 && !absent;
+}
+
+// Without the outputs, which are most of a line.
+Json parse_line(const std::string& line) {
+  const auto skip_outputs = [](int depth, Json::parse_event_t event, Json& parsed) {
+    return depth != 1 || event != Json::parse_event_t::key || parsed != "outputs";
+  };
+  return Json::parse(line, skip_outputs, false);
+}
+
+}  // namespace
+
+std::vector<std::string> Results::files_of(const std::string& results) {
+  if (results.empty()) return {};
+  return {results, journal_of(results), settings_file_of(results)};
+}
+
+Results::Results(const BatchRequest& request, const Job& job)
+    : request_(request), journal_(journal_of(request.results)) {
+  summary_.results = request.results;
+  if (journal_.empty()) {
+    file_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+    return;
+  }
+  std::vector<std::string> inputs = request.sources;
+  inputs.insert(inputs.end(), {job.model, job.labels});
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(input, journal_, absent) ||
+        std::filesystem::equivalent(input, request.results, absent))
+      throw Error(ExitCode::BadInput, "--results would overwrite " + input, "Name another file.");
+  }
+  require_writable(request.results);
+  open_file(describe_settings(job, request.shard));
+}
+
+void Results::open_file(const std::string& settings) {
+  const bool continues = request_.resume && has_content(journal_);
+  if (!continues && !request_.overwrite && (has_content(journal_) || has_content(request_.results))) {
+    throw Error(ExitCode::BadInput, request_.results + " already holds results",
+                "--resume continues them, and --overwrite starts again.");
+  }
+  file_ = Descriptor(open(journal_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (file_.number() < 0) throw cannot_write(journal_, errno);
+  if (flock(file_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw Error(ExitCode::CannotWrite, "another mpsrun is writing " + journal_, "Give each shard its own file.");
+  if (!continues) {
+    unwritten_settings_ = settings;
+    return;
+  }
+  about("cannot resume " + request_.results, [&] {
+    require_same_settings(read_file(settings_file_of(request_.results), ExitCode::BadInput), settings);
+    read_earlier();
+  });
+  // A line without its newline was cut short.
+  if (ftruncate(file_.number(), length_) != 0) throw cannot_write(journal_, errno);
+}
+
+void Results::read_earlier() {
+  LineReader lines(journal_);
+  while (const auto line = lines.next()) {
+    const Json record = parse_line(*line);
+    if (!record.contains("id"))
+      throw Error(ExitCode::BadInput, concat("line ", summary_.items + 1, " is not a result"));
+    const std::string id = print_json(record.at("id"));
+    const auto code = static_cast<ExitCode>(record.value("exit_code", 0));
+    earlier_.emplace(id, code);
+    count(id, code, record.value(Json::json_pointer("/error/message"), ""));
+    length_ += static_cast<off_t>(line->size()) + 1;
+  }
+  summary_.resumed = summary_.items;
+}
+
+bool Results::has_earlier(const std::string& id) const { return earlier_.contains(id); }
+
+std::optional<ExitCode> Results::take_earlier(const std::string& id) {
+  const auto earlier = earlier_.extract(id);
+  return earlier ? std::optional(earlier.mapped()) : std::nullopt;
+}
+
+void Results::count(const std::string& id, ExitCode code, const std::string& message) {
+  ++summary_.items;
+  if (code == ExitCode::Success) return;
+  ++summary_.failed;
+  if (!first_failure_) first_failure_ = Error(code, concat(id, ": ", message));
+}
+
+// --overwrite waits for the first new line, so that a mistyped command loses nothing.
+void Results::begin_anew() {
+  if (unwritten_settings_.empty()) return;
+  if (ftruncate(file_.number(), 0) != 0) throw cannot_write(journal_, errno);
+  write_whole_file(settings_file_of(request_.results), std::exchange(unwritten_settings_, {}));
+}
+
+bool Results::add(const Item& item, const Answer& answer) {
+  begin_anew();
+  if (journal_.empty() && request_.lines_in_report) {
+    lines_.push_back({answer.line});
+  } else if (!file_.write_all(answer.line + '\n')) {
+    const int cause = errno;
+    if (cause == EPIPE) return false;
+    if (journal_.empty()) throw cannot_write("the results", cause);
+    [[maybe_unused]] const int left_to_resume = ftruncate(file_.number(), length_);
+    throw Error(ExitCode::CannotWrite, cannot_write(journal_, cause).problem().message, "Make room, and add --resume.");
+  }
+  length_ += static_cast<off_t>(answer.line.size()) + 1;
+  summary_.checked += answer.checked ? 1 : 0;
+  count(item.id, answer.code, answer.message);
+  return true;
+}
+
+void Results::complete() {
+  if (journal_.empty()) return;
+  begin_anew();
+  if (fsync(file_.number()) != 0) throw cannot_write(journal_, errno);
+  if (journal_ != request_.results) write_results_table(journal_, request_.results);
+}
+
+void Results::summarize(Report& report) const {
+  report.batch = summary_;
+  if (journal_.empty() && request_.lines_in_report) report.results = lines_;
+  if (report.error || !first_failure_) return;
+  report.fail(
+      first_failure_->about(concat(summary_.failed, " of ", count_of(summary_.items, "item"), " failed, first")));
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,76 @@
+#include "batch/results_table.h"
+
+#include <nlohmann/json.hpp>
+#include <unordered_map>
+
+#include "batch/line_reader.h"
+#include "protocol/csv.h"
+#include "protocol/json.h"
+#include "protocol/text.h"
+#include "protocol/whole_file.h"
+
+namespace mpsrun {
+namespace {
+
+using Cells = std::vector<std::pair<std::string, std::string>>;
+
+std::string cell_of(const Json& value) {
+  if (value.is_null()) return {};
+  return value.is_string() ? csv_text(value.get<std::string>()) : print_json(value);
+}
+
+void flatten(const Json& values, std::vector<std::string>& numbers) {
+  if (!values.is_array()) numbers.push_back(values.is_string() ? values.get<std::string>() : print_json(values));
+  for (size_t i = 0; values.is_array() && i < values.size(); ++i) flatten(values[i], numbers);
+}
+
+void add_output(const Json& output, Cells& cells) {
+  const auto name = output.at("name").get<std::string>();
+  if (output.contains("file")) cells.emplace_back(name, cell_of(output.at("file")));
+  if (output.contains("value")) cells.emplace_back(name, cell_of(output.at("value")));
+  size_t rank = 0;
+  for (const Json& entry : output.value("top", Json::array())) {
+    ++rank;
+    for (const auto& field : entry.items())
+      cells.emplace_back(concat(name, ".top", rank, '.', field.key()), cell_of(field.value()));
+  }
+  if (!output.contains("values")) return;
+  std::vector<std::string> numbers;
+  flatten(output.at("values"), numbers);
+  for (size_t i = 0; i < numbers.size(); ++i)
+    cells.emplace_back(numbers.size() == 1 ? name : concat(name, '[', i, ']'), numbers[i]);
+}
+
+template <class Visit>
+void for_each_row(const std::string& path, const Visit& visit) {
+  LineReader lines(path);
+  while (const auto line = lines.next()) {
+    const Json record = Json::parse(*line);
+    Cells cells{
+        {"id", record.at("id").is_structured() ? csv_text(print_json(record.at("id"))) : cell_of(record.at("id"))}};
+    for (const Json& output : record.value("outputs", Json::array())) add_output(output, cells);
+    visit(cells, record.contains("error") ? cell_of(record.at("error").at("message")) : "");
+  }
+}
+
+}  // namespace
+
+void write_results_table(const std::string& lines, const std::string& table) {
+  std::unordered_map<std::string, size_t> places{{"id", 0}};
+  std::vector<std::string> header{"id"};
+  for_each_row(lines, [&](const Cells& cells, const std::string& /*error*/) {
+    for (const auto& cell : cells) {
+      if (places.emplace(cell.first, header.size()).second) header.push_back(csv_text(cell.first));
+    }
+  });
+  const WholeFile file(table);
+  file.append(join(header, ",") + ",error\n");
+  for_each_row(lines, [&](const Cells& cells, const std::string& error) {
+    std::vector<std::string> row(header.size());
+    for (const auto& [column, cell] : cells) row[places.at(column)] = cell;
+    file.append(concat(join(row, ","), ',', error, '\n'));
+  });
+  file.commit();
+}
+
+}  // namespace mpsrun

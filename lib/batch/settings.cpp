@@ -1,0 +1,67 @@
+#include "batch/settings.h"
+
+#include <nlohmann/json.hpp>
+
+#include "protocol/error.h"
+#include "protocol/fingerprint.h"
+#include "protocol/json.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+// A file that -i names counts by its content too.
+std::vector<std::string> shared_inputs(const Job& job) {
+  std::vector<std::string> inputs;
+  for (const std::string& input : job.inputs)
+    inputs.emplace_back(trim(concat(input, ' ', file_fingerprint(input.substr(input.find('=') + 1)))));
+  return inputs;
+}
+
+}  // namespace
+
+// The device, the threads and the size of a group are left out: they change results only within tolerance.
+std::string describe_settings(const Job& job, const Shard& shard) {
+  Json settings{{"model", file_fingerprint(job.model)},
+                {"--method", job.method},
+                {"--call", job.calls},
+                {"--input", shared_inputs(job)},
+                {"--seed", job.seed},
+                {"--dtype", job.dtype},
+                {"--float64 cast", job.float64 == Float64Policy::Cast},
+                {"--labels", file_fingerprint(job.labels)},
+                {"--top", job.top.value_or(0)},
+                {"--no-values", job.batch.no_values},
+                {"--carry-state", job.batch.carry_state},
+                {"--chunk", job.batch.chunk.value_or(0)},
+                {"--output-dir", job.batch.output_dir.empty()
+                                     ? ""
+                                     : (std::filesystem::path(job.batch.output_dir) / "").lexically_normal().string()},
+                {"--output-format", job.batch.output_format},
+                {"--output-rate", job.output_rate.value_or(0)},
+                {"--shard", concat(shard.number, '/', shard.count)}};
+  for (const auto& [name, value] : job.preprocessing) settings["--" + name] = value;
+  return print_json({{"schema", 1}, {"settings", settings}}, 2) + '\n';
+}
+
+void require_same_settings(const std::string& saved, const std::string& wanted) {
+  const Json file = parse_json(saved);
+  if (!file.contains("settings") || !file.at("settings").is_object())
+    throw Error(ExitCode::BadInput, "its settings are damaged");
+  const Json& before = file.at("settings");
+  const Json now = parse_json(wanted).at("settings");
+  Json all = before;
+  all.update(now);
+  for (const auto& item : all.items()) {
+    const Json then = before.value(item.key(), Json());
+    const Json other = now.value(item.key(), Json());
+    if (then == other) continue;
+    throw Error(ExitCode::BadInput,
+                item.key() == "model" ? "it holds the results of another model"
+                                      : concat("it was made with other settings: ", item.key(), " was ",
+                                               print_json(then), ", and is now ", print_json(other)),
+                "Repeat the first command with --resume, or name another file.");
+  }
+}
+
+}  // namespace mpsrun

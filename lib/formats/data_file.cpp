@@ -1,0 +1,89 @@
+#include "formats/data_file.h"
+
+#include "formats/audio.h"
+#include "formats/image.h"
+#include "formats/npy.h"
+#include "formats/safetensors.h"
+#include "formats/torch_save.h"
+#include "protocol/file.h"
+#include "protocol/json.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+Error unknown_format() {
+  return {ExitCode::BadInput, "it is in no format that mpsrun reads",
+          "Those are .npy, .npz, safetensors, torch.save, JPEG, PNG, WAV, FLAC, and tables or JSON in UTF-8."};
+}
+
+void refuse_known_formats(std::string_view bytes) {
+  if (bytes.empty()) throw Error(ExitCode::BadInput, "it is empty");
+  if (bytes.starts_with("version https://git-lfs"))
+    throw Error(ExitCode::BadInput, "it is a Git LFS pointer", "Run git lfs pull.");
+  if (starts_like_old_torch_save(bytes))
+    throw Error(ExitCode::BadInput, "it is in torch.save's format from before PyTorch 1.6",
+                "Load it and save it again.");
+  for (const auto& [offset, magic, name] : {std::tuple{4U, "ftyphei", "HEIC"},
+                                            {4U, "ftypavif", "AVIF"},
+                                            {8U, "WEBP", "WebP"},
+                                            {0U, "GIF8", "GIF"},
+                                            {0U, "II*", "TIFF"}}) {
+    if (bytes.size() > offset && bytes.substr(offset).starts_with(magic))
+      throw Error(ExitCode::BadInput, concat("it is an image in ", name, " format"),
+                  "Convert it to JPEG or PNG. On a Mac: sips -s format jpeg IN --out OUT.jpg");
+  }
+}
+
+// A title such as "[draft]" starts like JSON too.
+bool is_json(std::string_view bytes) {
+  if (!looks_like_json(bytes)) return false;
+  const std::string line = first_line(without_byte_order_mark(bytes.substr(0, 200)));
+  return line.starts_with('{') || !std::regex_search(line, std::regex(R"(^\[(?!true|false|null|NaN|Inf)[A-Za-z])"));
+}
+
+Content content_of(std::string_view bytes) {
+  if (bytes.starts_with(npy_magic) || starts_like_zip(bytes) || starts_like_safetensors(bytes)) return Content::Tensors;
+  if (starts_like_jpeg(bytes) || starts_like_png(bytes)) return Content::Image;
+  if (starts_like_audio(bytes)) return Content::Audio;
+  refuse_known_formats(bytes);
+  require_text(bytes);
+  return is_json(bytes) ? Content::Json : Content::Table;
+}
+
+Leaves read_npz(const ZipReader& archive) {
+  constexpr std::string_view extension = ".npy";
+  static const std::regex positional("arr_[0-9]+");
+  Leaves leaves;
+  for (const std::string& entry : archive.names()) {
+    if (entry.starts_with("xl/")) throw Error(ExitCode::BadInput, "it is an Excel workbook", "Save the sheet as CSV.");
+  }
+  for (const std::string& entry : archive.names()) {
+    if (!entry.ends_with(extension)) throw unknown_format();
+    const std::string name = entry.substr(0, entry.size() - extension.size());
+    leaves.push_back(
+        {std::regex_match(name, positional) ? "" : name, about(name, [&] { return decode_npy(archive.read(entry)); })});
+  }
+  // np.savez writes keyword arrays before positional ones.
+  std::ranges::stable_partition(leaves, [](const Leaf& leaf) { return leaf.name.empty(); });
+  return leaves;
+}
+
+}  // namespace
+
+DataFile::DataFile(const std::filesystem::path& path)
+    : bytes_(read_file(path, ExitCode::BadInput)), content_(about(path.string(), [&] { return content_of(bytes_); })) {}
+
+Leaves DataFile::tensors() const {
+  if (bytes_.starts_with(npy_magic)) return {{"", decode_npy(bytes_)}};
+  if (!starts_like_zip(bytes_)) return decode_safetensors(bytes_);
+  try {
+    const ZipReader archive = ZipReader::in_memory(bytes_);
+    return is_torch_archive(archive) ? read_torch_save(archive) : read_npz(archive);
+  } catch (const ZipError& error) {
+    throw Error(ExitCode::BadInput, concat("it is cut short or damaged (", error.what(), ')'),
+                "Save or copy it again.");
+  }
+}
+
+}  // namespace mpsrun

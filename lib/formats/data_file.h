@@ -1,0 +1,28 @@
+// A file of data, recognised by its content.
+#pragma once
+
+#include <filesystem>
+
+#include "formats/nested.h"
+
+namespace mpsrun {
+
+enum class Content : uint8_t { Tensors, Image, Audio, Json, Table };
+
+// Every member throws BadInput. Only the constructor names the file.
+class DataFile {
+ public:
+  explicit DataFile(const std::filesystem::path& path);
+
+  Content content() const { return content_; }
+  const std::string& bytes() const { return bytes_; }
+
+  // For Content::Tensors. A name is empty where the file gives none, as in a .npy file or np.savez's arr_0.
+  Leaves tensors() const;
+
+ private:
+  std::string bytes_;
+  Content content_;
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,43 @@
+#include "formats/image.h"
+
+#include <libexif/exif-data.h>
+
+#include "protocol/error.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr uint64_t most_pixels = 500'000'000;
+
+int orientation_in(const std::string& exif) {
+  if (exif.empty()) return 1;
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
+      exif_data_new_from_data(reinterpret_cast<const unsigned char*>(exif.data()), exif.size()), exif_data_unref);
+  const ExifEntry* entry = data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
+  if (entry == nullptr || entry->format != EXIF_FORMAT_SHORT || entry->size < 2) return 1;
+  return exif_get_short(entry->data, exif_data_get_byte_order(data.get()));
+}
+
+// Orientations 5 to 8 are 1 to 4 after a transposition.
+at::Tensor upright(at::Tensor pixels, int orientation) {
+  if (orientation < 2 || orientation > 8) return pixels;
+  if (orientation > 4) pixels = pixels.transpose(0, 1);
+  const std::array<std::vector<int64_t>, 4> flips{{{}, {1}, {0, 1}, {0}}};
+  return pixels.flip(flips.at((orientation - 1) % 4)).contiguous();
+}
+
+}  // namespace
+
+void require_sane_size(uint64_t height, uint64_t width) {
+  if (height * width > most_pixels)
+    throw Error(ExitCode::BadInput,
+                concat("an image of ", height, 'x', width, " has more than ", most_pixels, " pixels"));
+}
+
+at::Tensor decode_image(std::string_view bytes) {
+  const StoredImage image = starts_like_jpeg(bytes) ? decode_jpeg(bytes) : decode_png(bytes);
+  return upright(image.pixels, orientation_in(image.exif));
+}
+
+}  // namespace mpsrun

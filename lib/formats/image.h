@@ -1,0 +1,31 @@
+// JPEG and PNG.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+namespace mpsrun {
+
+inline bool starts_like_jpeg(std::string_view bytes) { return bytes.starts_with("\xFF\xD8\xFF"); }
+inline bool starts_like_png(std::string_view bytes) { return bytes.starts_with("\x89PNG"); }
+
+// Pixels are height x width x channels: grey, grey and alpha, RGB or RGBA. White is 255. They are uint8, or float32
+// for an image of 16 bits.
+struct StoredImage {
+  at::Tensor pixels;
+  std::string exif;  // From its "Exif" header on.
+};
+
+// These throw BadInput.
+StoredImage decode_jpeg(std::string_view bytes);
+StoredImage decode_png(std::string_view bytes);
+void require_sane_size(uint64_t height, uint64_t width);
+
+// The pixels, turned upright as the EXIF data says.
+at::Tensor decode_image(std::string_view bytes);
+
+// The pixels are uint8.
+std::string encode_png(const at::Tensor& pixels);
+
+}  // namespace mpsrun

@@ -1,0 +1,48 @@
+#include "formats/json_file.h"
+
+#include <nlohmann/json.hpp>
+
+#include "protocol/error.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+Json parse_json_file(std::string_view text, std::string_view name) {
+  std::vector<std::string> lines = split_lines(text);
+  const auto has_value = [](const std::string& line) { return !trim(line).empty(); };
+  // It is JSON Lines if a whole value is not all of it.
+  const auto first = std::ranges::find_if(lines, has_value);
+  if (std::ranges::count_if(lines, has_value) < (is_named_json_lines(name) ? 1 : 2) || !Json::accept(*first))
+    return parse_json(text);
+  Json values = Json::array();
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (has_value(lines[i])) values.push_back(about(concat("line ", i + 1), [&] { return parse_json(lines[i]); }));
+  }
+  return values;
+}
+
+bool is_records(const Json& json) {
+  return json.is_array() && !json.empty() && std::all_of(json.begin(), json.end(), std::mem_fn(&Json::is_object));
+}
+
+Cells cells_of_records(const Json& records) {
+  Cells table{{Row{}}};
+  for (const auto& item : records.front().items()) table.rows.front().cells.push_back(item.key());
+  const std::vector<std::string> keys = table.rows.front().cells;
+  for (const Json& record : records) {
+    Row row{table.rows.size(), {}};
+    for (const auto& item : record.items()) {
+      if (!records.front().contains(item.key()))
+        throw Error(ExitCode::BadInput, concat("row ", row.line, " has the key '", item.key(), "', and row 1 has not"));
+    }
+    for (const std::string& key : keys) {
+      const Json value = record.value(key, Json());
+      row.cells.push_back(value.is_string() ? value.get<std::string>() : print_json(value));
+      if (value.is_null()) row.cells.back().clear();
+    }
+    table.rows.push_back(std::move(row));
+  }
+  return table;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,19 @@
+// A tensor's elements as the bytes that files hold.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+namespace mpsrun {
+
+// The size of such a tensor. Throws BadInput if there can be none.
+uint64_t byte_count(at::IntArrayRef shape, c10::ScalarType dtype);
+
+// A tensor with a copy of the bytes. Throws BadInput unless they fill it exactly.
+at::Tensor tensor_from_bytes(std::string_view bytes, at::IntArrayRef shape, c10::ScalarType dtype);
+
+// Appends the elements in row-major order.
+void append_bytes(std::string& bytes, const at::Tensor& tensor);
+
+}  // namespace mpsrun

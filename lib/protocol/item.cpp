@@ -1,0 +1,15 @@
+#include "protocol/item.h"
+
+#include "protocol/codec.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+Answer failed_answer(const Item& item, const Error& error) {
+  return {item.index,
+          concat(R"({"id":)", item.id, R"(,"error":)", to_json_line(error.problem()), R"(,"exit_code":)",
+                 static_cast<int>(error.code()), '}'),
+          error.code(), error.problem().message};
+}
+
+}  // namespace mpsrun

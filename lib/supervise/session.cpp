@@ -1,0 +1,93 @@
+#include "supervise/session.h"
+
+#include <poll.h>
+
+#include <array>
+#include <chrono>
+#include <cmath>
+
+#include "protocol/codec.h"
+#include "protocol/whole_file.h"
+#include "supervise/stop_signals.h"
+
+namespace mpsrun {
+namespace {
+
+// How long a worker that was asked to stop gets to say where it is.
+constexpr double grace_seconds = 0.5;
+
+void remove_unfinished_files(const Job& job) {
+  if (!job.output.empty()) remove_unfinished_files_beside(job.output);
+  for (const std::string& folder : {job.repro, job.batch.output_dir}) {
+    if (!folder.empty()) remove_unfinished_files_beside(std::filesystem::path(folder) / "file");
+  }
+}
+
+}  // namespace
+
+double now_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+Session::Session(const Job& job, LogSink log) : log_(std::move(log)), signals_(stop_signal_descriptor()), worker_(job) {
+  start(job);
+}
+
+void Session::start(const Job& job) {
+  job_ = job;
+  last_ = {};
+  send({job});
+}
+
+void Session::send(const Order& order) { worker_.channel().send(encode(order)); }
+
+void Session::absorb(Event event) {
+  if (event.report) last_.report = std::move(*event.report);
+  if (event.answer) answers_.push_back(std::move(*event.answer));
+  if (!event.where.empty()) last_.where = event.where;
+  if (!event.log.empty()) log_(event.log);
+  if (event.stage) {
+    last_.stage = *event.stage;
+    takes_items_ = takes_items_ || last_.stage == Stage::Items;
+    log_(describe_stage(last_));
+  }
+}
+
+Session::Outcome Session::poll_once(double deadline, int signals, int other) {
+  Channel& channel = worker_.channel();
+  std::array<pollfd, 3> sources{pollfd{channel.number(), POLLIN, 0}, pollfd{signals, POLLIN, 0},
+                                pollfd{other, POLLIN, 0}};
+  for (int ready = 0; ready <= 0;) {
+    const double seconds_left = deadline - now_seconds();
+    if (seconds_left <= 0) return Outcome::OutOfTime;
+    ready = poll(sources.data(), sources.size(), static_cast<int>(std::ceil(std::min(seconds_left, 3600.0) * 1000)));
+  }
+  if (sources[1].revents != 0) return Outcome::Signalled;
+  if (sources[0].revents != 0 && !channel.read_more()) return Outcome::Died;
+  while (const auto message = channel.take_message()) absorb(decode_event(*message));
+  return last_.stage == Stage::Done ? Outcome::Done : Outcome::Heard;
+}
+
+Session::Outcome Session::listen(double deadline, int other) { return poll_once(deadline, signals_, other); }
+
+Session::Outcome Session::finish_job(double deadline) {
+  Outcome outcome = Outcome::Heard;
+  while (outcome == Outcome::Heard) outcome = listen(deadline);
+  return outcome;
+}
+
+Error Session::stop(Outcome outcome) {
+  if (outcome != Outcome::Died) {
+    worker_.ask_to_stop();
+    const double deadline = now_seconds() + grace_seconds;
+    while (poll_once(deadline, -1, -1) == Outcome::Heard) {
+    }
+  }
+  const int status = worker_.finish();
+  remove_unfinished_files(job_);
+  if (received_stop_signal() != 0) return explain_signal(last_, received_stop_signal());
+  if (outcome == Outcome::OutOfTime) return explain_timeout(last_, job_.timeout_seconds.value_or(0));
+  return explain_crash(last_, status);
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,159 @@
+#include <ATen/ops/_upsample_bicubic2d_aa.h>
+#include <ATen/ops/_upsample_bilinear2d_aa.h>
+#include <ATen/ops/_upsample_nearest_exact2d.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full_like.h>
+
+#include <cmath>
+
+#include "formats/image.h"
+#include "protocol/error.h"
+#include "protocol/text.h"
+#include "values/media.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr int64_t imagenet_crop = 224;
+constexpr int64_t imagenet_resize = 256;
+// Classifiers of smaller images are trained on other data.
+constexpr int64_t smallest_photo = 96;
+
+bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
+
+std::string likely_layout(const std::vector<int64_t>& shape, bool alone) {
+  if (shape.size() != 3 && shape.size() != 4) return alone ? "nchw" : "chw";
+  const bool channels_last = is_channel_count(shape.back()) && !is_channel_count(shape[shape.size() - 3]);
+  return concat(shape.size() == 4 ? "n" : "", channels_last ? "hwc" : "chw");
+}
+
+// Fills in what the options leave unsaid. Returns whether ImageNet's normalisation was only a guess.
+bool complete(ImageOptions& options, const TensorHint& hint, bool alone) {
+  const std::vector<int64_t> shape = hint.likeliest_shape();
+  if (options.layout.empty()) options.layout = likely_layout(shape, alone);
+  const bool known = shape.size() == options.layout.size();
+  const auto size_of = [&](char axis, int64_t usual) { return known ? shape[options.layout.find(axis)] : usual; };
+  if (options.color.empty()) options.color = size_of('c', 3) == 1 ? "gray" : "rgb";
+  if (size_of('c', 3) == 4 && options.color == "rgb") options.color = "rgba";
+  if (options.interpolation.empty()) options.interpolation = "bilinear";
+
+  const bool guessing = (options.preset.empty() || options.preset == "auto") && hint.feeds_classifier;
+  const int64_t height = guessing ? size_of('h', imagenet_crop) : imagenet_crop;
+  const int64_t width = guessing ? size_of('w', imagenet_crop) : imagenet_crop;
+  const bool imagenet =
+      options.preset == "imagenet" || (guessing && options.color == "rgb" && std::min(height, width) >= smallest_photo);
+  if (options.resize.empty() && options.crop.empty()) {
+    if (imagenet && height == width) {
+      options.resize = {height * imagenet_resize / imagenet_crop};
+      options.crop = {height};
+    } else if (guessing && !hint.traced_shape.empty()) {
+      options.resize = {height, width};
+    }
+  }
+  if (!imagenet || hint.dtype == at::kByte || options.pixel_max || !options.mean.empty() || !options.deviation.empty())
+    return false;
+  options.mean = {0.485, 0.456, 0.406};
+  options.deviation = {0.229, 0.224, 0.225};
+  return guessing;
+}
+
+at::Tensor like(const at::Tensor& levels, const at::Tensor& pixels) {
+  return pixels.is_floating_point() ? levels : levels.round().to(at::kByte);
+}
+
+// As Pillow's convert does: alpha is dropped, and grey is ITU-R 601 luma.
+at::Tensor in_color(const at::Tensor& pixels, const std::string& color) {
+  const bool has_alpha = pixels.size(2) % 2 == 0;
+  const at::Tensor colors = pixels.narrow(2, 0, pixels.size(2) - (has_alpha ? 1 : 0));
+  const at::Tensor rgb = colors.expand({-1, -1, 3});
+  if (color == "rgb") return rgb;
+  if (color == "bgr") return rgb.flip(2);
+  if (color == "rgba")
+    return at::cat({rgb, has_alpha ? pixels.narrow(2, -1, 1) : at::full_like(pixels.narrow(2, 0, 1), 255)}, 2);
+  if (colors.size(2) == 1) return colors;
+  return like(rgb.narrow(2, 0, 1).mul(0.299).add(rgb.narrow(2, 1, 1), 0.587).add(rgb.narrow(2, 2, 1), 0.114), pixels);
+}
+
+// In 8 bits where the image is, as torchvision does, which is also the fast way.
+at::Tensor resized(const at::Tensor& pixels, std::vector<int64_t> size, const std::string& interpolation) {
+  if (size.size() == 1) {
+    const int64_t shorter = std::min(pixels.size(0), pixels.size(1));
+    size = {size[0] * pixels.size(0) / shorter, size[0] * pixels.size(1) / shorter};
+  }
+  require_sane_size(size[0], size[1]);
+  const at::Tensor batch = pixels.contiguous().unsqueeze(0).permute({0, 3, 1, 2});
+  const auto scaled = [&] {
+    if (interpolation == "nearest") return at::_upsample_nearest_exact2d(batch, size);
+    if (interpolation == "bicubic") return at::_upsample_bicubic2d_aa(batch, size, false).clamp(0, 255);
+    return at::_upsample_bilinear2d_aa(batch, size, false);
+  };
+  return scaled().squeeze(0).permute({1, 2, 0});
+}
+
+at::Tensor cropped(at::Tensor pixels, const std::vector<int64_t>& size) {
+  if (pixels.size(0) < size.front() || pixels.size(1) < size.back()) {
+    throw Error(ExitCode::BadInput,
+                concat("an image of ", pixels.size(0), 'x', pixels.size(1), " is smaller than the crop"),
+                "Add --resize.");
+  }
+  for (const auto& [axis, length] : {std::pair{0, size.front()}, {1, size.back()}}) {
+    // Halves go to the even number, as in Python.
+    pixels = pixels.narrow(axis, std::lrint(static_cast<double>(pixels.size(axis) - length) / 2), length);
+  }
+  return pixels;
+}
+
+double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels, double usual) {
+  if (values.size() > 1 && std::ssize(values) != channels)
+    throw Error(ExitCode::BadInput,
+                concat("--mean and --std need one number, or one for each of ", count_of(channels, "channel")));
+  return values.empty() ? usual : values[values.size() == 1 ? 0 : channel];
+}
+
+// Channels first.
+at::Tensor normalised(const at::Tensor& pixels, const ImageOptions& options) {
+  const int64_t channels = pixels.size(2);
+  const at::Tensor planes = at::empty({channels, pixels.size(0), pixels.size(1)}).copy_(pixels.permute({2, 0, 1}));
+  planes.div_(255 / options.pixel_max.value_or(1));
+  for (int64_t i = 0; i < channels; ++i)
+    planes[i].sub_(for_channel(options.mean, i, channels, 0)).div_(for_channel(options.deviation, i, channels, 1));
+  return planes;
+}
+
+std::string listed(const std::vector<double>& values) {
+  std::vector<std::string> texts(values.size());
+  std::ranges::transform(values, texts.begin(), [](double value) { return format_number(value, 8); });
+  return join(texts, ",");
+}
+
+// As the flags that repeat it.
+std::string describe(const at::Tensor& pixels, const ImageOptions& options) {
+  std::string text = concat(pixels.size(0), 'x', pixels.size(1), " pixels, with --color ", options.color);
+  if (!options.resize.empty())
+    text += concat(" --resize ", format_shape(options.resize), " --interpolation ", options.interpolation);
+  if (!options.crop.empty()) text += " --crop " + format_shape(options.crop);
+  text += concat(" --pixel-max ", options.pixel_max.value_or(1));
+  if (!options.mean.empty()) text += " --mean " + listed(options.mean);
+  if (!options.deviation.empty()) text += " --std " + listed(options.deviation);
+  return concat(text, " --layout ", options.layout);
+}
+
+}  // namespace
+
+PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, const TensorHint& hint, bool alone) {
+  const bool assumed = complete(options, hint, alone);
+  const bool as_bytes =
+      hint.dtype == at::kByte && !options.pixel_max && options.mean.empty() && options.deviation.empty();
+  if (as_bytes) options.pixel_max = 255;
+  at::Tensor image = in_color(pixels, options.color);
+  if (!options.resize.empty()) image = resized(image, options.resize, options.interpolation);
+  if (!options.crop.empty()) image = cropped(image, options.crop);
+  image = normalised(image, options);
+  if (as_bytes) image = image.round().to(at::kByte);
+  if (hint.dtype && c10::isFloatingType(*hint.dtype)) image = image.to(*hint.dtype);
+  if (options.layout.ends_with("hwc")) image = image.permute({1, 2, 0}).contiguous();
+  return {options.layout.starts_with('n') ? image.unsqueeze(0) : image, describe(pixels, options), assumed};
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+import torch
+from building import traced
+from harness import ROOT, invoke, run
+
+
+@pytest.fixture
+def model(save):
+    return save(traced(torch.clone, torch.ones(1, 3)))
+
+
+def top(model, scores, *flags):
+    return run(model, "-i", scores, *flags).outputs["output"]["top"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[PAD]\ncat, tabby\ndög",
+        "\ufeff[PAD]\r\ncat, tabby \r\n\r\ndög\r\n\r\n",
+        '["[PAD]", "cat, tabby", "dög"]',
+        '{"id2label": {"2": "dög", "0": "[PAD]", "1": "cat, tabby"}}',
+        '{"0": ["n1", "[PAD]"], "1": ["n2", "cat, tabby"], "2": ["n3", "dög"]}',
+    ],
+)
+def test_labels_name_the_likeliest_classes(model, text):
+    Path("labels").write_bytes(text.encode())
+    ranked = top(model, "[[0, 2, 1]]", "--labels", "labels")
+    assert [(entry["index"], entry["label"]) for entry in ranked] == [(1, "cat, tabby"), (2, "dög"), (0, "[PAD]")]
+    assert [entry["probability"] for entry in ranked] == pytest.approx(torch.tensor([2.0, 1, 0]).softmax(0).tolist())
+
+
+def test_probabilities_are_not_softened_again(model):
+    ranked = top(model, "[[0.25, 0.75, 0], [0.5, 0.125, 0.375]]", "--top", 1)
+    assert ranked == [{"row": 0, "index": 1, "probability": 0.75}, {"row": 1, "index": 0, "probability": 0.5}]
+
+
+def test_labels_must_fit(model):
+    Path("labels").write_text("a\nb\n")
+    assert "2 labels" in run(model, "-i", "1x3", "--labels", "labels", code=2).complaint
+
+
+def test_a_class_index_is_named_in_the_terminal():
+    Path("labels").write_text("zero one two three four five six seven eight nine".replace(" ", "\n"))
+    text = invoke(ROOT / "models/digits.pt", "-i", ROOT / "models/seven.npy", "--labels", "labels", "--once").stdout
+    assert "Top       seven  class 7" in text
