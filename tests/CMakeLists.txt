@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE mpsrun_measure mpsrun_report doctest::doctest)
+target_link_libraries(unit_tests PRIVATE mpsrun_jobs mpsrun_batch mpsrun_report doctest::doctest)
 precompile_libtorch(unit_tests)
 
 add_test(NAME unit COMMAND unit_tests)

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include "batch/dispatch.h"
 #include "commands.h"
 #include "protocol/text.h"
 
@@ -14,18 +15,21 @@ Shard parse_shard(const std::string& text) {
   return shard;
 }
 
-void add_result_options(CLI::App& batch, Request& request) {
+Report perform_batch(const Request& request, BatchRequest items, const LogSink& log) {
+  const Presentation& presentation = request.presentation;
+  items.lines_in_report = presentation.json;
+  const bool lines_on_terminal = items.results.empty() && isatty(STDOUT_FILENO) != 0;
+  items.shows_progress =
+      isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
+  return supervise_batch(request.job, items, log);
+}
+
+void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& items) {
   const std::string group = "Outputs";
-  BatchOptions& options = request.job.batch;
-  auto* results =
-      batch.add_option("--results", request.batch.results, "Writes the lines here, or a table if it ends in .csv");
+  auto* results = batch.add_option("--results", items.results, "Writes the lines here, or a table if it ends in .csv");
   results->type_name("FILE")->group(group);
-  auto* resume =
-      batch.add_flag("--resume", request.batch.resume, "Continues those results")->needs(results)->group(group);
-  batch.add_flag("--overwrite", request.batch.overwrite, "Replaces them")
-      ->needs(results)
-      ->excludes(resume)
-      ->group(group);
+  auto* resume = batch.add_flag("--resume", items.resume, "Continues those results")->needs(results)->group(group);
+  batch.add_flag("--overwrite", items.overwrite, "Replaces them")->needs(results)->excludes(resume)->group(group);
   auto* folder = batch.add_option("--output-dir", options.output_dir, "Saves each output tensor there as a file");
   folder->type_name("DIR")->group(group);
   batch.add_option("--output-format", options.output_format, "The format of those files (default: npy)")
@@ -41,9 +45,11 @@ void add_result_options(CLI::App& batch, Request& request) {
 
 void add_batch_command(CLI::App& app, Request& request) {
   Job& job = request.job;
-  CLI::App& batch = add_command(app, "batch", "Run a model over many files or records", Command::Batch, job);
+  const auto items = std::make_shared<BatchRequest>();
+  CLI::App& batch = add_command(app, "batch", "Run a model over many files or records", Command::Batch, request,
+                                [&request, items](const LogSink& log) { return perform_batch(request, *items, log); });
   batch.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
-  add_paths(batch, "SOURCE", request.batch.sources, "Folders, files, or JSON Lines; - is standard input");
+  add_paths(batch, "SOURCE", items->sources, "Folders, files, or JSON Lines; - is standard input");
 
   const std::string group = "Items";
   auto* size =
@@ -57,14 +63,14 @@ void add_batch_command(CLI::App& app, Request& request) {
       ->group(group);
   batch
       .add_option_function<std::string>(
-          "--shard", [&request](const std::string& text) { request.batch.shard = parse_shard(text); },
+          "--shard", [items](const std::string& text) { items->shard = parse_shard(text); },
           "Takes every Nth item, from the Kth")
       ->type_name("K/N")
       ->group(group);
   add_input_options(batch, job);
   add_device_option(batch, job);
   add_adaptation_options(batch, job);
-  add_result_options(batch, request);
+  add_result_options(batch, job.batch, *items);
   add_presentation_options(batch, job);
   add_comparison_options(batch, job);
   batch

@@ -1,14 +1,25 @@
 #include <CLI/CLI.hpp>
+#include <iostream>
 
 #include "commands.h"
+#include "printing.h"
+#include "supervise/supervise.h"
 
 namespace mpsrun {
 
 void add_check_command(CLI::App& app, Request& request) {
   Job& job = request.job;
-  CLI::App& check =
-      add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU", Command::Check, job);
-  add_paths(check, "MODEL", request.models, "TorchScript files");
+  const auto models = std::make_shared<std::vector<std::string>>();
+  const auto perform = [&request, models](const LogSink& log) {
+    const Presentation& presentation = request.presentation;
+    return supervise_each(request.job, *models, log, [&](const Report& item) {
+      print_text(item, presentation);
+      if (models->size() > 1 && !presentation.json && !presentation.quiet) std::cout << '\n';
+    });
+  };
+  CLI::App& check = add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU",
+                                Command::Check, request, perform);
+  add_paths(check, "MODEL", *models, "TorchScript files");
   add_input_options(check, job);
   add_adaptation_options(check, job);
   check.add_flag("--strict", job.strict, "Exits 5 unless a plain load and .to(\"mps\") would work")->group("Device");

@@ -6,7 +6,8 @@ namespace mpsrun {
 
 void add_diff_command(CLI::App& app, Request& request) {
   Job& job = request.job;
-  CLI::App& diff = add_command(app, "diff", "Name the first operator that disagrees with the CPU", Command::Diff, job);
+  CLI::App& diff =
+      add_command(app, "diff", "Name the first operator that disagrees with the CPU", Command::Diff, request);
   diff.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
   diff.add_option("--repro", job.repro, "Writes that operator and its inputs, for a bug report")->type_name("DIR");
   add_input_options(diff, job);

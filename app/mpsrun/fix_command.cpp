@@ -7,7 +7,7 @@ namespace mpsrun {
 void add_fix_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& fix =
-      add_command(app, "fix", "Write a file that runs on MPS after a plain load and .to", Command::Fix, job);
+      add_command(app, "fix", "Write a file that runs on MPS after a plain load and .to", Command::Fix, request);
   fix.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
   fix.add_option("-o,--output", job.output, "The file to write")->type_name("FILE")->required();
   add_input_options(fix, job);

@@ -9,13 +9,11 @@
 #include <cstring>
 #include <iostream>
 
-#include "batch/dispatch.h"
 #include "commands.h"
+#include "printing.h"
 #include "protocol/codec.h"
 #include "protocol/text.h"
-#include "report/summary.h"
 #include "report/terminal.h"
-#include "supervise/supervise.h"
 
 namespace mpsrun {
 namespace {
@@ -38,8 +36,8 @@ bool parse(std::vector<std::string> arguments, Request& request) {
   CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
   app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
   app.require_subcommand(1);
-  for (const auto add :
-       {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command, add_batch_command})
+  for (const auto add : {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command,
+                         add_bench_command, add_batch_command})
     add(app, request);
   app.footer("Examples:\n  mpsrun model.pt\n  mpsrun check models/*.pt\n  mpsrun run --help");
 
@@ -65,45 +63,12 @@ LogSink make_log(const Presentation& presentation) {
   return [logger](const std::string& line) { logger->debug("{}", printable(line)); };
 }
 
-void print_text(const Report& report, const Presentation& presentation) {
-  // A batch without --results has standard output for its lines.
-  const bool aside = report.batch && report.batch->results.empty();
-  const auto options_for = [&](int descriptor) {
-    return SummaryOptions{isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr, presentation.verbose};
-  };
-  if (!presentation.json && !presentation.quiet)
-    (aside ? std::cerr : std::cout) << render_summary(report, options_for(aside ? STDERR_FILENO : STDOUT_FILENO))
-                                    << std::flush;
-  std::cerr << render_error(report, options_for(STDERR_FILENO));
-}
-
-Report perform_batch(const Request& request, const LogSink& log) {
-  const Presentation& presentation = request.presentation;
-  BatchRequest batch = request.batch;
-  batch.lines_in_report = presentation.json;
-  const bool lines_on_terminal = batch.results.empty() && isatty(STDOUT_FILENO) != 0;
-  batch.shows_progress =
-      isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
-  return supervise_batch(request.job, batch, log);
-}
-
-Report perform(const Request& request) {
-  const LogSink log = make_log(request.presentation);
-  if (request.job.command == Command::Batch) return perform_batch(request, log);
-  if (request.models.empty()) return supervise(request.job, log);
-  const bool spaced = request.models.size() > 1 && !request.presentation.json && !request.presentation.quiet;
-  return supervise_each(request.job, request.models, log, [&](const Report& item) {
-    print_text(item, request.presentation);
-    if (spaced) std::cout << '\n';
-  });
-}
-
 ExitCode run_command_line(const std::vector<std::string>& arguments) {
   Request request;
   Report report;
   try {
     if (!parse(arguments, request)) return ExitCode::Success;
-    report = perform(request);
+    report = request.perform(make_log(request.presentation));
   } catch (const Error& error) {
     report.fail(error);
   } catch (const std::exception& error) {

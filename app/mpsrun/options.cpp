@@ -5,6 +5,7 @@
 #include <regex>
 
 #include "protocol/text.h"
+#include "supervise/supervise.h"
 
 namespace mpsrun {
 namespace {
@@ -77,9 +78,37 @@ CLI::Validator at_least(int least) {
   return {check, ""};
 }
 
+CLI::Validator device_name() { return {check_device, ""}; }
+
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& description, Command command,
-                      Job& job) {
-  return *app.add_subcommand(name, description)->callback([&job, command] { job.command = command; });
+                      Request& request, Perform perform) {
+  if (!perform) perform = [&request](const LogSink& log) { return supervise(request.job, log); };
+  return *app.add_subcommand(name, description)->callback([&request, command, perform] {
+    request.job.command = command;
+    request.perform = perform;
+  });
+}
+
+CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                      const std::string& help) {
+  return add_repeated(command, flag, values, help)->delimiter(',');
+}
+
+CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
+                        const std::string& help) {
+  return command.add_option_function<std::string>(
+      flag, [flag, set](const std::string& text) { set(parse_non_negative(flag, text)); }, help);
+}
+
+void add_timing_options(CLI::App& command, Job& job) {
+  command.add_option("--warmup", job.timing.warmup, "Calls before timing starts")
+      ->type_name("N")
+      ->check(at_least(0))
+      ->group("Timing");
+  command.add_option("--iterations", job.timing.iterations, "Timed calls")
+      ->type_name("N")
+      ->check(at_least(1))
+      ->group("Timing");
 }
 
 void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help) {
@@ -126,10 +155,7 @@ void add_input_options(CLI::App& command, Job& job) {
 }
 
 void add_device_option(CLI::App& command, Job& job, const std::string& help) {
-  command.add_option("-d,--device", job.device, help)
-      ->type_name("DEVICE")
-      ->transform(CLI::Validator(check_device, ""))
-      ->group("Device");
+  command.add_option("-d,--device", job.device, help)->type_name("DEVICE")->transform(device_name())->group("Device");
 }
 
 void add_adaptation_options(CLI::App& command, Job& job) {
@@ -155,9 +181,16 @@ void add_adaptation_options(CLI::App& command, Job& job) {
         {"--float32-op", &job.remedies.float32_ops, "Computes this operator in float32"}}) {
     add_repeated(command, flag, *selectors, help)->type_name("OP[@FILE:LINE]")->group(group);
   }
-  add_choice(command, "--optimize", job.optimize, {{"off", Optimization::Off}, {"auto", Optimization::Auto}},
-             "auto (default) freezes the model and folds constants and batch norms")
+  add_choice(command, "--optimize", job.optimize,
+             {{"off", Optimization::Off}, {"auto", Optimization::Auto}, {"tune", Optimization::Tune}},
+             "auto (default) follows fixed rules; tune measures candidates")
       ->group(group);
+  add_amount(
+      command, "--tune-seconds", [&job](double seconds) { job.tune_seconds = seconds; },
+      "After this long, tune starts no further candidate (default: 20)")
+      ->type_name("SECONDS")
+      ->group(group);
+  command.add_flag("--portable", job.portable, "Optimises only in ways that every device has")->group(group);
 }
 
 void add_comparison_options(CLI::App& command, Job& job) {
@@ -175,11 +208,11 @@ void add_general_options(CLI::App& command, Job& job, Presentation& presentation
       ->type_name("FILE")
       ->group(group);
   command.add_option("--threads", job.threads, "CPU threads")->type_name("N")->check(at_least(1))->group(group);
-  const auto set_timeout = [&job](const std::string& text) {
-    job.timeout_seconds = parse_non_negative("--timeout", text);
+  const auto set_timeout = [&job](double seconds) {
+    job.timeout_seconds = seconds;
     if (job.timeout_seconds == 0) throw CLI::ValidationError("--timeout", "must be above 0; leave it out for no limit");
   };
-  command.add_option_function<std::string>("--timeout", set_timeout, "Stops everything after this long, with exit 7")
+  add_amount(command, "--timeout", set_timeout, "Stops everything after this long, with exit 7")
       ->type_name("SECONDS")
       ->group(group);
   command.add_flag("--json", presentation.json, "Prints the report as JSON, on failure too")->group(group);

@@ -7,7 +7,7 @@ namespace mpsrun {
 void add_run_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& run =
-      add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, job);
+      add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, request);
   run.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
   add_input_options(run, job);
   add_device_option(run, job);
@@ -24,12 +24,9 @@ void add_run_command(CLI::App& app, Request& request) {
   add_presentation_options(run, job);
   add_comparison_options(run, job);
 
-  auto* warmup = run.add_option("--warmup", job.timing.warmup, "Calls before timing starts");
-  auto* iterations = run.add_option("--iterations", job.timing.iterations, "Timed calls");
-  warmup->type_name("N")->check(at_least(0))->group("Timing");
-  iterations->type_name("N")->check(at_least(1))->group("Timing");
+  add_timing_options(run, job);
   run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
-      ->excludes(warmup, iterations, repair)
+      ->excludes(run.get_option("--warmup"), run.get_option("--iterations"), repair)
       ->group("Timing");
 
   add_general_options(run, job, request.presentation);

@@ -52,13 +52,7 @@ Results::Results(const BatchRequest& request, const Job& job)
   }
   std::vector<std::string> inputs = request.sources;
   inputs.insert(inputs.end(), {job.model, job.labels});
-  for (const std::string& input : inputs) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(input, journal_, absent) ||
-        std::filesystem::equivalent(input, request.results, absent))
-      throw Error(ExitCode::BadInput, "--results would overwrite " + input, "Name another file.");
-  }
-  require_writable(request.results);
+  for (const std::string& file : files_of(request.results)) require_writable_apart(file, inputs);
   open_file(describe_settings(job, request.shard));
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "device/backends.h"
+#include "device/cuda_replay.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -36,6 +37,16 @@ class CudaDevice : public Device {
         has_tf32_(has_tensor_float(index)) {}
 
   void synchronize() const override { at::detail::getCUDAHooks().deviceSynchronize(handle().index()); }
+
+  VendorKernels vendor_kernels() const override {
+    return at::Context::hasCuDNN() ? VendorKernels::Cudnn : VendorKernels::None;
+  }
+
+  void search_for_kernels(bool on) const override { at::globalContext().setBenchmarkCuDNN(on); }
+
+  std::unique_ptr<Replay> record(const std::function<void()>& work) const override {
+    return record_cuda_graph(handle().index(), work);
+  }
 
   bool uses_tf32(const std::string& op) const override {
     const auto names = [&](std::initializer_list<const char*> parts) {

@@ -5,7 +5,7 @@
 #include <c10/util/Exception.h>
 
 #include "device/backends.h"
-#include "device/chip_name.h"
+#include "device/host.h"
 #include "device/mps_rules.h"
 #include "protocol/text.h"
 
@@ -14,7 +14,16 @@ namespace {
 
 constexpr const char* emulator_hint = "--device mps-emulated checks a model against MPS's rules without a GPU.";
 
-std::unique_ptr<Device> open_cpu() { return std::make_unique<Device>(at::kCPU, DeviceInfo{"cpu", chip_name()}); }
+class CpuDevice : public Device {
+ public:
+  CpuDevice() : Device(at::kCPU, {"cpu", chip_name()}) {}
+
+  VendorKernels vendor_kernels() const override {
+    return at::hasMKLDNN() ? VendorKernels::OneDnn : VendorKernels::None;
+  }
+};
+
+std::unique_ptr<Device> open_cpu() { return std::make_unique<CpuDevice>(); }
 
 std::string first_present() {
   if (mps_is_present()) return "mps";

@@ -10,6 +10,15 @@
 
 namespace mpsrun {
 
+// Work that a device has recorded, and can queue again as a whole.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  virtual void run() = 0;
+};
+
+enum class VendorKernels : uint8_t { None, Cudnn, OneDnn };
+
 class Device {
  public:
   Device(c10::Device handle, DeviceInfo info) : handle_(handle), info_(std::move(info)) {}
@@ -29,6 +38,14 @@ class Device {
 
   // Whether this operator multiplies float32 in TF32, with a 10-bit mantissa.
   virtual bool uses_tf32(const std::string& /*op*/) const { return false; }
+
+  virtual VendorKernels vendor_kernels() const { return VendorKernels::None; }
+
+  // While this is on, the first call with each shape tries several kernels, and keeps the fastest.
+  virtual void search_for_kernels(bool /*on*/) const {}
+
+  // Null if the device cannot. `work` may be called more than once, and queues the same kernels each time.
+  virtual std::unique_ptr<Replay> record(const std::function<void()>& /*work*/) const { return nullptr; }
 
   bool holds(c10::ScalarType dtype) const;
   bool holds(const at::Tensor& tensor) const;

@@ -1,8 +1,8 @@
 #include <ATen/detail/MPSHooksInterface.h>
 
 #include "device/backends.h"
-#include "device/chip_name.h"
 #include "device/emulator/emulator.h"
+#include "device/host.h"
 
 namespace mpsrun {
 namespace {

@@ -120,7 +120,7 @@ std::string form_of(const std::vector<c10::IValue>& values, bool with_plain_valu
     if (leaf.isTensor() && leaf.toTensor().defined()) {
       form += concat(name, '=', describe_tensor(leaf.toTensor()), ';');
     } else if (with_plain_values) {
-      form += concat(name, '=', std::quoted(concat(leaf)), ';');
+      form += concat(name, '=', exact_text(leaf), ';');
     }
   });
   return form;
@@ -132,6 +132,11 @@ Leaves unpacked(const Leaf& leaf) {
   Leaves leaves;
   for (const auto& [key, item] : *items) leaves.push_back({leaf.value.isGenericDict() ? key : "", item});
   return leaves;
+}
+
+std::string exact_text(const c10::IValue& value) {
+  return concat(value.tagKind(),
+                std::quoted(value.isDouble() ? concat(std::hexfloat, value.toDouble()) : concat(value)));
 }
 
 }  // namespace mpsrun

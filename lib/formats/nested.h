@@ -38,4 +38,7 @@ std::string form_of(const std::vector<c10::IValue>& values, bool with_plain_valu
 // A container without a name as its items, named where it is a dict. Any other leaf as it is.
 Leaves unpacked(const Leaf& leaf);
 
+// A plain value as text that no other has.
+std::string exact_text(const c10::IValue& value);
+
 }  // namespace mpsrun

@@ -22,9 +22,12 @@ Program prepare_program(Subject& subject, const std::optional<Stack>& inputs, co
   Program program;
   progress.timings().optimize_ms = time_once([&] {
     program = {whole_graph(module, subject.job().method), module};
-    const Stack arguments = inputs.value_or(assumed_inputs(program));
-    report_repairs(program, arguments, device, progress.report.findings);
-    if (!device.is_cpu()) mark_detours(program, arguments, device);
+    if (!device.is_cpu()) {
+      const Locations locations(program, inputs.value_or(assumed_inputs(program)), device, {},
+                                Locations::Reading::Unfrozen);
+      report_repairs(program, locations, device, progress.report.findings);
+      mark_detours(program, locations);
+    }
     program = optimize(program, subject.job().optimize, progress.report.findings);
   });
   return program;
@@ -36,18 +39,18 @@ Error device_failure(const std::exception& error, const Device& device) {
   return Error(ExitCode::FailsOnDevice, problem).about("on " + device.type());
 }
 
-Deployment::Deployment(const Subject& subject, Program program, Stack inputs, const Device& device, Remedies remedies,
-                       Progress& progress)
+Deployment::Deployment(const Subject& subject, Program program, Stack inputs, const Device& device,
+                       Adaptation adaptation, Progress& progress)
     : subject_(subject),
       device_(device),
       progress_(progress),
       program_(std::move(program)),
       inputs_(std::move(inputs)),
-      remedies_(std::move(remedies)) {
+      remedies_(std::move(adaptation.remedies)) {
   progress.enter(Stage::Device);
   try {
     program_ = with_equivalents(program_, device, progress.report.findings);
-    cast_to_requested_dtype();
+    cast_to_requested_dtype(adaptation.dtype);
     program_ = with_workarounds(program_, &inputs_, device_, remedies_, progress.report.findings);
     keep_requested_on_host();
     // Most models run as they are, and are spared the survey's run on the CPU.
@@ -75,8 +78,8 @@ void Deployment::cast(const Retyping& retyping) {
   retypings_.push_back(retyping);
 }
 
-void Deployment::cast_to_requested_dtype() {
-  const auto dtype = parse_dtype(subject_.job().dtype);
+void Deployment::cast_to_requested_dtype(const std::string& name) {
+  const auto dtype = parse_dtype(name);
   if (!dtype) return;
   try {
     device_.probe(*dtype);
@@ -149,7 +152,19 @@ bool Deployment::suits(const Stack& inputs) const {
 
 Leaves Deployment::call(const Stack& inputs) const {
   device_.seed(subject_.job().seed);
-  return leaves_of(executable_->call(executable_->upload(cast_inputs(inputs))));
+  const Stack cast = cast_inputs(inputs);
+  Executable& executable = executable_for(cast);
+  return leaves_of(executable.call(executable.upload(cast)));
+}
+
+Executable& Deployment::executable_for(const Stack& cast) const {
+  const auto plan = plans_.empty() ? plans_.end() : plans_.find(form_of(cast));
+  return plan == plans_.end() ? *executable_ : *plan->second.executable;
+}
+
+const Program& Deployment::fastest_program() const {
+  const auto plan = plans_.find(form_of(inputs_));
+  return plan == plans_.end() ? placement_.program : plan->second.program;
 }
 
 }  // namespace mpsrun

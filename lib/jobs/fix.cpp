@@ -40,8 +40,9 @@ Methods freeze_all_methods(const Subject& subject, const Stack& inputs, const De
   for (const c10::FunctionSchema& schema : methods.schemas) {
     const Program& program = methods.programs.emplace_back(Program{whole_graph(module, schema.name()), module});
     const Stack arguments = methods.programs.size() == 1 ? inputs : assumed_inputs(program);
-    report_repairs(program, arguments, device, findings);
-    mark_detours(program, arguments, device);
+    const Locations locations(program, arguments, device, {}, Locations::Reading::Unfrozen);
+    report_repairs(program, locations, device, findings);
+    mark_detours(program, locations);
   }
   std::vector<std::string> readable;
   for (const auto& attribute : module.type()->getAttributes()) {
@@ -117,7 +118,7 @@ void verify(const std::string& bytes, const Subject& subject, const Call& call, 
 
 void fix_model(const Job& job, Progress& progress) {
   Report& report = progress.report;
-  require_separate_output(job);
+  require_writable_apart(job.output, {job.model});
   // The repairs are always those that MPS needs. Another device is only a further place to verify them.
   const bool real =
       job.device.starts_with("mps") ? job.device != "mps-emulated" : job.device == "auto" && mps_is_present();

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <torch/version.h>
 
+#include "device/host.h"
 #include "jobs/model_output.h"
 #include "model/source.h"
 #include "protocol/text.h"
@@ -14,11 +15,13 @@ void perform(const Job& job, Progress& progress) {
   try {
     const ModelOutput output(progress);
     if (job.threads) at::set_num_threads(*job.threads);
+    progress.report.machine = {chip_name(), system_name(), at::get_num_threads()};
     switch (job.command) {
       case Command::Run: run_model(job, progress); break;
       case Command::Inspect: inspect_model(job, progress); break;
       case Command::Check: check_model(job, progress); break;
       case Command::Diff: diff_model(job, progress); break;
+      case Command::Bench: bench_model(job, progress); break;
       case Command::Batch: batch_model(job, progress); break;
       case Command::Fix: fix_model(job, progress); break;
     }
@@ -29,6 +32,7 @@ void perform(const Job& job, Progress& progress) {
     progress.report.fail(Error(ExitCode::InternalFault, explain_exception(error).message,
                                "This is a fault in mpsrun. Please report it, with what -v prints."));
   }
+  if (progress.report.machine) progress.report.machine->peak_memory_bytes = peak_resident_bytes();
   progress.enter(Stage::Done);
 }
 

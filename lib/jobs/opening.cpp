@@ -2,7 +2,6 @@
 
 #include "device/mps_rules.h"
 #include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 
@@ -15,13 +14,6 @@ std::unique_ptr<Device> open_reported_device(const std::string& name, const Job&
   std::unique_ptr<Device> device = open_device(name, progress.report.findings);
   progress.report.device = device->info();
   return device;
-}
-
-void require_separate_output(const Job& job) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(job.output, job.model, absent))
-    throw Error(ExitCode::BadInput, "-o would overwrite the model", "Name another file.");
-  require_writable(job.output);
 }
 
 }  // namespace mpsrun

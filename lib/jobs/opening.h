@@ -9,7 +9,4 @@ namespace mpsrun {
 // Opens and probes the device, under the rules of --macos, and names it in the report.
 std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Progress& progress);
 
-// Throws now if the result could not be written to `job.output`, or would replace the model.
-void require_separate_output(const Job& job);
-
 }  // namespace mpsrun

@@ -75,7 +75,8 @@ std::unique_ptr<Deployment> deploy_and_compare(Subject& subject, const Call& cal
   const Findings before = report.findings;
   Remedies remedies = job.remedies;
   for (int round = 0;; ++round) {
-    auto deployment = std::make_unique<Deployment>(subject, tuned, call.inputs, device, remedies, progress);
+    auto deployment =
+        std::make_unique<Deployment>(subject, tuned, call.inputs, device, Adaptation{job.dtype, remedies}, progress);
     report.outputs = describe_contents(deployment->outputs());
     progress.enter(Stage::Compare);
     require_known_outputs(job.comparison, deployment->outputs());

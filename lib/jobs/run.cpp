@@ -6,6 +6,7 @@
 #include "jobs/repair.h"
 #include "jobs/speed.h"
 #include "protocol/text.h"
+#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {
@@ -30,7 +31,7 @@ void run_model(const Job& job, Progress& progress) {
   Report& report = progress.report;
   if (!job.output.empty()) {
     output_format_of(job.output);
-    require_separate_output(job);
+    require_writable_apart(job.output, {job.model});
   }
   const auto expected = job.expect.empty() ? std::nullopt : std::optional(read_expected(job.expect));
   const std::unique_ptr<Device> device = open_reported_device(job.device, job, progress);
@@ -56,7 +57,10 @@ void run_model(const Job& job, Progress& progress) {
     write_outputs(job.output, deployment->outputs(), media, report.findings);
     report.saved = job.output;
   }
-  if (!job.once) time_both(job, tuned, call.inputs, *deployment, progress);
+  if (!job.once) {
+    if (comparison.status != Status::Mismatch) report.optimization = add_plan(job, *deployment, call, progress);
+    time_both(job, tuned, call, *deployment, progress);
+  }
   require_match(comparison, job);
 }
 

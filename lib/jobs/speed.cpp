@@ -3,7 +3,10 @@
 #include <ATen/Parallel.h>
 
 #include "formats/nested.h"
+#include "jobs/tuning.h"
+#include "jobs/verdict.h"
 #include "measure/profile.h"
+#include "measure/steady.h"
 #include "measure/timing.h"
 #include "model/source.h"
 #include "protocol/text.h"
@@ -11,34 +14,19 @@
 namespace mpsrun {
 namespace {
 
-constexpr double transfer_budget_ms = 100;
-
-// Every call starts from the same state and inputs, so that neither grows nor overflows on the way.
-Latency time_calls(Executable& executable, const Stack& inputs, const Device& device, const TimingOptions& options) {
-  Stack uploaded = executable.upload(inputs);
-  const auto prepare = [&] {
-    executable.reset_state();
-    if (executable.effects().changes_inputs) uploaded = executable.upload(inputs);
-    device.synchronize();
-  };
-  const auto call = [&] {
-    executable.call(uploaded);
-    device.synchronize();
-  };
-  return measure_latency({prepare, call}, options);
+// Where the CPU's outputs depend on its random numbers, or there are none, the general graph's stand in.
+Leaves wanted_of(const Call& call, Executable& general, const Stack& inputs, uint64_t seed) {
+  return call.reference && !call.reference->drew_random_numbers ? call.reference->outputs : general.run(inputs, seed);
 }
 
-// The inputs up and the outputs down.
-double time_transfers(const Deployment& deployment) {
-  Executable& executable = deployment.executable();
-  executable.reset_state();
-  const std::vector<at::Tensor> outputs = tensors_in(executable.call(executable.upload(deployment.inputs())));
-  const auto transfer = [&] {
-    executable.upload(deployment.inputs());
-    for (const at::Tensor& output : outputs) output.cpu();
-    deployment.device().synchronize();
-  };
-  return measure_latency({nullptr, transfer}, {}, transfer_budget_ms).median_ms;
+// With the same optimisation as the device, in the file's own dtype.
+Latency time_cpu(const Job& job, const Program& tuned, const Call& call, const Progress& progress) {
+  Executable general(tuned, cpu_device());
+  const Leaves wanted = wanted_of(call, general, call.inputs, job.seed);
+  const Criteria criteria{precision_of(tuned, call.inputs, cpu_device()), job.comparison};
+  const Choice choice = choose_plan(job, {tuned, general, call.inputs, wanted, criteria}, progress);
+  progress.enter(Stage::Cpu);
+  return measure_latency(steady_call(choice.plan ? *choice.plan->executable : general, call.inputs), job.timing);
 }
 
 void price_fallbacks(const Deployment& deployment, Findings& findings) {
@@ -61,7 +49,17 @@ void price_fallbacks(const Deployment& deployment, Findings& findings) {
 
 }  // namespace
 
-void time_both(const Job& job, const Program& tuned, const Stack& inputs, const Deployment& deployment,
+std::optional<PlanInfo> add_plan(const Job& job, Deployment& deployment, const Call& call, const Progress& progress) {
+  const Stack inputs = deployment.cast_inputs(call.inputs);
+  const Leaves wanted = wanted_of(call, deployment.executable(), inputs, job.seed);
+  Choice choice = choose_plan(
+      job, {deployment.placement().program, deployment.executable(), inputs, wanted, criteria_for(job, deployment)},
+      progress);
+  if (choice.plan) deployment.adopt(call.inputs, std::move(*choice.plan));
+  return choice.info;
+}
+
+void time_both(const Job& job, const Program& tuned, const Call& call, const Deployment& deployment,
                Progress& progress) {
   const Device& device = deployment.device();
   Timings& timings = progress.timings();
@@ -69,8 +67,8 @@ void time_both(const Job& job, const Program& tuned, const Stack& inputs, const 
   if (!device.info().emulated) {
     progress.enter(Stage::Device);
     try {
-      timings.device = time_calls(deployment.executable(), deployment.inputs(), device, job.timing);
-      if (!device.is_cpu()) timings.transfer_ms = time_transfers(deployment);
+      timings.device = measure_latency(steady_call(deployment.fastest(), deployment.inputs()), job.timing);
+      if (!device.is_cpu()) timings.transfer_ms = time_transfers(deployment.fastest(), deployment.inputs());
     } catch (const std::exception& error) {
       throw device_failure(error, device);
     }
@@ -81,8 +79,7 @@ void time_both(const Job& job, const Program& tuned, const Stack& inputs, const 
   }
 
   progress.enter(Stage::Cpu);
-  Executable on_cpu(tuned, cpu_device());
-  const Latency cpu = time_calls(on_cpu, inputs, cpu_device(), job.timing);
+  const Latency cpu = time_cpu(job, tuned, call, progress);
   timings.cpu = cpu;
   progress.enter(Stage::Device);
   price_fallbacks(deployment, progress.report.findings);

@@ -7,6 +7,7 @@
 #include "model/whole_graph.h"
 #include "passes/optimize.h"
 #include "passes/repairs.h"
+#include "protocol/fingerprint.h"
 #include "protocol/text.h"
 #include "values/bind.h"
 
@@ -27,7 +28,7 @@ Subject::Subject(const Job& job, Progress& progress) : job_(job), start_ms_(star
   const torch::jit::Module loaded = file_.load(&findings);
   progress.timings().load_ms = steady_milliseconds() - start_ms_;
   schema_ = std::make_unique<c10::FunctionSchema>(require_method(loaded, job.method).function().getSchema());
-  progress.report.model = {job.model, job.method, signature_of(*schema_)};
+  progress.report.model = {job.model, job.method, signature_of(*schema_), job.once ? "" : file_fingerprint(job.model)};
 
   if (!job.calls.empty()) progress.enter(Stage::Cpu);
   set_up(loaded);

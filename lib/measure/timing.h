@@ -19,6 +19,10 @@ struct TimedCall {
 
 inline constexpr double default_budget_ms = 1000;
 
+// The times of `count` calls, or else of as many as the budget allows, and no fewer than `least`.
+std::vector<double> sample_times(const TimedCall& timed, std::optional<int> count, size_t least, double budget_ms,
+                                 const Clock& clock = steady_milliseconds);
+
 // A quarter of the budget is spent on warming up, before the budget itself.
 Latency measure_latency(const TimedCall& timed, const TimingOptions& options, double budget_ms = default_budget_ms,
                         const Clock& clock = steady_milliseconds);

@@ -8,9 +8,7 @@
 #include "model/whole_graph.h"
 
 namespace mpsrun {
-namespace {
 
-// Tensors that are views of one storage go on sharing it, so that a write to one still shows in the others.
 Stack copy_to(const Device& device, const Stack& values) {
   std::map<const void*, std::set<const void*>> views;
   for (const at::Tensor& tensor : tensors_in(values)) {
@@ -26,8 +24,6 @@ Stack copy_to(const Device& device, const Stack& values) {
   });
 }
 
-}  // namespace
-
 Effects effects_of(const Program& program) {
   const std::set<const Value*> written = written_values(program.graph);
   const auto is_written = [&](const Value* input) { return written.contains(input); };
@@ -40,7 +36,28 @@ Executable::Executable(Program program, const Device& device, Effects effects)
   reset_state();
 }
 
-Stack Executable::upload(const Stack& inputs) const { return copy_to(device_, inputs); }
+bool Executable::record(const Stack& inputs) {
+  // One buffer a leaf: the next inputs need not share tensors as these do.
+  Stack buffers = upload(inputs);
+  std::set<const void*> storages;
+  for (const at::Tensor& tensor : tensors_in(buffers)) {
+    if (!tensor.has_storage() || !tensor.is_contiguous() ||
+        !storages.insert(tensor.storage().unsafeGetStorageImpl()).second)
+      return false;
+  }
+  device_.synchronize();
+  replay_ = device_.record([&] { recorded_result_ = call(buffers); });
+  if (replay_) recorded_inputs_ = std::move(buffers);
+  return replay_ != nullptr;
+}
+
+Stack Executable::upload(const Stack& inputs) const {
+  if (!replay_) return copy_to(device_, inputs);
+  const std::vector<at::Tensor> buffers = tensors_in(recorded_inputs_);
+  const std::vector<at::Tensor> tensors = tensors_in(inputs);
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i].copy_(tensors.at(i));
+  return recorded_inputs_;
+}
 
 void Executable::reset_state() {
   if (!effects_.keeps_state && !state_.isNone()) return;
@@ -49,6 +66,10 @@ void Executable::reset_state() {
 }
 
 c10::IValue Executable::call(Stack uploaded) {
+  if (replay_) {
+    replay_->run();
+    return recorded_result_;
+  }
   const c10::InferenceMode inference(!effects_.calls_autograd);
   // Backward passes stay on this thread, since two threads crash MPS.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);

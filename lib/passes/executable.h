@@ -18,6 +18,9 @@ struct Effects {
 
 Effects effects_of(const Program& program);
 
+// Tensors that are views of one storage go on sharing it, so that a write to one still shows in the others.
+Stack copy_to(const Device& device, const Stack& values);
+
 // Runs the graph exactly as it stands: libtorch's executor would optimise it again, and undo the placement.
 class Executable {
  public:
@@ -26,6 +29,12 @@ class Executable {
   Executable(Program program, const Device& device, Effects effects);
 
   const Effects& effects() const { return effects_; }
+
+  const Device& device() const { return device_; }
+
+  // From now on a call is replayed, takes only what upload gave for inputs of this form, and returns the same tensors
+  // each time. Returns false if the device cannot record.
+  bool record(const Stack& inputs);
 
   // Copies of the inputs, on the device.
   Stack upload(const Stack& inputs) const;
@@ -45,6 +54,9 @@ class Executable {
   Effects effects_;
   torch::jit::Code code_;
   c10::IValue state_;
+  Stack recorded_inputs_;
+  c10::IValue recorded_result_;
+  std::unique_ptr<Replay> replay_;
 };
 
 }  // namespace mpsrun

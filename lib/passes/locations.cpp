@@ -62,8 +62,7 @@ Value* given_device(const Node& node) {
   return device && !device->mustBeNone() ? device : nullptr;
 }
 
-void mark_detours(const Program& program, const Stack& inputs, const Device& device) {
-  const Locations locations(program, inputs, device, {}, Locations::Reading::Unfrozen);
+void mark_detours(const Program& program, const Locations& locations) {
   for (Node* node : all_nodes(*program.graph)) {
     if (is_operator(*node) && locations.is_on_detour(*node) && locations.site_of(*node) == Site::Host)
       node->i_(detour_mark(), 1);

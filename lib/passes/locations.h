@@ -46,10 +46,6 @@ bool is_stored(const torch::jit::Use& use);
 // The operator's `device` argument, unless that is None.
 Value* given_device(const Node& node);
 
-// Freezing makes weights look like constants. Before it, this marks the operators that take a true constant on the
-// model's own detour over the CPU, so that they stay there.
-void mark_detours(const Program& program, const Stack& inputs, const Device& device);
-
 // For a call whose arguments are not known: one tensor a parameter, which any device can hold.
 Stack assumed_inputs(const Program& program);
 
@@ -101,5 +97,9 @@ class Locations {
   std::map<std::string, Places> attributes_;
   bool changed_ = false;
 };
+
+// Freezing makes weights look like constants. Before it, this marks the operators that take a true constant on the
+// model's own detour over the CPU, so that they stay there.
+void mark_detours(const Program& program, const Locations& locations);
 
 }  // namespace mpsrun

@@ -50,9 +50,7 @@ void report_weights(const std::vector<Weight>& weights, const Device& device, co
 
 }  // namespace
 
-void report_repairs(const Program& program, const Stack& inputs, const Device& device, Findings& findings) {
-  if (device.is_cpu()) return;
-  const Locations locations(program, inputs, device, {}, Locations::Reading::Unfrozen);
+void report_repairs(const Program& program, const Locations& locations, const Device& device, Findings& findings) {
   report_weights(weights_of(program.self, *program.graph), device, locations, findings);
   for (const Node* node : all_nodes(*program.graph)) {
     if (!is_operator(*node) || !named_input(*node, "device") || locations.site_of(*node) != Site::Device) continue;

@@ -7,6 +7,6 @@
 namespace mpsrun {
 
 // `program` is not frozen yet, so that names and devices are still as the file has them.
-void report_repairs(const Program& program, const Stack& inputs, const Device& device, Findings& findings);
+void report_repairs(const Program& program, const Locations& locations, const Device& device, Findings& findings);
 
 }  // namespace mpsrun

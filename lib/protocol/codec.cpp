@@ -107,4 +107,19 @@ std::string to_json_text(const Report& report) { return print_json(write(report)
 std::string to_json_line(const Problem& problem) { return print_json(write(problem)); }
 std::string to_json_line(const std::vector<RankedClass>& classes) { return print_json(write(classes)); }
 
+Report report_from_json(std::string_view text) {
+  const Json json = parse_json(text);
+  if (!json.contains("schema") || !json.contains("exit_code"))
+    throw Error(ExitCode::BadInput, "it is not a report of mpsrun");
+  Report report;
+  try {
+    read(json, report);
+  } catch (const std::exception& error) {
+    throw Error(ExitCode::BadInput, concat("the report is damaged: ", error.what()));
+  }
+  if (report.schema != Report().schema)
+    throw Error(ExitCode::BadInput, concat("its schema, ", report.schema, ", is from a later mpsrun"));
+  return report;
+}
+
 }  // namespace mpsrun

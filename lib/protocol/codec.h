@@ -20,4 +20,7 @@ std::string to_json_text(const Report& report);
 std::string to_json_line(const Problem& problem);
 std::string to_json_line(const std::vector<RankedClass>& classes);
 
+// Throws BadInput.
+Report report_from_json(std::string_view text);
+
 }  // namespace mpsrun

@@ -56,6 +56,15 @@ void fields(Is<BatchOptions> auto& record, auto&& field) {
   field("no_values", record.no_values);
 }
 
+void fields(Is<BenchOptions> auto& record, auto&& field) {
+  field("devices", record.devices);
+  field("dtypes", record.dtypes);
+  field("batch_sizes", record.batch_sizes);
+  field("rounds", record.rounds);
+  field("profile", record.profile);
+  field("trace", record.trace);
+}
+
 void fields(Is<Job> auto& job, auto&& field) {
   field("command", job.command);
   field("model", job.model);
@@ -83,6 +92,9 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("top", job.top);
   field("output_rate", job.output_rate);
   field("batch", job.batch);
+  field("bench", job.bench);
+  field("tune_seconds", job.tune_seconds);
+  field("portable", job.portable);
   field("comparison", job.comparison);
   field("timing", job.timing);
   field("inspect_runs", job.inspect_runs);
@@ -102,6 +114,7 @@ void fields(Is<ModelInfo> auto& model, auto&& field) {
   field("path", model.path);
   field("method", model.method);
   field("signature", model.signature);
+  field("hash", model.hash);
 }
 
 void fields(Is<DeviceInfo> auto& device, auto&& field) {
@@ -168,8 +181,79 @@ void fields(Is<Latency> auto& latency, auto&& field) {
   field("min_ms", latency.min_ms);
   field("p10_ms", latency.p10_ms);
   field("p90_ms", latency.p90_ms);
+  field("p99_ms", latency.p99_ms);
   field("iterations", latency.iterations);
   field("warmup", latency.warmup);
+}
+
+void fields(Is<MachineInfo> auto& record, auto&& field) {
+  field("chip", record.chip);
+  field("os", record.os);
+  field("threads", record.threads);
+  field("peak_memory_bytes", record.peak_memory_bytes);
+}
+
+void fields(Is<Candidate> auto& record, auto&& field) {
+  field("steps", record.steps);
+  field("median_ms", record.median_ms);
+  field("dropped", record.dropped);
+}
+
+void fields(Is<PlanInfo> auto& record, auto&& field) {
+  field("steps", record.steps);
+  field("operators_before", record.operators_before);
+  field("operators_after", record.operators_after);
+  field("candidates", record.candidates);
+  field("seconds", record.seconds);
+}
+
+void fields(Is<Ratio> auto& record, auto&& field) {
+  field("value", record.value);
+  field("low", record.low);
+  field("high", record.high);
+}
+
+void fields(Is<BenchCase> auto& record, auto&& field) {
+  field("device", record.device);
+  field("dtype", record.dtype);
+  field("batch_size", record.batch_size);
+  field("latency", record.latency);
+  field("items_per_second", record.items_per_second);
+  field("transfer_ms", record.transfer_ms);
+  field("peak_tensor_bytes", record.peak_tensor_bytes);
+  field("speedup", record.speedup);
+  field("speedup_with_transfer", record.speedup_with_transfer);
+  field("time_over_baseline", record.time_over_baseline);
+  field("round_medians_ms", record.round_medians_ms);
+  field("percentiles_ms", record.percentiles_ms);
+  field("optimization", record.optimization);
+  field("error", record.error);
+}
+
+void fields(Is<Crossover> auto& record, auto&& field) {
+  field("device", record.device);
+  field("dtype", record.dtype);
+  field("batch_size", record.batch_size);
+}
+
+void fields(Is<ProfileRow> auto& record, auto&& field) {
+  field("name", record.name);
+  field("role", record.role);
+  field("cpu_calls", record.cpu_calls);
+  field("device_calls", record.device_calls);
+  field("cpu_ms", record.cpu_ms);
+  field("device_ms", record.device_ms);
+}
+
+void fields(Is<Profile> auto& record, auto&& field) {
+  field("operators", record.operators);
+  field("modules", record.modules);
+}
+
+void fields(Is<Benchmark> auto& record, auto&& field) {
+  field("cases", record.cases);
+  field("crossovers", record.crossovers);
+  field("profile", record.profile);
 }
 
 void fields(Is<Timings> auto& timings, auto&& field) {
@@ -268,13 +352,16 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("name", report.name);
   field("exit_code", report.exit_code);
   field("libtorch", report.libtorch);
+  field("machine", report.machine);
   field("model", report.model);
   field("device", report.device);
   field("inputs", report.inputs);
   field("outputs", report.outputs);
   field("findings", report.findings);
   field("comparison", report.comparison);
+  field("optimization", report.optimization);
   field("timings", report.timings);
+  field("bench", report.bench);
   field("operators_checked", report.operators_checked);
   field("divergence", report.divergence);
   field("repair_flags", report.repair_flags);

@@ -10,10 +10,10 @@
 
 namespace mpsrun {
 
-enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch };
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench };
 enum class Float64Policy : uint8_t { Error, Cast, Cpu };
 enum class FallbackPolicy : uint8_t { Cpu, Error };
-enum class Optimization : uint8_t { Off, Auto };
+enum class Optimization : uint8_t { Off, Auto, Tune };
 
 struct ToleranceOverride {
   std::string output;  // Empty for all outputs.
@@ -48,6 +48,15 @@ struct BatchOptions {
   bool no_values = false;
 };
 
+struct BenchOptions {
+  std::vector<std::string> devices;
+  std::vector<std::string> dtypes;
+  std::vector<int64_t> batch_sizes;
+  int rounds = 10;
+  bool profile = false;
+  std::string trace;
+};
+
 struct Job {
   Command command = Command::Run;
   std::string model;
@@ -67,6 +76,8 @@ struct Job {
   Remedies remedies;
   bool repair = false;
   Optimization optimize = Optimization::Auto;
+  double tune_seconds = 20;
+  bool portable = false;
   bool strict = false;
   bool once = false;
   bool reference_only = false;
@@ -78,6 +89,7 @@ struct Job {
   std::optional<int> top;
   std::optional<int64_t> output_rate;
   BatchOptions batch;
+  BenchOptions bench;
   ComparisonOptions comparison;
   TimingOptions timing;
 

@@ -78,4 +78,6 @@ bool is_named_json_lines(std::string_view path) {
   return lowercase(path).ends_with(".jsonl") || lowercase(path).ends_with(".ndjson");
 }
 
+std::string as_utf8(std::string_view text) { return Json::parse(json_string(text)).get<std::string>(); }
+
 }  // namespace mpsrun

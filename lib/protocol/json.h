@@ -23,4 +23,7 @@ std::string json_string(std::string_view text);
 
 bool is_named_json_lines(std::string_view path);
 
+// With U+FFFD for the bytes that are not UTF-8.
+std::string as_utf8(std::string_view text);
+
 }  // namespace mpsrun

@@ -9,6 +9,7 @@
 
 #include "protocol/error.h"
 #include "protocol/inspection.h"
+#include "protocol/speed.h"
 
 namespace mpsrun {
 
@@ -18,6 +19,14 @@ struct ModelInfo {
   std::string path;
   std::string method;
   std::string signature{};
+  std::string hash{};
+};
+
+struct MachineInfo {
+  std::string chip;
+  std::string os;
+  int64_t threads = 0;
+  std::optional<int64_t> peak_memory_bytes{};
 };
 
 struct DeviceInfo {
@@ -90,15 +99,6 @@ struct Comparison {
   std::vector<LeafComparison> outputs{};
 };
 
-struct Latency {
-  double median_ms = 0;
-  double min_ms = 0;
-  double p10_ms = 0;
-  double p90_ms = 0;
-  int64_t iterations = 0;
-  int64_t warmup = 0;
-};
-
 struct Timings {
   std::optional<double> load_ms{};
   std::optional<double> optimize_ms{};
@@ -156,13 +156,16 @@ struct Report {
   std::string name;
   ExitCode exit_code = ExitCode::Success;
   std::string libtorch;
+  std::optional<MachineInfo> machine;
   std::optional<ModelInfo> model;
   std::optional<DeviceInfo> device;
   std::optional<std::vector<ValueInfo>> inputs;
   std::optional<std::vector<ValueInfo>> outputs;
   Findings findings;
   std::optional<Comparison> comparison;
+  std::optional<PlanInfo> optimization;
   std::optional<Timings> timings;
+  std::optional<Benchmark> bench;
   std::optional<int64_t> operators_checked;
   std::optional<Divergence> divergence;
   std::optional<std::vector<std::string>> repair_flags;

@@ -153,4 +153,8 @@ std::string safe_file_name(std::string_view text) {
   return name.empty() ? "item" : name;
 }
 
+std::string format_time(double milliseconds) {
+  return milliseconds < 1000 ? format_number(milliseconds) + " ms" : format_number(milliseconds / 1000) + " s";
+}
+
 }  // namespace mpsrun

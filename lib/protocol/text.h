@@ -30,6 +30,9 @@ std::string format_shape(const std::vector<int64_t>& shape);
 
 std::string format_number(double value, int significant_digits = 3);
 
+// "1.5 ms" or "2 s"
+std::string format_time(double milliseconds);
+
 // The word as it must be typed in bash or zsh.
 std::string shell_quote(std::string_view word);
 

@@ -84,4 +84,13 @@ void remove_unfinished_files_beside(const fs::path& path) {
   }
 }
 
+void require_writable_apart(const fs::path& path, const std::vector<std::string>& inputs) {
+  for (const std::string& input : inputs) {
+    std::error_code absent;
+    if (fs::equivalent(path, input, absent))
+      throw Error(ExitCode::BadInput, "the output would overwrite " + input, "Name another file.");
+  }
+  require_writable(path);
+}
+
 }  // namespace mpsrun

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "protocol/descriptor.h"
 #include "protocol/error.h"
@@ -30,6 +31,9 @@ void write_whole_file(const std::filesystem::path& path, std::string_view bytes)
 
 // Throws CannotWrite now for what would stop write_whole_file after all the work.
 void require_writable(const std::filesystem::path& path);
+
+// The same, and throws BadInput if `path` is one of the `inputs`.
+void require_writable_apart(const std::filesystem::path& path, const std::vector<std::string>& inputs);
 
 // Removes what processes of this machine left beside `path` when they were killed in mid-write.
 void remove_unfinished_files_beside(const std::filesystem::path& path);

@@ -5,6 +5,7 @@
 
 #include "protocol/text.h"
 #include "report/inspection_text.h"
+#include "report/speed_text.h"
 
 namespace mpsrun {
 namespace {
@@ -146,51 +147,6 @@ Rows comparison_rows(const Comparison& comparison, Baseline baseline, const Summ
   return rows;
 }
 
-std::string format_time(double milliseconds) {
-  return milliseconds < 1000 ? format_number(milliseconds) + " ms" : format_number(milliseconds / 1000) + " s";
-}
-
-Page::Row latency_row(const std::string& label, const Latency& latency, const std::string& remark) {
-  return {{label},
-          {format_time(latency.median_ms), Style::Bold},
-          {concat("median of ", latency.iterations, "; 80% took ", format_time(latency.p10_ms), " to ",
-                  format_time(latency.p90_ms), remark),
-           Style::Dim}};
-}
-
-Page::Cell verdict(const std::string& device, double speedup, double with_transfer) {
-  if (speedup <= 1) {
-    return {concat("The CPU wins: it is ", format_number(1 / speedup), " times as fast as ", device, '.'),
-            Style::Caution};
-  }
-  const std::string gain = concat(device, " is ", format_number(speedup), " times as fast as the CPU");
-  if (with_transfer <= 1) return {gain + ", but the CPU wins once transfers are counted.", Style::Caution};
-  return {concat(gain, " (", format_number(with_transfer), " with transfers)."), Style::Good};
-}
-
-Rows timing_rows(const Timings& timings, const DeviceInfo& device) {
-  Rows rows;
-  if (timings.speedup && timings.speedup_with_transfer) {
-    rows.push_back({verdict(device.type, *timings.speedup, *timings.speedup_with_transfer)});
-  }
-  if (timings.device && device.type != "cpu") rows.push_back(latency_row(device.type, *timings.device, ""));
-  if (timings.cpu) {
-    const auto threads = static_cast<size_t>(timings.cpu_threads.value_or(1));
-    rows.push_back(latency_row("cpu", *timings.cpu, "; " + count_of(threads, "thread")));
-  }
-  std::vector<std::string> steps;
-  for (const auto& [name, time] : {std::pair{"load", timings.load_ms},
-                                   {"optimize", timings.optimize_ms},
-                                   {"move", timings.move_ms},
-                                   {"first call", timings.first_call_ms},
-                                   {"transfers per call", timings.transfer_ms}}) {
-    if (time) steps.push_back(concat(name, ' ', format_time(*time)));
-  }
-  if (!steps.empty()) rows.push_back({{join(steps), Style::Dim}});
-  if (device.emulated) rows.push_back({{"An emulated device is not timed.", Style::Dim}});
-  return rows;
-}
-
 std::string describe_layout(const TensorLayout& layout) {
   std::vector<std::string> strides(layout.strides.size());
   std::ranges::transform(layout.strides, strides.begin(), [](int64_t stride) { return std::to_string(stride); });
@@ -247,7 +203,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
       section("Check", comparison_rows(*report.comparison, baseline, options));
   }
   section("Diff", divergence_rows(report, options));
-  if (report.timings && report.outputs && report.device) section("Time", timing_rows(*report.timings, *report.device));
+  add_speed_sections(page, report, options.complete);
   if (report.repair_flags) {
     std::vector<std::string> words(report.repair_flags->size());
     std::ranges::transform(*report.repair_flags, words.begin(), shell_quote);

@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <utility>
 
+#include "protocol/json.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -21,13 +22,16 @@ size_t width_of(const std::string& text) {
 }  // namespace
 
 std::string printable(std::string_view text) {
+  const std::string valid = as_utf8(text);
   std::string shown;
-  for (const char c : text) {
-    const auto code = static_cast<unsigned char>(c);
-    if (code < 0x20 || code == 0x7F) {
+  for (size_t i = 0; i < valid.size(); ++i) {
+    // Some terminals obey U+0080 to U+009F too.
+    const bool high_control = valid[i] == '\xC2' && static_cast<unsigned char>(valid[i + 1]) < 0xA0;
+    const auto code = static_cast<unsigned char>(valid[high_control ? ++i : i]);
+    if (high_control || code < 0x20 || code == 0x7F) {
       shown += concat("\\x", std::hex, std::setw(2), std::setfill('0'), int{code});
     } else {
-      shown += c;
+      shown += valid[i];
     }
   }
   return shown;

@@ -16,6 +16,7 @@ ExitCode blame(const LastKnown& last) {
     case Stage::Load: return ExitCode::BadModelFile;
     case Stage::Inputs: return ExitCode::BadInput;
     case Stage::Cpu: return ExitCode::FailsOnCpu;
+    case Stage::Plan:
     case Stage::Items:
     case Stage::Device: return ExitCode::FailsOnDevice;
     case Stage::Write: return ExitCode::CannotWrite;
@@ -49,6 +50,7 @@ std::string describe_stage(const LastKnown& last) {
     case Stage::Adapt: return "adapting the model";
     case Stage::Device: return "running on " + (last.report.device ? last.report.device->type : "the device");
     case Stage::Compare: return "comparing the outputs";
+    case Stage::Plan: return "optimising the model";
     case Stage::Write: return "writing the outputs";
     case Stage::Items: return "running the items";
     case Stage::Done: break;
@@ -76,7 +78,7 @@ Error explain_crash(const LastKnown& last, int wait_status) {
   const ExitCode code = blame(last);
   Problem problem{.message = concat(describe_death(wait_status), " while ", describe_stage(last)), .where = last.where};
   if (last.stage == Stage::Start) problem.hint = "If libtorch was moved or upgraded, build mpsrun again.";
-  if (last.stage == Stage::Adapt) problem.hint = "--optimize off skips most of that step.";
+  if (last.stage == Stage::Adapt || last.stage == Stage::Plan) problem.hint = "--optimize off skips most of that step.";
   return {code, problem};
 }
 

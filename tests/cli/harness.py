@@ -62,7 +62,9 @@ class Result:
 def invoke(*arguments, env=None, **options):
     command = [MPSRUN, *map(str, arguments)]
     environment = {**os.environ, **(env or {})}
-    return subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, **options)
+    # A hang fails its test, instead of the whole run.
+    options = {"capture_output": True, "text": True, "errors": "replace", "timeout": 300, **options}
+    return subprocess.run(command, env=environment, **options)
 
 
 def mpsrun(*arguments, code=0, **options):

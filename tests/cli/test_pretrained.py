@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 from batching import answers, batch, record
 from PIL import Image
@@ -122,6 +121,8 @@ def test_resnet18_gives_torchvisions_top_five_on_real_photos(exported, samples):
 
 def test_silero_vad_gives_pythons_probabilities_chunk_by_chunk(samples):
     model = samples / "silero_vad/data/silero_vad.jit"
+    import soundfile
+
     # A vowel that comes and goes: harmonics of a gliding pitch, loudest near two formants.
     time = np.arange(512 * 60) / 16000
     phase = 2 * np.pi * (120 * time + 3 * np.sin(5 * time))

@@ -2,6 +2,7 @@
 
 #include "jobs/batch/joining.h"
 #include "jobs/model_output.h"
+#include "jobs/speed.h"
 #include "jobs/verdict.h"
 #include "model/source.h"
 #include "passes/survey.h"
@@ -14,6 +15,11 @@ constexpr int64_t first_items_checked = 3;
 
 // A carried state can only be checked from its start, so the CPU follows it for longer.
 constexpr int64_t first_carried_items_checked = 16;
+
+// A plan takes some calls' time to make, and memory to keep.
+constexpr int64_t calls_before_plan = 100;
+constexpr int64_t calls_before_tuning = 10;
+constexpr size_t most_plans = 4;
 
 // Bounds the memory of a batch in which every item has another shape.
 constexpr size_t most_forms_remembered = 1000;
@@ -42,9 +48,9 @@ bool ItemRunner::is_due(const Work& work) {
   return position < first_items_checked || position % job_.batch.check_every == 0 || has_differed_ || work.item.suspect;
 }
 
-Leaves ItemRunner::of_pieces(const Work& work, const std::function<Leaves(const Stack&)>& call) const {
+Leaves ItemRunner::of_pieces(const Work& work, const std::function<Leaves(const Stack&)>& run_piece) const {
   std::vector<Leaves> results;
-  for (const Stack& piece : pieces_of(work, job_.batch.chunk)) results.push_back(call(piece));
+  for (const Stack& piece : pieces_of(work, job_.batch.chunk)) results.push_back(run_piece(piece));
   return job_.batch.chunk ? stack_outputs(results) : results.front();
 }
 
@@ -86,7 +92,8 @@ void ItemRunner::deploy_for(const Stack& inputs) {
   const std::string form = form_of(inputs, false);
   if (refused_forms_.contains(form)) throw Error(refused_forms_.at(form));
   try {
-    deployment_ = std::make_unique<Deployment>(subject_, tuned_, inputs, device_, job_.remedies, progress_);
+    deployment_ = std::make_unique<Deployment>(subject_, tuned_, inputs, device_, Adaptation{job_.dtype, job_.remedies},
+                                               progress_);
   } catch (const Error& error) {
     if (!deployment_ && refused_forms_.size() < most_forms_remembered) refused_forms_.emplace(form, error);
     throw;
@@ -95,7 +102,18 @@ void ItemRunner::deploy_for(const Stack& inputs) {
   require_known_outputs(job_.comparison, deployment_->outputs());
   deployment_->executable().reset_state();
   suited_forms_ = {form};
+  calls_of_form_.clear();
   progress_.enter(Stage::Items);
+}
+
+Leaves ItemRunner::call(const Stack& inputs) {
+  if (calls_of_form_.size() == most_forms_remembered) calls_of_form_.clear();
+  const int64_t due = job_.optimize == Optimization::Tune ? calls_before_tuning : calls_before_plan;
+  if (!stateful_ && deployment_->plan_count() < most_plans && ++calls_of_form_[form_of(inputs)] == due) {
+    progress_.report.optimization = add_plan(job_, *deployment_, {inputs, std::nullopt}, progress_);
+    progress_.enter(Stage::Items);
+  }
+  return deployment_->call(inputs);
 }
 
 Leaves ItemRunner::run_on_device(const Work& work) {
@@ -104,19 +122,19 @@ Leaves ItemRunner::run_on_device(const Work& work) {
   return of_pieces(work, [&](const Stack& piece) {
     if (!is_deployed_for(piece)) deploy_for(piece);
     if (std::exchange(first, false) && !carries_state_) deployment_->executable().reset_state();
-    return deployment_->call(piece);
+    return call(piece);
   });
 }
 
 Leaves ItemRunner::run_joined(const Stack& inputs) {
   TORCH_CHECK(is_deployed_for(inputs), "a group needs another fallback than an item");
   deployment_->executable().reset_state();
-  return deployment_->call(inputs);
+  return call(inputs);
 }
 
 void ItemRunner::compare(Work& work, const Reference& reference) {
-  const Call call{pieces_of(work, job_.batch.chunk).front(), reference};
-  const Comparison comparison = compare_with_cpu(subject_, call, tuned_, *deployment_, work.outputs, progress_);
+  const Call checked{pieces_of(work, job_.batch.chunk).front(), reference};
+  const Comparison comparison = compare_with_cpu(subject_, checked, tuned_, *deployment_, work.outputs, progress_);
   work.checked = true;
   if (!has_differed_) progress_.report.comparison = comparison;
   has_differed_ = has_differed_ || comparison.status == Status::Mismatch;

@@ -30,8 +30,9 @@ class ItemRunner {
   Leaves run_on_device(const Work& work);
   void deploy_for(const Stack& inputs);
   bool is_deployed_for(const Stack& inputs);
+  Leaves call(const Stack& inputs);
   void compare(Work& work, const Reference& reference);
-  Leaves of_pieces(const Work& work, const std::function<Leaves(const Stack&)>& call) const;
+  Leaves of_pieces(const Work& work, const std::function<Leaves(const Stack&)>& run_piece) const;
 
   Subject& subject_;
   const Job& job_;
@@ -43,6 +44,7 @@ class ItemRunner {
   std::optional<torch::jit::Module> reference_module_;
   std::unique_ptr<Deployment> deployment_;
   std::set<std::string> suited_forms_;
+  std::map<std::string, int64_t> calls_of_form_;
   std::map<std::string, Error> refused_forms_;
   int64_t seen_ = 0;
   bool has_differed_ = false;

@@ -1,0 +1,33 @@
+#include <sys/resource.h>
+#include <sys/utsname.h>
+
+#include <fstream>
+
+#include "device/host.h"
+#include "protocol/text.h"
+
+namespace mpsrun {
+
+std::string chip_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
+  }
+  return "unnamed processor";
+}
+
+std::string system_name() {
+  utsname system{};
+  uname(&system);
+  return concat(static_cast<const char*>(system.sysname), ' ', static_cast<const char*>(system.release));
+}
+
+bool is_translated() { return false; }
+
+int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return int64_t{usage.ru_maxrss} * 1024;
+}
+
+}  // namespace mpsrun

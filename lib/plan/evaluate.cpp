@@ -1,0 +1,66 @@
+#include "plan/evaluate.h"
+
+#include <torch/csrc/jit/runtime/interpreter.h>
+
+namespace mpsrun {
+namespace {
+
+// The node itself or the one around it that is in this block, if any.
+Node* ancestor_in(const Block* block, Node* node) {
+  while (node != nullptr && node->owningBlock() != block) node = node->owningBlock()->owningNode();
+  return node;
+}
+
+void add_outer_values(Node& outer, Block& block, std::vector<Value*>& values) {
+  const auto add = [&](Node* reader) {
+    for (Value* input : reader->inputs()) {
+      if (ancestor_in(outer.owningBlock(), input->node()) != &outer) values.push_back(input);
+    }
+    for (Block* inner : reader->blocks()) add_outer_values(outer, *inner, values);
+  };
+  for (Node* node : block.nodes()) add(node);
+  add(block.return_node());
+}
+
+void interpret(Node& node, Stack& stack) {
+  const auto graph = std::make_shared<Graph>();
+  std::unordered_map<const Value*, Value*> inputs;
+  for (const Value* value : values_read_by(node)) inputs[value] = graph->addInput()->setType(value->type());
+  Node* copy = graph->insertNode(graph->createClone(&node, [&](Value* value) { return inputs.at(value); }));
+  for (Value* output : copy->outputs()) graph->registerOutput(output);
+  torch::jit::InterpreterState(torch::jit::Code(graph, "node")).run(stack);
+}
+
+}  // namespace
+
+std::vector<Value*> values_read_by(Node& node) {
+  std::vector<Value*> values = node.inputs().vec();
+  for (Block* block : node.blocks()) add_outer_values(node, *block, values);
+  return values;
+}
+
+void evaluate(Node& node, Stack& stack) {
+  if (is_operator(node)) {
+    node.getOperation()(stack);
+  } else {
+    interpret(node, stack);
+  }
+}
+
+std::unordered_map<const Node*, std::vector<const Value*>> last_reads(Graph& graph) {
+  std::unordered_map<const Node*, std::vector<const Value*>> dying;
+  for (Node* node : all_nodes(graph)) {
+    for (const Value* value : node->outputs()) {
+      const Node* last = node;
+      for (const torch::jit::Use& use : value->uses()) {
+        const Node* reader = ancestor_in(node->owningBlock(), use.user);
+        if (last->kind() != c10::prim::Return && (reader->kind() == c10::prim::Return || last->isBefore(reader)))
+          last = reader;
+      }
+      dying[last].push_back(value);
+    }
+  }
+  return dying;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,87 @@
+// What timing, tuning and `bench` find out.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/error.h"
+
+namespace mpsrun {
+
+struct Latency {
+  double median_ms = 0;
+  double min_ms = 0;
+  double p10_ms = 0;
+  double p90_ms = 0;
+  double p99_ms = 0;
+  int64_t iterations = 0;
+  int64_t warmup = 0;
+};
+
+struct Candidate {
+  std::vector<std::string> steps;
+  std::optional<double> median_ms{};
+  std::string dropped{};  // Why it may not be used.
+};
+
+struct PlanInfo {
+  std::vector<std::string> steps;  // Empty if the general graph stays.
+  std::optional<int64_t> operators_before;
+  std::optional<int64_t> operators_after;
+  std::vector<Candidate> candidates;
+  double seconds = 0;
+};
+
+// With its 95% confidence interval.
+struct Ratio {
+  double value = 1;
+  double low = 1;
+  double high = 1;
+};
+
+struct BenchCase {
+  std::string device;
+  std::string dtype;
+  int64_t batch_size = 1;
+  std::optional<Latency> latency{};  // None on an emulated device.
+  std::optional<double> items_per_second{};
+  std::optional<double> transfer_ms{};
+  std::optional<int64_t> peak_tensor_bytes{};
+  std::optional<Ratio> speedup{};
+  std::optional<Ratio> speedup_with_transfer{};
+  std::optional<Ratio> time_over_baseline{};
+  std::vector<double> round_medians_ms{};
+  std::vector<double> percentiles_ms{};  // From 0 to 100.
+  std::optional<PlanInfo> optimization{};
+  std::optional<Problem> error{};
+};
+
+struct Crossover {
+  std::string device;
+  std::string dtype;
+  std::optional<int64_t> batch_size;  // None if the CPU wins at the largest.
+};
+
+struct ProfileRow {
+  std::string name;
+  std::string role{};  // "fallback" or "transfer".
+  int64_t cpu_calls = 0;
+  int64_t device_calls = 0;
+  std::optional<double> cpu_ms{};
+  std::optional<double> device_ms{};
+};
+
+struct Profile {
+  std::vector<ProfileRow> operators;
+  std::vector<ProfileRow> modules;
+};
+
+struct Benchmark {
+  std::vector<BenchCase> cases;
+  std::vector<Crossover> crossovers;
+  std::optional<Profile> profile;
+};
+
+}  // namespace mpsrun
