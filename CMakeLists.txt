@@ -4,6 +4,9 @@ project(mpsrun VERSION 0.1.0 LANGUAGES CXX)
 
 set(MPSRUN_PYTHON "" CACHE FILEPATH "A Python whose torch is the one to link")
 option(BUILD_TESTING "Build the tests" ON)
+if(SKBUILD AND NOT MPSRUN_PYTHON)
+  set(MPSRUN_PYTHON "${Python_EXECUTABLE}")
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -35,6 +38,7 @@ include(PlainLibraries)
 
 add_subdirectory(lib)
 add_subdirectory(app)
+include(Packaging)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

@@ -34,6 +34,7 @@ add_folder(protocol nlohmann_json::nlohmann_json plain::fast_float plain::xxhash
 target_include_directories(mpsrun_protocol PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}" "${CMAKE_CURRENT_BINARY_DIR}")
 add_folder(supervise mpsrun_protocol)
 add_folder(batch mpsrun_supervise)
+add_folder(suite mpsrun_supervise)
 add_folder(report mpsrun_protocol)
 
 add_folder(formats mpsrun_protocol LibTorch::LibTorch plain::exif plain::jpeg plain::png plain::sndfile plain::soxr

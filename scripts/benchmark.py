@@ -202,7 +202,7 @@ def startup(setting: Setting) -> None:
 def large(setting: Setting) -> None:
     print_header(f"run on {setting.device}, with its comparison", "file", *PROCESS_COLUMNS)
     commands = {}
-    for layers in [8, 15, 30]:
+    for layers in [3, 15, 30]:
         path = setting.folder / f"large{layers}.pt"
         torch.jit.trace(nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(layers))), torch.ones(8, 4096)).save(path)
         commands[f"{path.stat().st_size / 1e6:.0f} MB"] = [
@@ -250,7 +250,26 @@ def items(setting: Setting) -> None:
     compare_processes(commands, 1)
 
 
-PARTS = {part.__name__: part for part in [latency, throughput, operators, cpu, startup, large, photos, items]}
+def growth(setting: Setting) -> None:
+    for count in [50, 500]:
+        (setting.folder / str(count)).mkdir()
+        for i in range(count):
+            model = nn.Sequential(nn.Linear(8 + i, 16), nn.ReLU(), nn.Linear(16, 2))
+            torch.jit.trace(model, torch.ones(1, 8 + i)).save(setting.folder / str(count) / f"{i}.pt")
+    print_header("test over small models on the CPU", "models", *PROCESS_COLUMNS)
+    compare_processes({n: [MPSRUN, "test", setting.folder / n, "-d", "cpu"] for n in ["50", "500"]}, 1)
+
+    commands = {}
+    for count in [1000, 10000]:
+        path = setting.folder / f"deep{count}.pt"
+        layers = (layer for _ in range(count // 2) for layer in (nn.Linear(8, 8), nn.ReLU(inplace=True)))
+        torch.jit.trace(nn.Sequential(*layers), torch.ones(1, 8), check_trace=False).save(path)
+        commands[f"{count:,}"] = [MPSRUN, path, "-d", "mps-emulated", "--iterations", 3, "--warmup", 1]
+    print_header("run over a deep graph on the emulator", "operators", *PROCESS_COLUMNS)
+    compare_processes(commands, 1)
+
+
+PARTS = {part.__name__: part for part in [latency, throughput, operators, cpu, startup, large, photos, items, growth]}
 
 
 def main() -> None:

@@ -54,3 +54,13 @@ configure() {
 cores() {
   getconf _NPROCESSORS_ONLN
 }
+
+install_linters() {
+  scripts/setup
+  install_once .lint/installed scripts/lint-environment.yml create_conda_environment .lint scripts/lint-environment.yml
+}
+
+# clang cannot read GCC's precompiled headers, so its tools get a configuration without them.
+configure_without_precompiled_headers() {
+  PATH="$PWD/.deps/bin:$PATH" configure build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+}

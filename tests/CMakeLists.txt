@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE mpsrun_jobs mpsrun_batch mpsrun_report doctest::doctest)
+target_link_libraries(unit_tests PRIVATE mpsrun_jobs mpsrun_batch mpsrun_suite mpsrun_report doctest::doctest)
 precompile_libtorch(unit_tests)
 
 add_test(NAME unit COMMAND unit_tests)
@@ -11,3 +11,13 @@ set_tests_properties(unit_with_emulator_on_privateuse1 PROPERTIES ENVIRONMENT MP
 
 add_library(custom_operator MODULE custom_operator.cpp)
 target_link_libraries(custom_operator PRIVATE LibTorch::LibTorch)
+
+# Every build compiles it, so that it cannot rot. Only scripts/fuzz links it.
+add_library(fuzz_entry OBJECT fuzz/parsers.cpp)
+target_link_libraries(fuzz_entry PUBLIC mpsrun_values mpsrun_suite)
+precompile_libtorch(fuzz_entry)
+if(MPSRUN_FUZZ)
+  add_executable(fuzz_parsers)
+  target_link_libraries(fuzz_parsers PRIVATE fuzz_entry)
+  target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
+endif()

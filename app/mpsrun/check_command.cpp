@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "printing.h"
+#include "supervise/stop_signals.h"
 #include "supervise/supervise.h"
 
 namespace mpsrun {
@@ -12,10 +13,15 @@ void add_check_command(CLI::App& app, Request& request) {
   const auto models = std::make_shared<std::vector<std::string>>();
   const auto perform = [&request, models](const LogSink& log) {
     const Presentation& presentation = request.presentation;
-    return supervise_each(request.job, *models, log, [&](const Report& item) {
-      print_text(item, presentation);
+    std::vector<Report> items;
+    for (Job one = request.job; items.size() < models->size() && received_stop_signal() == 0;) {
+      one.model = (*models)[items.size()];
+      items.push_back(supervise(one, log));
+      items.back().name = one.model;
+      print_text(items.back(), presentation);
       if (models->size() > 1 && !presentation.json && !presentation.quiet) std::cout << '\n';
-    });
+    }
+    return report_of_many(items, [](const Report& item) { return item.error.has_value(); }, "model");
   };
   CLI::App& check = add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU",
                                 Command::Check, request, perform);

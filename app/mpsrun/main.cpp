@@ -32,14 +32,15 @@ void imply_run(const CLI::App& app, std::vector<std::string>& arguments) {
 }
 
 // Returns false if there is nothing to run, as after --help.
-bool parse(std::vector<std::string> arguments, Request& request) {
-  CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
+bool parse(CLI::App& app, std::vector<std::string> arguments, Request& request) {
   app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
   app.require_subcommand(1);
   for (const auto add : {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command,
-                         add_bench_command, add_batch_command})
+                         add_bench_command, add_batch_command, add_test_command, add_doctor_command, add_print_command})
     add(app, request);
-  app.footer("Examples:\n  mpsrun model.pt\n  mpsrun check models/*.pt\n  mpsrun run --help");
+  app.footer(
+      "A TorchScript file is a program. Run only those that you trust.\n\nExamples:\n  mpsrun model.pt\n  mpsrun check "
+      "models/*.pt\n  mpsrun run --help");
 
   if (arguments.empty())
     throw Error(ExitCode::BadInput, "no model was given", "Try mpsrun model.pt, or mpsrun --help.");
@@ -64,10 +65,12 @@ LogSink make_log(const Presentation& presentation) {
 }
 
 ExitCode run_command_line(const std::vector<std::string>& arguments) {
+  CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
   Request request;
   Report report;
   try {
-    if (!parse(arguments, request)) return ExitCode::Success;
+    if (!parse(app, arguments, request)) return ExitCode::Success;
+    set_limits(request.job.limits);
     report = request.perform(make_log(request.presentation));
   } catch (const Error& error) {
     report.fail(error);
@@ -78,7 +81,9 @@ ExitCode run_command_line(const std::vector<std::string>& arguments) {
   request.presentation.json = request.presentation.json || std::ranges::count(arguments, "--json") > 0;
   if (request.presentation.json) std::cout << to_json_text(report);
   std::cout.flush();
-  if (!report.items || report.items->size() > 1) print_text(report, request.presentation);
+  // The one model of a `check` has had its say.
+  if (request.job.command != Command::Check || !report.items || report.items->size() > 1)
+    print_text(report, request.presentation);
 
   // A reader that left early, as `head` does, is no failure.
   if (std::cout || errno == EPIPE) return report.exit_code;

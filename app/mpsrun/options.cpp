@@ -10,17 +10,6 @@
 namespace mpsrun {
 namespace {
 
-// One value each time that the flag is given, so that it never swallows MODEL.
-CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
-                          const std::string& help) {
-  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
-  return command.add_option(flag)
-      ->description(help)
-      ->expected(1)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&values](const std::string& value) { values.push_back(value); });
-}
-
 template <class Choice>
 CLI::Option* add_choice(CLI::App& command, const std::string& flag, Choice& choice,
                         const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
@@ -76,6 +65,16 @@ CLI::Validator at_least(int least) {
     return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
   };
   return {check, ""};
+}
+
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                          const std::string& help) {
+  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
+  return command.add_option(flag)
+      ->description(help)
+      ->expected(1)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&values](const std::string& value) { values.push_back(value); });
 }
 
 CLI::Validator device_name() { return {check_device, ""}; }
@@ -206,6 +205,18 @@ void add_general_options(CLI::App& command, Job& job, Presentation& presentation
   const std::string group = "General";
   add_repeated(command, "--load-library", job.libraries, "A shared library with the model's custom operators")
       ->type_name("FILE")
+      ->group(group);
+  command.add_flag("--allow-file-access", job.allow_file_access, "Lets the model read and write files")->group(group);
+  const auto set_limit = [&job](const std::string& text) {
+    const std::vector<std::string> parts = split(text, '=');
+    const double value = parse_non_negative("--limit", parts.size() == 2 ? parts[1] : text);
+    job.limits[parts[0]] = static_cast<int64_t>(std::min(value, 1e18));
+  };
+  command.add_option("--limit")
+      ->description("Moves tensor-bytes, image-pixels, archive-growth, nesting or line-bytes")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each(set_limit)
+      ->type_name("NAME=N")
       ->group(group);
   command.add_option("--threads", job.threads, "CPU threads")->type_name("N")->check(at_least(1))->group(group);
   const auto set_timeout = [&job](double seconds) {

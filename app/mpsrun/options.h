@@ -27,6 +27,10 @@ struct Request {
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& description, Command command,
                       Request& request, Perform perform = nullptr);
 
+// One value each time that the flag is given, so that it never swallows MODEL.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                          const std::string& help);
+
 // A flag that takes values between commas, and may be repeated.
 CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
                       const std::string& help);

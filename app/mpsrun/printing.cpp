@@ -9,10 +9,10 @@
 
 namespace mpsrun {
 
+bool has_colour(int descriptor) { return isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr; }
+
 void print_text(const Report& report, const Presentation& presentation) {
-  const auto options_for = [&](int descriptor) {
-    return SummaryOptions{isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr, presentation.verbose};
-  };
+  const auto options_for = [&](int descriptor) { return SummaryOptions{has_colour(descriptor), presentation.verbose}; };
   // A batch without --results has standard output for its lines.
   const bool aside = report.batch && report.batch->results.empty();
   if (!presentation.json && !presentation.quiet)

@@ -7,6 +7,8 @@
 
 namespace mpsrun {
 
+bool has_colour(int descriptor);
+
 // The summary to standard output unless --json or -q is given, and the error to standard error.
 void print_text(const Report& report, const Presentation& presentation);
 

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "supervise/demands.h"
 
 namespace mpsrun {
 
@@ -21,12 +22,24 @@ void add_run_command(CLI::App& app, Request& request) {
       ->type_name("FILE")
       ->group("Outputs");
   run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
+  run.add_option("--expect-output")
+      ->description("Exits 1 unless an output has this form; ? is any size")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&job](const std::string& text) { job.demands.outputs.push_back(parse_output_form(text)); })
+      ->type_name("[NAME=]SHAPE[:DTYPE]")
+      ->group("Outputs");
   add_presentation_options(run, job);
   add_comparison_options(run, job);
 
   add_timing_options(run, job);
+  auto* most = add_amount(
+      run, "--max-ms", [&job](double ms) { job.demands.most_ms = ms; }, "Exits 8 if the median call takes longer");
+  auto* least = add_amount(
+      run, "--min-speedup", [&job](double factor) { job.demands.least_speedup = factor; },
+      "Exits 8 if the speed-up over the CPU is less");
+  for (auto* demand : {most, least}) demand->type_name("X")->group("Timing");
   run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
-      ->excludes(run.get_option("--warmup"), run.get_option("--iterations"), repair)
+      ->excludes(run.get_option("--warmup"), run.get_option("--iterations"), repair, most, least)
       ->group("Timing");
 
   add_general_options(run, job, request.presentation);
@@ -37,6 +50,38 @@ void add_run_command(CLI::App& app, Request& request) {
       "  mpsrun model.pt -i 8x3x224x224 --dtype float16\n"
       "  mpsrun model.pt -i batch.npz -o outputs.npz --once\n"
       "  mpsrun model.pt -d mps-emulated --strict --json");
+}
+
+Job parse_run_flags(const std::string& model, const std::vector<std::string>& flags) {
+  CLI::App app;
+  Request request;
+  add_run_command(app, request);
+  std::vector<std::string> reversed{"model"};
+  reversed.insert(reversed.end(), flags.rbegin(), flags.rend());
+  reversed.emplace_back("run");
+  try {
+    app.parse(reversed);
+  } catch (const CLI::ParseError& error) {
+    throw Error(ExitCode::BadInput, error.what());
+  }
+  request.job.model = model;
+  return request.job;
+}
+
+std::vector<FlagKey> run_flag_keys() {
+  CLI::App app;
+  Request request;
+  add_run_command(app, request);
+  const std::set<std::string> not_keys{"help", "json", "verbose", "quiet"};
+  std::vector<FlagKey> keys;
+  for (const CLI::Option* option : app.get_subcommand("run")->get_options()) {
+    if (option->get_lnames().empty() || not_keys.contains(option->get_lnames().front())) continue;
+    const bool repeats = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+    const FlagKey::Takes values = repeats ? FlagKey::Takes::Many : FlagKey::Takes::One;
+    keys.push_back({option->get_lnames().front(), option->get_expected_max() == 0 ? FlagKey::Takes::Nothing : values,
+                    option->get_description()});
+  }
+  return keys;
 }
 
 }  // namespace mpsrun

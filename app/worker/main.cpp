@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <iostream>
@@ -10,6 +11,7 @@
 #include "jobs/jobs.h"
 #include "last_words.h"
 #include "protocol/codec.h"
+#include "protocol/text.h"
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
   using namespace mpsrun;
@@ -22,9 +24,13 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the
   follow_supervisor(channel, orders);
   send_last_words_on(channel);
 
+  // For the tests, which cannot hit a stage from outside.
+  const char* fatal_stage = std::getenv("MPSRUN_WORKER_DIES_AT");
   const auto send = [&](const Event& event) {
     if (event.stage) std::fflush(nullptr);  // The supervisor ends the worker right after its last event.
     channel.send(encode(event));
+    if (event.stage && fatal_stage != nullptr && parse_integer(fatal_stage) == static_cast<int>(*event.stage))
+      raise(SIGKILL);
   };
   while (const std::optional<Job> job = orders.pop().value_or(Order()).job) {
     if (!job->libraries.empty())

@@ -52,9 +52,7 @@ class Dispatcher {
         countable && (resumed || request.shows_progress) ? std::optional(count_items(resumed)) : std::nullopt;
     if (request.shows_progress) bar_.emplace(total);
     if (job.batch.output_dir.empty()) return;
-    std::error_code failure;
-    std::filesystem::create_directories(job.batch.output_dir, failure);
-    if (failure) throw cannot_write(job.batch.output_dir, failure.value());
+    make_folder(job.batch.output_dir);
     remove_unfinished_files_beside(std::filesystem::path(job.batch.output_dir) / "file");
   }
 

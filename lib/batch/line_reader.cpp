@@ -24,8 +24,9 @@ bool is_stream(const std::string& path) {
   return path == "-" || std::filesystem::is_other(path, ignored);
 }
 
-LineReader::LineReader(const std::string& path)
+LineReader::LineReader(const std::string& path, uint64_t longest)
     : path_(path),
+      longest_(longest),
       file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path.c_str(), O_RDONLY | O_CLOEXEC)),
       is_pipe_(is_stream(path)) {
   if (file_.number() < 0) throw unreadable(path);
@@ -42,6 +43,7 @@ bool LineReader::read_more() {
   }
   buffer_.erase(0, start_);
   searched_ -= std::exchange(start_, 0);
+  if (buffer_.size() > longest_) buffer_.resize(searched_ = longest_ + 1);
   buffer_.append(block.data(), static_cast<size_t>(count));
   ended_ = count == 0;
   return !ended_;

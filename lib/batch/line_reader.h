@@ -1,6 +1,7 @@
 // The lines of a file or a pipe, without ever waiting for one.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -11,9 +12,10 @@ namespace mpsrun {
 class LineReader {
  public:
   // "-" is standard input. Throws BadInput.
-  explicit LineReader(const std::string& path);
+  explicit LineReader(const std::string& path, uint64_t longest = UINT64_MAX);
 
   // The next whole line, without its newline. Nothing at the end, or if none has arrived yet.
+  // Of a line that is longer than `longest`, some is lost, but it stays too long.
   std::optional<std::string> next();
 
   bool ended() const { return ended_; }
@@ -26,6 +28,7 @@ class LineReader {
   bool read_more();
 
   std::string path_;
+  uint64_t longest_;
   Descriptor file_;
   bool is_pipe_;
   std::string buffer_;

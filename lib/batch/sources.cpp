@@ -7,6 +7,7 @@
 #include "protocol/file.h"
 #include "protocol/fingerprint.h"
 #include "protocol/json.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -23,15 +24,10 @@ bool holds_records(const std::string& name) {
   return start.starts_with('{') && contains(start, "\"inputs\"");
 }
 
-// What Finder and Explorer leave in folders is no item.
-bool is_hidden(const fs::path& path) {
-  const std::string name = path.filename().string();
-  return name.starts_with('.') || name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini";
-}
-
 Item item_of_record(const std::string& line, const std::string& place) {
   Item item{.id = json_string(place)};
   try {
+    require_within(Limit::LineBytes, line.size());
     const Json record = parse_json(line);
     if (record.contains("id") && !record.at("id").is_null()) item.id = print_json(record.at("id"));
     if (!record.contains("inputs") || !record.at("inputs").is_object())
@@ -85,7 +81,7 @@ void Sources::open(const std::string& name) {
     list_folder(name);
     std::ranges::sort(files_);
   } else if (holds_records(name)) {
-    records_.emplace(name);
+    records_.emplace(name, limit(Limit::LineBytes));
     records_name_ = name == "-" ? "stdin" : name;
     line_ = 0;
   } else {

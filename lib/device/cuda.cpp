@@ -38,6 +38,12 @@ class CudaDevice : public Device {
 
   void synchronize() const override { at::detail::getCUDAHooks().deviceSynchronize(handle().index()); }
 
+  std::optional<int64_t> memory_limit() const override {
+    size_t bytes = 0;
+    return call_driver("cuDeviceTotalMem_v2", &bytes, int{handle().index()}) ? std::optional<int64_t>(bytes)
+                                                                             : std::nullopt;
+  }
+
   VendorKernels vendor_kernels() const override {
     return at::Context::hasCuDNN() ? VendorKernels::Cudnn : VendorKernels::None;
   }

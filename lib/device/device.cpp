@@ -25,11 +25,6 @@ class CpuDevice : public Device {
 
 std::unique_ptr<Device> open_cpu() { return std::make_unique<CpuDevice>(); }
 
-std::string first_present() {
-  if (mps_is_present()) return "mps";
-  return cuda_device_count() > 0 ? "cuda" : "cpu";
-}
-
 std::unique_ptr<Device> open_by_name(const std::string& name) {
   if (name == "cpu") return open_cpu();
   if (name == "mps-emulated") return open_emulated_mps();
@@ -91,7 +86,8 @@ const Device& cpu_device() {
 }
 
 std::unique_ptr<Device> open_device(const std::string& name, Findings& findings) {
-  const std::string chosen = name == "auto" ? first_present() : name;
+  std::string chosen = name;
+  if (name == "auto") chosen = present_gpus().empty() ? "cpu" : present_gpus().front();
   if (name == "auto" && chosen == "cpu") {
     findings.push_back({.kind = "device_chosen",
                         .severity = Severity::Warning,
@@ -110,6 +106,13 @@ std::unique_ptr<Device> open_device(const std::string& name, Findings& findings)
         concat(chosen, " is present but not usable: ", first_line(error.what_without_backtrace())),
         concat("Virtual machines, hosted CI Macs among them, can report a GPU that does not work.\n", emulator_hint));
   }
+}
+
+std::vector<std::string> present_gpus() {
+  std::vector<std::string> names;
+  if (mps_is_present()) names.emplace_back("mps");
+  for (int i = 0; i < cuda_device_count(); ++i) names.push_back(i == 0 ? "cuda" : concat("cuda:", i));
+  return names;
 }
 
 }  // namespace mpsrun

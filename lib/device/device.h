@@ -39,6 +39,9 @@ class Device {
   // Whether this operator multiplies float32 in TF32, with a 10-bit mantissa.
   virtual bool uses_tf32(const std::string& /*op*/) const { return false; }
 
+  // What the device says that a process may use.
+  virtual std::optional<int64_t> memory_limit() const { return std::nullopt; }
+
   virtual VendorKernels vendor_kernels() const { return VendorKernels::None; }
 
   // While this is on, the first call with each shape tries several kernels, and keeps the fastest.
@@ -67,6 +70,9 @@ class Device {
 const Device& cpu_device();
 
 bool mps_is_present();
+
+// As --device names them, in the order in which `auto` takes them.
+std::vector<std::string> present_gpus();
 
 // `name` is what --device takes. Throws DeviceUnusable if it is absent or fails its probe.
 std::unique_ptr<Device> open_device(const std::string& name, Findings& findings);

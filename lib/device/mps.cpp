@@ -15,6 +15,11 @@ class MpsDevice : public Device {
   void synchronize() const override {
     if (handle().is_mps()) at::detail::getMPSHooks().deviceSynchronize();
   }
+  std::optional<int64_t> memory_limit() const override {
+    if (info().emulated) return std::nullopt;
+    return at::detail::getMPSHooks().getRecommendedMaxMemory();
+  }
+
   bool follows_mps_rules() const override { return true; }
 };
 

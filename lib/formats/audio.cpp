@@ -6,6 +6,7 @@
 
 #include <mutex>
 
+#include "formats/raw.h"
 #include "protocol/file.h"
 #include "protocol/text.h"
 
@@ -84,6 +85,7 @@ Audio decode_audio(std::string_view bytes) {
   std::vector<float> samples;
   sf_count_t frames = 0;
   for (sf_count_t count = block; count == block; frames += count) {
+    byte_count({frames, info.channels}, at::kFloat);
     samples.resize((frames + block) * info.channels);
     count = sf_readf_float(sound.get(), samples.data() + frames * info.channels, block);
     if (sf_error(sound.get()) != 0) throw unreadable(sf_strerror(sound.get()));
@@ -97,7 +99,9 @@ Audio decode_audio(std::string_view bytes) {
 
 Audio resampled(const Audio& audio, int64_t rate) {
   const at::Tensor from = audio.samples.t().contiguous();
-  const at::Tensor to = at::zeros({(from.size(0) * rate + audio.rate / 2) / audio.rate, from.size(1)});
+  const std::vector<int64_t> shape{(from.size(0) * rate + audio.rate / 2) / audio.rate, from.size(1)};
+  byte_count(shape, at::kFloat);
+  const at::Tensor to = at::zeros(shape);
   if (to.numel() > 0) {
     const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
     const char* failure =

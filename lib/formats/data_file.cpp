@@ -7,6 +7,7 @@
 #include "formats/torch_save.h"
 #include "protocol/file.h"
 #include "protocol/json.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -51,6 +52,13 @@ Content content_of(std::string_view bytes) {
   return is_json(bytes) ? Content::Json : Content::Table;
 }
 
+std::string read_within_limit(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  const uintmax_t size = std::filesystem::file_size(path, unreadable);
+  if (!unreadable) about(path.string(), [&] { require_within(Limit::TensorBytes, size); });
+  return read_file(path, ExitCode::BadInput);
+}
+
 Leaves read_npz(const ZipReader& archive) {
   constexpr std::string_view extension = ".npy";
   static const std::regex positional("arr_[0-9]+");
@@ -72,7 +80,7 @@ Leaves read_npz(const ZipReader& archive) {
 }  // namespace
 
 DataFile::DataFile(const std::filesystem::path& path)
-    : bytes_(read_file(path, ExitCode::BadInput)), content_(about(path.string(), [&] { return content_of(bytes_); })) {}
+    : bytes_(read_within_limit(path)), content_(about(path.string(), [&] { return content_of(bytes_); })) {}
 
 Leaves DataFile::tensors() const {
   if (bytes_.starts_with(npy_magic)) return {{"", decode_npy(bytes_)}};

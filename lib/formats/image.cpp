@@ -2,13 +2,8 @@
 
 #include <libexif/exif-data.h>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
-
 namespace mpsrun {
 namespace {
-
-constexpr uint64_t most_pixels = 500'000'000;
 
 int orientation_in(const std::string& exif) {
   if (exif.empty()) return 1;
@@ -28,12 +23,6 @@ at::Tensor upright(at::Tensor pixels, int orientation) {
 }
 
 }  // namespace
-
-void require_sane_size(uint64_t height, uint64_t width) {
-  if (height * width > most_pixels)
-    throw Error(ExitCode::BadInput,
-                concat("an image of ", height, 'x', width, " has more than ", most_pixels, " pixels"));
-}
 
 at::Tensor decode_image(std::string_view bytes) {
   const StoredImage image = starts_like_jpeg(bytes) ? decode_jpeg(bytes) : decode_png(bytes);

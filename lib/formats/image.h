@@ -20,7 +20,6 @@ struct StoredImage {
 // These throw BadInput.
 StoredImage decode_jpeg(std::string_view bytes);
 StoredImage decode_png(std::string_view bytes);
-void require_sane_size(uint64_t height, uint64_t width);
 
 // The pixels, turned upright as the EXIF data says.
 at::Tensor decode_image(std::string_view bytes);

@@ -7,6 +7,7 @@
 
 #include "formats/image.h"
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -52,7 +53,7 @@ StoredImage decode_jpeg(std::string_view bytes) {
   jpeg_mem_src(&decoder, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
   jpeg_save_markers(&decoder, JPEG_APP0 + 1, 0xFFFF);
   jpeg_read_header(&decoder, TRUE);
-  require_sane_size(decoder.image_height, decoder.image_width);
+  require_within(Limit::ImagePixels, uint64_t{decoder.image_height} * decoder.image_width);
   jpeg_start_decompress(&decoder);
 
   const at::Tensor pixels =

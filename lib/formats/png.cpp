@@ -4,6 +4,7 @@
 
 #include "formats/image.h"
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -38,7 +39,7 @@ StoredImage decode_png(std::string_view bytes) {
   png_read_info(decoder, info);
   const int64_t height = png_get_image_height(decoder, info);
   const int64_t width = png_get_image_width(decoder, info);
-  require_sane_size(height, width);
+  require_within(Limit::ImagePixels, height * width);
   png_set_expand(decoder);
   png_set_swap(decoder);
   png_set_interlace_handling(decoder);

@@ -4,6 +4,7 @@
 #include <c10/util/safe_numerics.h>
 
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -15,7 +16,9 @@ uint64_t byte_count(at::IntArrayRef shape, c10::ScalarType dtype) {
     if (size < 0 || c10::mul_overflows(span, std::max<uint64_t>(size, 1), &span) || span > INT64_MAX)
       throw Error(ExitCode::BadInput, "its shape is impossibly large");
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : span;
+  if (std::ranges::count(shape, 0) > 0) return 0;
+  require_within(Limit::TensorBytes, span);
+  return span;
 }
 
 at::Tensor tensor_from_bytes(std::string_view bytes, at::IntArrayRef shape, c10::ScalarType dtype) {

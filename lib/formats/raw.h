@@ -7,7 +7,7 @@
 
 namespace mpsrun {
 
-// The size of such a tensor. Throws BadInput if there can be none.
+// The size of such a tensor. Throws BadInput if there can be none, or it is over the limit.
 uint64_t byte_count(at::IntArrayRef shape, c10::ScalarType dtype);
 
 // A tensor with a copy of the bytes. Throws BadInput unless they fill it exactly.

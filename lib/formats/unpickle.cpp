@@ -8,14 +8,13 @@
 #include "formats/dtype.h"
 #include "formats/raw.h"
 #include "protocol/file.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
 
 using Values = std::vector<c10::IValue>;
-
-constexpr int deepest_nesting = 200;
 
 Error damaged() { return {ExitCode::BadInput, "its pickle is damaged", "Save or copy it again."}; }
 
@@ -71,10 +70,10 @@ c10::IValue call(const std::string& function, const Values& arguments) {
   throw not_data(function);
 }
 
-// A container can hold itself, or the same one many times over. Each item of a plain tree takes a byte to write.
-void require_tree(const c10::IValue& value, int depth, size_t& items_left) {
-  if (depth > deepest_nesting || items_left-- == 0) throw not_data("containers that nest without end");
-  const auto descend = [&](const c10::IValue& item) { require_tree(item, depth + 1, items_left); };
+// A container can hold the same one many times over. Each item of a plain tree takes a byte to write.
+void require_tree(const c10::IValue& value, size_t& items_left) {
+  if (items_left-- == 0) throw not_data("one container many times over");
+  const auto descend = [&](const c10::IValue& item) { require_tree(item, items_left); };
   if (value.isTuple()) std::ranges::for_each(value.toTupleRef().elements(), descend);
   if (value.isList()) std::ranges::for_each(value.toListRef(), descend);
   if (!value.isGenericDict()) return;
@@ -166,12 +165,29 @@ class Machine {
     return true;
   }
 
-  void push_tuple(Values items) { stack_.emplace_back(c10::ivalue::Tuple::create(std::move(items))); }
+  // Containers are freed by recursion, and one that held itself never would be. So each is finished once it is in
+  // another.
+  void put_into(const c10::IValue& container, const Values& items) {
+    size_t& depth = depths_[container.internalToPointer()];
+    for (const c10::IValue& item : items) {
+      if (!item.isTuple() && !item.isList() && !item.isGenericDict()) continue;
+      finished_.emplace(item.internalToPointer(), item);
+      depth = std::max(depth, depths_[item.internalToPointer()] + 1);
+    }
+    require_within(Limit::Nesting, depth);
+    if (finished_.contains(container.internalToPointer())) throw not_data("a container that holds itself");
+  }
+
+  void push_tuple(const Values& items) { put_into(stack_.emplace_back(c10::ivalue::Tuple::create(items)), items); }
   void append(const Values& items) {
-    for (const c10::IValue& item : items) top().toList().push_back(item);
+    const c10::impl::GenericList list = top().toList();
+    put_into(list, items);
+    for (const c10::IValue& item : items) list.push_back(item);
   }
   void set_items(const Values& items) {
-    for (size_t i = 0; i < items.size(); i += 2) top().toGenericDict().insert_or_assign(items[i], items.at(i + 1));
+    const c10::impl::GenericDict dict = top().toGenericDict();
+    put_into(dict, items);
+    for (size_t i = 0; i < items.size(); i += 2) dict.insert_or_assign(items[i], items.at(i + 1));
   }
 
   bool fill_container(uint64_t code) {
@@ -225,6 +241,8 @@ class Machine {
   std::vector<size_t> marks_;
   std::map<uint64_t, c10::IValue> memo_;
   std::map<std::string, at::Tensor> storages_;
+  std::map<const void*, size_t> depths_;
+  std::map<const void*, c10::IValue> finished_;
 };
 
 }  // namespace
@@ -233,11 +251,11 @@ c10::IValue unpickle(std::string_view pickle, const ReadStorage& read_storage) {
   try {
     c10::IValue value = Machine(pickle, read_storage).run();
     size_t items_left = std::max<size_t>(pickle.size(), 1'000'000);
-    require_tree(value, 0, items_left);
+    require_tree(value, items_left);
     return value;
-  } catch (const c10::Error&) {
-    throw damaged();
-  } catch (const std::out_of_range&) {
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception&) {
     throw damaged();
   }
 }

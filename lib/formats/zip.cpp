@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -26,23 +27,30 @@ zip_t* open_file(const std::filesystem::path& path) {
 
 }  // namespace
 
-ZipReader::ZipReader(const std::filesystem::path& path) : ZipReader(open_file(path)) {}
+ZipReader::ZipReader(const std::filesystem::path& path)
+    : ZipReader(open_file(path), std::filesystem::file_size(path)) {}
 
 ZipReader ZipReader::in_memory(std::string_view bytes) {
   zip_error_t error{};
   zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error);
   zip_t* archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr;
-  if (archive != nullptr) return ZipReader(archive);
+  if (archive != nullptr) return {archive, bytes.size()};
   zip_source_free(source);
   throw ZipError(describe(zip_error_code_zip(&error)));
 }
 
-ZipReader::ZipReader(zip* archive) : archive_(archive, zip_discard) {
+ZipReader::ZipReader(zip* archive, uint64_t size) : archive_(archive, zip_discard) {
   const auto count = static_cast<zip_uint64_t>(zip_get_num_entries(archive_.get(), 0));
+  uint64_t unpacked = 0;
   for (zip_uint64_t i = 0; i < count; ++i) {
     const char* name = zip_get_name(archive_.get(), i, ZIP_FL_ENC_RAW);
     if (name == nullptr) throw ZipError(zip_strerror(archive_.get()));
     names_.emplace_back(name);
+    zip_stat_t stat;
+    if (zip_stat_index(archive_.get(), i, 0, &stat) != 0) throw ZipError(zip_strerror(archive_.get()));
+    unpacked += std::min<uint64_t>(stat.size, INT64_MAX);
+    require_within(Limit::ArchiveGrowth, unpacked - std::min(unpacked, size));
+    has_checksums_ = has_checksums_ || stat.crc != 0;
   }
 }
 
@@ -63,8 +71,9 @@ void ZipReader::stream(size_t index, const std::function<void(std::string_view)>
       throw ZipError(checksum ? concat(names_[index], " does not match its checksum")
                               : concat(names_[index], ": ", zip_file_strerror(entry.get())));
     }
-    consume({buffer.data(), static_cast<size_t>(count)});
     done += static_cast<zip_uint64_t>(count);
+    if (done > stat.size) throw ZipError(names_[index] + " is longer than the index says");
+    consume({buffer.data(), static_cast<size_t>(count)});
   }
 }
 

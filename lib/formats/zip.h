@@ -23,7 +23,7 @@ inline bool starts_like_zip(std::string_view bytes) {
   return bytes.starts_with("PK\x03\x04") || bytes.starts_with("PK\x05\x06");
 }
 
-// Every member throws ZipError on a damaged archive.
+// Every member throws ZipError on a damaged archive. One that would grow past the limit is BadInput.
 class ZipReader {
  public:
   explicit ZipReader(const std::filesystem::path& path);
@@ -40,15 +40,18 @@ class ZipReader {
   const std::vector<std::string>& names() const { return names_; }
   std::string read(const std::string& name) const;
 
+  bool has_checksums() const { return has_checksums_; }
+
   // Reads every entry and compares it with its checksum.
   void verify() const;
 
  private:
-  explicit ZipReader(zip* archive);
+  ZipReader(zip* archive, uint64_t size);
   void stream(size_t index, const std::function<void(std::string_view)>& consume) const;
 
   std::unique_ptr<zip, void (*)(zip*)> archive_;
   std::vector<std::string> names_;
+  bool has_checksums_ = false;
 };
 
 struct ZipEntry {

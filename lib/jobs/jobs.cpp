@@ -3,6 +3,8 @@
 #include <ATen/Parallel.h>
 #include <torch/version.h>
 
+#include <filesystem>
+
 #include "device/host.h"
 #include "jobs/model_output.h"
 #include "model/source.h"
@@ -14,6 +16,9 @@ void perform(const Job& job, Progress& progress) {
   progress.report.libtorch = TORCH_VERSION;
   try {
     const ModelOutput output(progress);
+    if (job.in_suite) ModelOutput::mute();
+    if (!job.directory.empty()) std::filesystem::current_path(job.directory);
+    set_limits(job.limits);
     if (job.threads) at::set_num_threads(*job.threads);
     progress.report.machine = {chip_name(), system_name(), at::get_num_threads()};
     switch (job.command) {
@@ -21,6 +26,7 @@ void perform(const Job& job, Progress& progress) {
       case Command::Inspect: inspect_model(job, progress); break;
       case Command::Check: check_model(job, progress); break;
       case Command::Diff: diff_model(job, progress); break;
+      case Command::Doctor: examine(job, progress); break;
       case Command::Bench: bench_model(job, progress); break;
       case Command::Batch: batch_model(job, progress); break;
       case Command::Fix: fix_model(job, progress); break;

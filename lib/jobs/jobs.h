@@ -15,6 +15,7 @@ void inspect_model(const Job& job, Progress& progress);
 void check_model(const Job& job, Progress& progress);
 void diff_model(const Job& job, Progress& progress);
 void fix_model(const Job& job, Progress& progress);
+void examine(const Job& job, Progress& progress);
 void bench_model(const Job& job, Progress& progress);
 void batch_model(const Job& job, Progress& progress);
 

@@ -9,7 +9,9 @@
 namespace mpsrun {
 
 ModelOutput::ModelOutput(const Progress& progress) : progress_(progress) {
-  torch::jit::setPrintHandler([](const std::string& text) { std::cerr << text; });
+  torch::jit::setPrintHandler([](const std::string& text) {
+    for (const std::string& line : split_lines(text)) std::cerr << printable(line) + '\n';
+  });
 }
 
 void ModelOutput::mute() {

@@ -101,10 +101,7 @@ void require_free_folder(const fs::path& folder) {
 }
 
 void write_repro(const fs::path& folder, const Suspect& suspect, const OperatorCall& call, const Device& device) {
-  std::error_code failure;
-  fs::create_directories(folder, failure);
-  if (failure) throw Error(ExitCode::CannotWrite, concat("cannot make ", folder.string(), ": ", failure.message()));
-
+  make_folder(folder);
   const OneOperator single(suspect, call.arguments);
   const Leaves expected =
       leaves_of(call.expected.size() == 1 ? call.expected[0] : c10::ivalue::Tuple::create(call.expected));

@@ -16,6 +16,13 @@ void add_ranks(const Ranking& ranking, const Leaves& outputs, std::vector<ValueI
   for (size_t i = 0; i < ranked.size(); ++i) described[i].top = ranked[i];
 }
 
+void save(const std::string& path, const Leaves& outputs, const MediaOutput& media, Progress& progress) {
+  if (path.empty()) return;
+  progress.enter(Stage::Write);
+  write_outputs(path, outputs, media, progress.report.findings);
+  progress.report.saved = path;
+}
+
 void add_expectation(const Expected& expected, const Job& job, const Deployment& deployment, const MediaOutput& media,
                      Comparison& comparison) {
   const Criteria criteria = criteria_for(job, deployment);
@@ -29,11 +36,14 @@ void add_expectation(const Expected& expected, const Job& job, const Deployment&
 
 void run_model(const Job& job, Progress& progress) {
   Report& report = progress.report;
-  if (!job.output.empty()) {
-    output_format_of(job.output);
-    require_writable_apart(job.output, {job.model});
+  const std::string recorded = job.update ? job.expect : "";
+  for (const std::string& path : {job.output, recorded}) {
+    if (path.empty()) continue;
+    output_format_of(path);
+    if (path == recorded) make_folder(std::filesystem::absolute(path).parent_path());
+    require_writable_apart(path, {job.model});
   }
-  const auto expected = job.expect.empty() ? std::nullopt : std::optional(read_expected(job.expect));
+  const auto expected = job.expect.empty() || job.update ? std::nullopt : std::optional(read_expected(job.expect));
   const std::unique_ptr<Device> device = open_reported_device(job.device, job, progress);
   Subject subject(job, progress);
   const Ranking ranking = ranking_of(subject);
@@ -52,12 +62,12 @@ void run_model(const Job& job, Progress& progress) {
     if (const auto failure = try_plain_recipe(subject, call.inputs, *device, report.findings))
       throw strict_failure(*failure, *device);
   }
-  if (!job.output.empty()) {
-    progress.enter(Stage::Write);
-    write_outputs(job.output, deployment->outputs(), media, report.findings);
-    report.saved = job.output;
-  }
-  if (!job.once) {
+  save(job.output, deployment->outputs(), media, progress);
+  if (comparison.status != Status::Mismatch) save(recorded, deployment->outputs(), media, progress);
+  if (job.update && recorded.empty())
+    report.findings.push_back(
+        {"nothing_recorded", Severity::Note, "--update records only the cases that name a file in \"expect\""});
+  if (!job.once && !job.untimed) {
     if (comparison.status != Status::Mismatch) report.optimization = add_plan(job, *deployment, call, progress);
     time_both(job, tuned, call, *deployment, progress);
   }

@@ -3,6 +3,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include "measure/timing.h"
+#include "model/file_access.h"
 #include "model/source.h"
 #include "model/whole_graph.h"
 #include "passes/optimize.h"
@@ -15,6 +16,22 @@ namespace mpsrun {
 
 namespace {
 
+void flag_file_access(const torch::jit::Module& module, Findings& findings) {
+  for (const Node* node : all_code(module)) {
+    if (touches_files(*node))
+      add_once(findings, {"file_access", Severity::Warning, op_name(*node) + " reads or writes files", where_of(*node),
+                          op_name(*node)});
+  }
+}
+
+void refuse_file_access(Graph& graph) {
+  for (const Node* node : all_nodes(graph)) {
+    if (touches_files(*node))
+      throw Error(ExitCode::BadInput,
+                  Problem{concat("the model touches files, with ", op_name(*node)), file_access_hint, where_of(*node)});
+  }
+}
+
 double start_loading(const Progress& progress) {
   progress.enter(Stage::Load);
   return steady_milliseconds();
@@ -24,17 +41,20 @@ double start_loading(const Progress& progress) {
 
 Subject::Subject(const Job& job, Progress& progress) : job_(job), start_ms_(start_loading(progress)), file_(job.model) {
   for (const std::string& library : job.libraries) load_operator_library(library);
+  if (!job.allow_file_access) forbid_file_access();
   Findings& findings = progress.report.findings;
   const torch::jit::Module loaded = file_.load(&findings);
   progress.timings().load_ms = steady_milliseconds() - start_ms_;
   schema_ = std::make_unique<c10::FunctionSchema>(require_method(loaded, job.method).function().getSchema());
   progress.report.model = {job.model, job.method, signature_of(*schema_), job.once ? "" : file_fingerprint(job.model)};
 
+  flag_file_access(loaded, findings);
   if (!job.calls.empty()) progress.enter(Stage::Cpu);
   set_up(loaded);
   module_ = loaded;
   types_ = loaded._ivalue()->compilation_unit();
   graph_ = whole_graph(loaded, job.method);
+  if (!job.allow_file_access && (job.command != Command::Inspect || job.inspect_runs)) refuse_file_access(*graph_);
   weights_ = weights_of(loaded, *graph_);
   modules_ = module_tree(loaded);
   calls_autograd_ = calls_autograd(*graph_);

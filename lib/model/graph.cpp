@@ -129,4 +129,13 @@ std::string attribute_path(const Value* value) {
   return owner.empty() ? owner : owner + '.' + name;
 }
 
+std::vector<Node*> all_code(const torch::jit::Module& module) {
+  std::vector<Node*> nodes;
+  for (torch::jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
+    if (!function->isGraphFunction()) continue;
+    std::ranges::copy(all_nodes(*torch::jit::toGraphFunction(*function).graph()), std::back_inserter(nodes));
+  }
+  return nodes;
+}
+
 }  // namespace mpsrun

@@ -18,6 +18,9 @@ using torch::jit::Value;
 // In order, with the nodes of a block after its owner. Copies of a graph list their nodes alike.
 std::vector<Node*> all_nodes(Graph& graph);
 
+// Of every method and function in the file.
+std::vector<Node*> all_code(const torch::jit::Module& module);
+
 // "aten::conv2d"
 inline std::string op_name(const Node& node) { return node.kind().toQualString(); }
 

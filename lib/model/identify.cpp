@@ -146,7 +146,7 @@ ArchiveFacts identify_zip(const std::filesystem::path& path) {
                   "Export it with PyTorch " TORCH_VERSION ", or build mpsrun against a newer libtorch."});
   }
   return {device_named_in(records.read("data.pkl") + records.read("constants.pkl")), records.read_folder("extra/"),
-          records.read("traced_inputs.pkl")};
+          records.read("traced_inputs.pkl"), false, archive.has_checksums()};
 }
 
 bool has_zip_ending(const std::filesystem::path& path) {
@@ -166,6 +166,9 @@ ArchiveFacts identify_model(const std::filesystem::path& path) {
   if (!starts_like_zip(head)) throw refuse(path, kind_of_other_file(head));
   try {
     return identify_zip(path);
+  } catch (const Error& error) {
+    throw error.code() == ExitCode::BadInput ? Error(ExitCode::BadModelFile, error.problem()).about(path.string())
+                                             : error;
   } catch (const ZipError& error) {
     if (has_zip_ending(path)) throw refuse(path, {concat("is damaged: ", error.what()), copy_again});
     throw refuse(path, {concat("is cut short (truncated): its ", std::filesystem::file_size(path),

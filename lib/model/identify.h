@@ -13,6 +13,7 @@ struct ArchiveFacts {
   std::map<std::string, std::string> extra_files;
   std::string traced_inputs;  // The pickle of the example that the model was traced with.
   bool is_flatbuffer = false;
+  bool has_checksums = false;
 };
 
 // Verifies every checksum. Throws BadModelFile with the cause and the remedy.

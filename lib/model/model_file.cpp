@@ -8,6 +8,7 @@
 
 #include <regex>
 
+#include "model/file_access.h"
 #include "model/graph.h"
 #include "model/source.h"
 #include "protocol/text.h"
@@ -42,6 +43,8 @@ Error explain_load_failure(const std::string& path, const std::exception& error)
             concat("Give the library that defines it with --load-library FILE",
                    vision ? ": _C.so, in torchvision's folder." : ".")};
   }
+  if (contains(text, "--allow-file-access"))
+    return {ExitCode::BadModelFile, path + " touches files while it loads", file_access_hint};
   if (contains(text, "required keyword attribute 'value' is undefined")) {
     return {ExitCode::BadModelFile,
             concat(path, " was saved after optimize_for_inference, which left its oneDNN weights out"),
@@ -57,16 +60,6 @@ bool names_a_gpu(const torch::jit::Node& node) {
   if (!is_device_constant(node)) return false;
   const c10::Device device(node.s(c10::attr::value));
   return !device.is_cpu() && !device.is_meta();
-}
-
-// Of every method and function in the file.
-std::vector<Node*> all_code(const torch::jit::Module& module) {
-  std::vector<Node*> nodes;
-  for (torch::jit::Function* function : module._ivalue()->compilation_unit()->get_functions()) {
-    if (!function->isGraphFunction()) continue;
-    std::ranges::copy(all_nodes(*torch::jit::toGraphFunction(*function).graph()), std::back_inserter(nodes));
-  }
-  return nodes;
 }
 
 bool reads_training_flag(const Node* node) {
@@ -133,6 +126,8 @@ torch::jit::Module ModelFile::load(Findings* findings) const {
   replace_gpus_in_attributes(module);
   if (findings == nullptr) return module;
 
+  if (!facts_.has_checksums)
+    findings->push_back({"no_checksums", Severity::Note, "the file has no checksums, so damage to it would not show"});
   if (!facts_.saved_on.empty()) {
     findings->push_back({"saved_on_gpu", Severity::Repaired,
                          concat("the file was saved on ", facts_.saved_on, ", and was loaded on the CPU")});

@@ -223,6 +223,8 @@ class Specializer {
 Specialized specialize(const Program& placed, const Device& device, const Stack& inputs) {
   const Program program = placed.copy();
   TORCH_CHECK(std::ranges::none_of(all_nodes(*program.graph), changes_a_shape), "it changes a tensor's shape in place");
+  // A fork would outlive the code that `evaluate` makes for it.
+  TORCH_CHECK(std::ranges::count(all_nodes(*program.graph), c10::prim::fork, &Node::kind) == 0, "it keeps futures");
   torch::jit::RemoveListMutation(program.graph);
   torch::jit::RemoveTensorMutation(program.graph, is_simple_update);
   Stack arguments = copy_to(device, inputs);

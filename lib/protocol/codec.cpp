@@ -10,14 +10,6 @@ namespace mpsrun {
 namespace {
 
 template <class T>
-concept Record = requires(T& record) { fields(record, [](const char*, auto&) {}); };
-
-template <class T, template <class...> class Template>
-constexpr bool is_a = false;
-template <template <class...> class Template, class... Arguments>
-constexpr bool is_a<Template<Arguments...>, Template> = true;
-
-template <class T>
 bool is_absent(const T& value) {
   if constexpr (is_a<T, std::optional>) {
     return !value.has_value();

@@ -18,6 +18,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::Match, "match"},
                                       {Status::Random, "random"},
                                       {Status::Skipped, "skipped"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Baseline, {{Baseline::Cpu, "cpu"}, {Baseline::Expected, "expected"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(CaseStatus, {{CaseStatus::Passed, "passed"},
+                                          {CaseStatus::Failed, "failed"},
+                                          {CaseStatus::Skipped, "skipped"}})
 // NOLINTEND(modernize-avoid-c-arrays,modernize-type-traits)
 
 // Matches Record and const Record.
@@ -65,6 +68,53 @@ void fields(Is<BenchOptions> auto& record, auto&& field) {
   field("trace", record.trace);
 }
 
+void fields(Is<Problem> auto& problem, auto&& field) {
+  field("message", problem.message);
+  field("hint", problem.hint);
+  field("where", problem.where);
+  field("fails_on_cpu", problem.fails_on_cpu);
+}
+
+void fields(Is<Variable> auto& record, auto&& field) {
+  field("name", record.name);
+  field("value", record.value);
+}
+
+void fields(Is<Disagreement> auto& record, auto&& field) {
+  field("kind", record.kind);
+  field("check", record.check);
+  field("dtype", record.dtype);
+  field("layout", record.layout);
+  field("message", record.message);
+}
+
+void fields(Is<SelfTest> auto& record, auto&& field) {
+  field("checks", record.checks);
+  field("agreed", record.agreed);
+  field("refused", record.refused);
+  field("disagreements", record.disagreements);
+  field("running", record.running);
+}
+
+void fields(Is<DeviceHealth> auto& record, auto&& field) {
+  field("type", record.type);
+  field("name", record.name);
+  field("emulated", record.emulated);
+  field("usable", record.usable);
+  field("dtypes", record.dtypes);
+  field("memory_bytes", record.memory_bytes);
+  field("self_test", record.self_test);
+  field("error", record.error);
+}
+
+void fields(Is<Health> auto& record, auto&& field) {
+  field("memory_bytes", record.memory_bytes);
+  field("rosetta", record.rosetta);
+  field("gpus", record.gpus);
+  field("variables", record.variables);
+  field("devices", record.devices);
+}
+
 void fields(Is<Job> auto& job, auto&& field) {
   field("command", job.command);
   field("model", job.model);
@@ -93,6 +143,13 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("output_rate", job.output_rate);
   field("batch", job.batch);
   field("bench", job.bench);
+  field("directory", job.directory);
+  field("allow_file_access", job.allow_file_access);
+  field("limits", job.limits);
+  field("untimed", job.untimed);
+  field("in_suite", job.in_suite);
+  field("update", job.update);
+  field("self_test", job.self_test);
   field("tune_seconds", job.tune_seconds);
   field("portable", job.portable);
   field("comparison", job.comparison);
@@ -101,13 +158,6 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("inspect_code", job.inspect_code);
   field("threads", job.threads);
   field("timeout_seconds", job.timeout_seconds);
-}
-
-void fields(Is<Problem> auto& problem, auto&& field) {
-  field("message", problem.message);
-  field("hint", problem.hint);
-  field("where", problem.where);
-  field("fails_on_cpu", problem.fails_on_cpu);
 }
 
 void fields(Is<ModelInfo> auto& model, auto&& field) {
@@ -350,6 +400,9 @@ void fields(Is<BatchSummary> auto& record, auto&& field) {
 void fields(Is<Report> auto& report, auto&& field) {
   field("schema", report.schema);
   field("name", report.name);
+  field("status", report.status);
+  field("skip_reason", report.skip_reason);
+  field("seconds", report.seconds);
   field("exit_code", report.exit_code);
   field("libtorch", report.libtorch);
   field("machine", report.machine);
@@ -367,6 +420,7 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("repair_flags", report.repair_flags);
   field("check", report.check);
   field("inspection", report.inspection);
+  field("doctor", report.doctor);
   field("saved", report.saved);
   field("batch", report.batch);
   field("results", report.results);
@@ -406,5 +460,13 @@ void fields(Is<Event> auto& event, auto&& field) {
   field("where", event.where);
   field("answer", event.answer);
 }
+
+template <class T>
+concept Record = requires(T& record) { fields(record, [](const char*, auto&) {}); };
+
+template <class T, template <class...> class Template>
+inline constexpr bool is_a = false;
+template <template <class...> class Template, class... Arguments>
+inline constexpr bool is_a<Template<Arguments...>, Template> = true;
 
 }  // namespace mpsrun

@@ -27,4 +27,9 @@ uint64_t little_endian(std::string_view bytes) {
   return number;
 }
 
+bool is_hidden(const std::filesystem::path& path) {
+  const std::string name = path.filename().string();
+  return name.starts_with('.') || name == "__MACOSX" || name == "Thumbs.db" || name == "desktop.ini";
+}
+
 }  // namespace mpsrun

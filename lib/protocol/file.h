@@ -15,4 +15,7 @@ std::string read_file(const std::filesystem::path& path, ExitCode code, uintmax_
 // The unsigned little-endian number that the bytes spell.
 uint64_t little_endian(std::string_view bytes);
 
+// What Finder and Explorer leave in folders.
+bool is_hidden(const std::filesystem::path& path);
+
 }  // namespace mpsrun

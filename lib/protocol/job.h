@@ -6,11 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "protocol/health.h"
+#include "protocol/limits.h"
 #include "protocol/preprocessing.h"
 
 namespace mpsrun {
 
-enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench };
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench, Doctor };
 enum class Float64Policy : uint8_t { Error, Cast, Cpu };
 enum class FallbackPolicy : uint8_t { Cpu, Error };
 enum class Optimization : uint8_t { Off, Auto, Tune };
@@ -57,12 +59,29 @@ struct BenchOptions {
   std::string trace;
 };
 
+struct OutputForm {
+  std::string text;
+  std::string name;  // Empty for the next output in order.
+  std::vector<int64_t> shape;
+  std::string dtype;
+};
+
+// The supervisor checks these, so they do not go to the worker.
+struct Demands {
+  std::vector<OutputForm> outputs;
+  std::optional<double> most_ms;
+  std::optional<double> least_speedup;
+};
+
 struct Job {
   Command command = Command::Run;
+  std::string directory;  // Where its paths start; empty for the working folder.
   std::string model;
   std::string device = "auto";
   std::string macos;  // The version whose rules the emulator follows; empty for the newest.
   std::vector<std::string> libraries;
+  bool allow_file_access = false;
+  LimitFlags limits;
 
   std::string method = "forward";
   std::vector<std::string> calls;
@@ -81,6 +100,9 @@ struct Job {
   bool strict = false;
   bool once = false;
   bool reference_only = false;
+  bool untimed = false;
+  bool in_suite = false;
+  bool update = false;  // Writes `expect` in place of reading it.
 
   std::string output;
   std::string expect;
@@ -92,6 +114,8 @@ struct Job {
   BenchOptions bench;
   ComparisonOptions comparison;
   TimingOptions timing;
+  Demands demands;
+  std::optional<SelfTest> self_test;  // What has been done of it.
 
   bool inspect_runs = false;
   bool inspect_code = false;

@@ -4,13 +4,11 @@
 #include <set>
 
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
-
-// What reads a value calls itself for each level.
-constexpr size_t deepest_nesting = 200;
 
 // A pass of its own, since the parser's callbacks take quadratic time over an array of objects.
 class Checker : public nlohmann::json_sax<Json> {
@@ -41,8 +39,8 @@ class Checker : public nlohmann::json_sax<Json> {
  private:
   bool open() {
     keys_.emplace_back();
-    if (keys_.size() <= deepest_nesting) return true;
-    throw Error(ExitCode::BadInput, concat("it nests more than ", deepest_nesting, " levels deep"));
+    require_within(Limit::Nesting, keys_.size());
+    return true;
   }
 
   bool close() {

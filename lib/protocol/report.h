@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "protocol/error.h"
+#include "protocol/health.h"
 #include "protocol/inspection.h"
 #include "protocol/speed.h"
 
@@ -72,6 +73,9 @@ struct Finding {
   std::optional<double> cpu_time_share{};  // Of a call on the CPU, where the device is emulated.
 };
 using Findings = std::vector<Finding>;
+
+// The one kind that turns a case of `test` into a skip.
+inline constexpr const char* speed_not_checked = "speed_not_checked";
 
 // Adds the finding unless an equal one is there, as for each layer of a stack.
 void add_once(Findings& findings, Finding finding);
@@ -151,9 +155,14 @@ struct RawJson {
   std::string text;
 };
 
+enum class CaseStatus : uint8_t { Passed, Failed, Skipped };
+
 struct Report {
   int schema = 1;
   std::string name;
+  std::optional<CaseStatus> status;
+  std::string skip_reason;
+  std::optional<double> seconds;
   ExitCode exit_code = ExitCode::Success;
   std::string libtorch;
   std::optional<MachineInfo> machine;
@@ -171,6 +180,7 @@ struct Report {
   std::optional<std::vector<std::string>> repair_flags;
   std::optional<CheckResult> check;
   std::optional<Inspection> inspection;
+  std::optional<Health> doctor;
   std::string saved;
   std::optional<BatchSummary> batch;
   std::optional<std::vector<RawJson>> results;

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "protocol/error.h"
+#include "protocol/json.h"
 
 namespace mpsrun {
 namespace {
@@ -155,6 +156,22 @@ std::string safe_file_name(std::string_view text) {
 
 std::string format_time(double milliseconds) {
   return milliseconds < 1000 ? format_number(milliseconds) + " ms" : format_number(milliseconds / 1000) + " s";
+}
+
+std::string printable(std::string_view text) {
+  const std::string valid = as_utf8(text);
+  std::string shown;
+  for (size_t i = 0; i < valid.size(); ++i) {
+    // Some terminals obey U+0080 to U+009F too.
+    const bool high_control = valid[i] == '\xC2' && static_cast<unsigned char>(valid[i + 1]) < 0xA0;
+    const auto code = static_cast<unsigned char>(valid[high_control ? ++i : i]);
+    if (high_control || code < 0x20 || code == 0x7F) {
+      shown += concat("\\x", std::hex, std::setw(2), std::setfill('0'), int{code});
+    } else {
+      shown += valid[i];
+    }
+  }
+  return shown;
 }
 
 }  // namespace mpsrun

@@ -33,6 +33,9 @@ std::string format_number(double value, int significant_digits = 3);
 // "1.5 ms" or "2 s"
 std::string format_time(double milliseconds);
 
+// Shows control characters as \xNN, so that none reaches the terminal.
+std::string printable(std::string_view text);
+
 // The word as it must be typed in bash or zsh.
 std::string shell_quote(std::string_view word);
 

@@ -93,4 +93,10 @@ void require_writable_apart(const fs::path& path, const std::vector<std::string>
   require_writable(path);
 }
 
+void make_folder(const fs::path& folder) {
+  std::error_code failure;
+  fs::create_directories(folder, failure);
+  if (failure) throw cannot_write(folder, failure.value());
+}
+
 }  // namespace mpsrun

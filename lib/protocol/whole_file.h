@@ -35,6 +35,9 @@ void require_writable(const std::filesystem::path& path);
 // The same, and throws BadInput if `path` is one of the `inputs`.
 void require_writable_apart(const std::filesystem::path& path, const std::vector<std::string>& inputs);
 
+// With the folders above it. Throws CannotWrite.
+void make_folder(const std::filesystem::path& folder);
+
 // Removes what processes of this machine left beside `path` when they were killed in mid-write.
 void remove_unfinished_files_beside(const std::filesystem::path& path);
 

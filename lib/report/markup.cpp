@@ -2,19 +2,22 @@
 
 #include <algorithm>
 #include <map>
+#include <regex>
 
 #include "protocol/text.h"
-#include "report/terminal.h"
 
 namespace mpsrun {
 
 std::string xml_text(std::string_view text) {
   static const std::map<char, const char*> entities{
       {'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}, {'"', "&quot;"}, {'\'', "&#39;"}};
+  static const std::regex non_characters("\xEF\xBF[\xBE\xBF]");
   std::vector<std::string> lines;
   for (const std::string& line : split(text, '\n')) {
     std::string& escaped = lines.emplace_back();
-    for (const char c : printable(line)) escaped += entities.contains(c) ? entities.at(c) : std::string(1, c);
+    // XML has no U+FFFE or U+FFFF.
+    for (const char c : std::regex_replace(printable(line), non_characters, "\uFFFD"))
+      escaped += entities.contains(c) ? entities.at(c) : std::string(1, c);
   }
   return join(lines, "&#10;");
 }

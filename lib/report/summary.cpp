@@ -4,6 +4,7 @@
 #include <map>
 
 #include "protocol/text.h"
+#include "report/health_text.h"
 #include "report/inspection_text.h"
 #include "report/speed_text.h"
 
@@ -182,13 +183,15 @@ Rows check_rows(const Report& report) {
 
 std::string render_summary(const Report& report, const SummaryOptions& options) {
   Page page(options.colour);
-  if (!report.model || (!report.inputs && !report.check && !report.inspection && !report.batch)) return {};
+  if (!report.doctor && (!report.model || (!report.inputs && !report.check && !report.inspection && !report.batch)))
+    return {};
   const auto section = [&](const std::string& title, const Rows& rows, Style style = Style::Bold) {
     page.section({title, style}, rows);
   };
-  if (report.inspection) {
+  add_health_sections(page, report, options.complete);
+  if (report.model && report.inspection) {
     add_file_sections(page, *report.model, *report.inspection);
-  } else {
+  } else if (report.model) {
     section("Model", {{{concat(report.model->path, ": ", report.model->signature)}}});
   }
   if (report.device) section("Device", {{{concat(report.device->type, " (", report.device->name, ')')}}});

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <iomanip>
 #include <utility>
 
-#include "protocol/json.h"
 #include "protocol/text.h"
 
 namespace mpsrun {
@@ -20,22 +18,6 @@ size_t width_of(const std::string& text) {
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  const std::string valid = as_utf8(text);
-  std::string shown;
-  for (size_t i = 0; i < valid.size(); ++i) {
-    // Some terminals obey U+0080 to U+009F too.
-    const bool high_control = valid[i] == '\xC2' && static_cast<unsigned char>(valid[i + 1]) < 0xA0;
-    const auto code = static_cast<unsigned char>(valid[high_control ? ++i : i]);
-    if (high_control || code < 0x20 || code == 0x7F) {
-      shown += concat("\\x", std::hex, std::setw(2), std::setfill('0'), int{code});
-    } else {
-      shown += valid[i];
-    }
-  }
-  return shown;
-}
 
 std::string Page::styled(const Cell& cell) const {
   static constexpr std::array codes{"", "1", "2", "32", "33", "1;31"};

@@ -10,9 +10,6 @@ namespace mpsrun {
 
 enum class Style : uint8_t { Plain, Bold, Dim, Good, Caution, Bad };
 
-// Shows control characters as \xNN, so that none reaches the terminal.
-std::string printable(std::string_view text);
-
 class Page {
  public:
   struct Cell {

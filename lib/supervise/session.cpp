@@ -17,7 +17,9 @@ namespace {
 constexpr double grace_seconds = 0.5;
 
 void remove_unfinished_files(const Job& job) {
-  if (!job.output.empty()) remove_unfinished_files_beside(job.output);
+  for (const std::string& file : {job.output, job.update ? job.expect : "", job.bench.trace}) {
+    if (!file.empty()) remove_unfinished_files_beside(std::filesystem::path(job.directory) / file);
+  }
   for (const std::string& folder : {job.repro, job.batch.output_dir}) {
     if (!folder.empty()) remove_unfinished_files_beside(std::filesystem::path(folder) / "file");
   }
@@ -30,6 +32,7 @@ double now_seconds() {
 }
 
 Session::Session(const Job& job, LogSink log) : log_(std::move(log)), signals_(stop_signal_descriptor()), worker_(job) {
+  log_("started a worker");
   start(job);
 }
 

@@ -1,22 +1,14 @@
 #include "supervise/supervise.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "protocol/text.h"
+#include "supervise/demands.h"
 #include "supervise/stop_signals.h"
 
 namespace mpsrun {
 namespace {
-
-LastKnown run_worker(const Job& job, double deadline, const LogSink& log) {
-  Session session(job, log);
-  const Session::Outcome outcome = session.finish_job(deadline);
-  if (outcome == Session::Outcome::Done) return session.last();
-  const Error error = session.stop(outcome);
-  LastKnown last = session.last();
-  if (last.stage != Stage::Done) last.report.fail(error);
-  return last;
-}
 
 // The same call, as far as the CPU reference and no further.
 Job reference_run(Job job) {
@@ -26,45 +18,62 @@ Job reference_run(Job job) {
   return job;
 }
 
+// What a worker cannot undo once it has done it.
+std::string needs_of(const Job& job) {
+  return concat(job.device, '\n', job.macos, '\n', job.threads.value_or(0), '\n', job.allow_file_access, '\n',
+                job.libraries.empty() ? "" : job.directory, '\n', join(job.libraries, "\n"));
+}
+
+// A device that has failed may stay in a bad state.
+bool leaves_worker_healthy(ExitCode code) {
+  return code != ExitCode::FailsOnDevice && code != ExitCode::DeviceUnusable && code != ExitCode::InternalFault;
+}
+
 }  // namespace
 
-Report supervise(const Job& job, const LogSink& log) {
+LastKnown Supervisor::run_worker(const Job& job, double deadline) {
+  const bool shares = std::exchange(needs_, needs_of(job)) == needs_ && session_;
+  Session& session = shares && session_ ? *session_ : session_.emplace(job, log_);
+  if (shares) session.start(job);
+  const Session::Outcome outcome = session.finish_job(deadline);
+  const auto error = outcome == Session::Outcome::Done ? std::nullopt : std::optional(session.stop(outcome));
+  LastKnown last = session.last();
+  if (error && last.stage != Stage::Done) last.report.fail(*error);
+  if (error || !leaves_worker_healthy(last.report.exit_code)) session_.reset();
+  return last;
+}
+
+Report Supervisor::perform(const Job& job) {
   const double deadline = now_seconds() + job.timeout_seconds.value_or(HUGE_VAL);
-  auto [stage, report, where] = run_worker(job, deadline, log);
+  auto [stage, report, where] = run_worker(job, deadline);
 
   // --once has no CPU reference, so it takes a second worker to learn whose fault a failure is.
   const bool unattributed = report.exit_code == ExitCode::FailsOnDevice ||
                             (report.exit_code == ExitCode::InternalFault && stage == Stage::Adapt);
   if (job.once && unattributed) {
-    const Report on_cpu = run_worker(reference_run(job), deadline, log).report;
+    const Report on_cpu = run_worker(reference_run(job), deadline).report;
     if (on_cpu.error) report.fail(Error(on_cpu.exit_code, *on_cpu.error));
   }
   if (report.error && (report.exit_code == ExitCode::FailsOnCpu || report.exit_code == ExitCode::FailsOnDevice)) {
     report.error->fails_on_cpu = report.exit_code == ExitCode::FailsOnCpu;
   }
+  check_demands(job.demands, report);
   return report;
 }
 
-Report supervise_each(Job job, const std::vector<std::string>& models, const LogSink& log,
-                      const std::function<void(const Report&)>& finished) {
-  std::vector<Report> items;
-  std::vector<std::string> failed;
-  ExitCode code = ExitCode::Success;
-  for (const std::string& model : models) {
-    job.model = model;
-    Report& item = items.emplace_back(supervise(job, log));
-    item.name = model;
-    finished(item);
-    if (item.error) failed.push_back(model);
-    if (code == ExitCode::Success) code = item.exit_code;
-    if (received_stop_signal() != 0) break;
+Report report_of_many(std::vector<Report> items, const std::function<bool(const Report&)>& failed,
+                      const std::string& noun) {
+  std::vector<std::string> names;
+  for (const Report& item : items) {
+    if (failed(item)) names.push_back(item.name);
   }
   Report report;
-  report.items = items;
-  if (!failed.empty())
-    report.fail(
-        Error(code, concat(failed.size(), " of ", count_of(models.size(), "model"), " failed: ", list_some(failed))));
+  if (!names.empty()) {
+    report.fail(Error(std::ranges::find_if(items, failed)->exit_code,
+                      concat(names.size(), " of ", count_of(items.size(), noun), " failed: ", list_some(names))));
+  }
   if (received_stop_signal() != 0) report.fail(explain_signal({.stage = Stage::Done}, received_stop_signal()));
+  report.items = std::move(items);
   return report;
 }
 

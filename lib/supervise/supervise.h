@@ -1,19 +1,29 @@
-// Runs a job in a worker, and turns every way in which that can end into a report.
+// Runs jobs in workers, and turns every way in which one can end into a report.
 #pragma once
 
-#include <functional>
-#include <string>
-
-#include "protocol/job.h"
-#include "protocol/report.h"
 #include "supervise/session.h"
 
 namespace mpsrun {
 
-Report supervise(const Job& job, const LogSink& log);
+// Jobs share a worker while it is healthy and they need the same of it. There is never more than one.
+class Supervisor {
+ public:
+  explicit Supervisor(LogSink log) : log_(std::move(log)) {}
 
-// The job once for each model, each in a worker of its own. It fails as the first item that fails does.
-Report supervise_each(Job job, const std::vector<std::string>& models, const LogSink& log,
-                      const std::function<void(const Report&)>& finished);
+  Report perform(const Job& job);
+
+ private:
+  LastKnown run_worker(const Job& job, double deadline);
+
+  LogSink log_;
+  std::optional<Session> session_;
+  std::string needs_;
+};
+
+inline Report supervise(const Job& job, const LogSink& log) { return Supervisor(log).perform(job); }
+
+// The report of a command over many. It fails as the first of the `failed` does.
+Report report_of_many(std::vector<Report> items, const std::function<bool(const Report&)>& failed,
+                      const std::string& noun);
 
 }  // namespace mpsrun

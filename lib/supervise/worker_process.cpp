@@ -5,10 +5,12 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <system_error>
 
 #include "protocol/error.h"
@@ -21,12 +23,16 @@ namespace mpsrun {
 namespace {
 
 // libtorch reads these before main.
-void prepare_environment(const Job& job) {
-  unsetenv("PYTORCH_ENABLE_MPS_FALLBACK");  // It would run operators on the CPU behind the report's back.
-  if (!job.threads) return;
+std::vector<std::string> environment_for(const Job& job) {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.emplace(split(*entry, '=').front(), *entry);
+  variables.erase("PYTORCH_ENABLE_MPS_FALLBACK");  // It would run operators on the CPU behind the report's back.
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"}) {
-    setenv(name, std::to_string(*job.threads).c_str(), 1);
+    if (job.threads) variables[name] = concat(name, '=', *job.threads);
   }
+  std::vector<std::string> entries(variables.size());
+  std::ranges::transform(variables, entries.begin(), [](const auto& variable) { return variable.second; });
+  return entries;
 }
 
 // Both ends lie above the numbers that the worker's descriptors are copied to, and close on exec.
@@ -44,7 +50,9 @@ std::array<Descriptor, 2> connected_sockets() {
 }  // namespace
 
 WorkerProcess::WorkerProcess(const Job& job) {
-  prepare_environment(job);
+  std::vector<std::string> entries = environment_for(job);
+  std::vector<char*> environment(entries.size() + 1);
+  std::ranges::transform(entries, environment.begin(), [](std::string& entry) { return entry.data(); });
   auto [ours, theirs] = connected_sockets();
   std::string program = (own_path().parent_path().parent_path() / "libexec" / "mpsrun-worker").string();
   std::array<char*, 2> arguments{program.data(), nullptr};
@@ -53,7 +61,7 @@ WorkerProcess::WorkerProcess(const Job& job) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, theirs.number(), worker_channel_number);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Standard output is the report's.
-  const int failure = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environ);
+  const int failure = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
     throw Error(ExitCode::InternalFault, concat("cannot start ", program, ": ", std::strerror(failure)),

@@ -7,8 +7,8 @@
 
 #include <cmath>
 
-#include "formats/image.h"
 #include "protocol/error.h"
+#include "protocol/limits.h"
 #include "protocol/text.h"
 #include "values/media.h"
 
@@ -81,7 +81,7 @@ at::Tensor resized(const at::Tensor& pixels, std::vector<int64_t> size, const st
     const int64_t shorter = std::min(pixels.size(0), pixels.size(1));
     size = {size[0] * pixels.size(0) / shorter, size[0] * pixels.size(1) / shorter};
   }
-  require_sane_size(size[0], size[1]);
+  require_within(Limit::ImagePixels, std::min<int64_t>(size[0], INT32_MAX) * std::min<int64_t>(size[1], INT32_MAX));
   const at::Tensor batch = pixels.contiguous().unsqueeze(0).permute({0, 3, 1, 2});
   const auto scaled = [&] {
     if (interpolation == "nearest") return at::_upsample_nearest_exact2d(batch, size);

@@ -7,6 +7,7 @@
 #include <regex>
 
 #include "formats/dtype.h"
+#include "formats/raw.h"
 #include "protocol/error.h"
 #include "protocol/text.h"
 
@@ -130,6 +131,7 @@ const TensorHint& TensorMaker::hint(const std::string& name) const {
 
 at::Tensor TensorMaker::generate(TensorSpec spec, const std::string& name) {
   const c10::ScalarType dtype = spec.dtype.value_or(natural_dtype(spec, hint(name)));
+  byte_count(spec.shape, dtype);
   const bool indices = spec.fill == Fill::Unsaid && hint(name).embedding_rows;
   if (spec.fill == Fill::Unsaid) choose_fill(spec, dtype, name, hint(name));
   require_exact(spec.low, dtype);

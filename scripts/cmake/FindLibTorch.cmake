@@ -3,8 +3,9 @@
 # Torch's own package file is not used: with the Linux wheel it demands the CUDA toolkit, which mpsrun does not need.
 
 if(MPSRUN_PYTHON)
+  # pip hides the environment from a build through PYTHONPATH, which -E ignores.
   execute_process(
-    COMMAND "${MPSRUN_PYTHON}" -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
+    COMMAND "${CMAKE_COMMAND}" -E env --unset=PYTHONNOUSERSITE "${MPSRUN_PYTHON}" -E -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE torch_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 
@@ -24,7 +25,7 @@ include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LibTorch
   REQUIRED_VARS LibTorch_torch_LIBRARY LibTorch_torch_cpu_LIBRARY LibTorch_c10_LIBRARY LibTorch_INCLUDE_DIR
   VERSION_VAR LibTorch_VERSION
-  REASON_FAILURE_MESSAGE "Run scripts/setup, or set MPSRUN_PYTHON to a Python with torch, or CMAKE_PREFIX_PATH to libtorch.")
+  REASON_FAILURE_MESSAGE "Install torch before mpsrun: run scripts/setup, or set MPSRUN_PYTHON to a Python with torch, or CMAKE_PREFIX_PATH to libtorch.")
 
 if(LibTorch_FOUND AND NOT TARGET LibTorch::LibTorch)
   add_library(LibTorch::LibTorch INTERFACE IMPORTED)

@@ -8,6 +8,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import torch
 
@@ -18,6 +19,7 @@ MPSRUN = os.environ.get("MPSRUN_BINARY", str(ROOT / "build" / "bin" / "mpsrun"))
 DEVICE = os.environ.get("MPSRUN_TEST_DEVICE", "mps-emulated")
 MPS_RULES = DEVICE.startswith("mps")
 
+REPORT_SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/report.schema.json").read_text()))
 DOCUMENTED_KINDS = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "report.md").read_text(), re.MULTILINE))
 
 
@@ -26,14 +28,16 @@ class Result:
         self.code = process.returncode
         self.stderr = process.stderr
         self.report = json.loads(process.stdout)
-        assert self.report["schema"] == 1
+        REPORT_SCHEMA.validate(self.report)
         assert self.report["exit_code"] == self.code
         assert ("error" in self.report) == (self.code != 0)
         assert self.kinds <= DOCUMENTED_KINDS
 
     @property
     def kinds(self):
-        return {finding["kind"] for finding in self.report["findings"]}
+        return {
+            finding["kind"] for report in [self.report, *self.report.get("items", [])] for finding in report["findings"]
+        }
 
     @property
     def status(self):

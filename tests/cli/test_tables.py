@@ -64,7 +64,7 @@ def test_every_spelling_gives_the_same_numbers(read, spelling):
         ("[1, 2]\n[3, 4\n", "line 2"),
         ('{"a": 1}\n{"a": 1, "b": 2}\n', "row 2 has the key 'b'"),
         ('{"a": 1, "b": 2}\n{"a": null, "b": 2}\n', "row 2 has no value"),
-        ("[" * 1000, "nests more than"),
+        ("[" * 1000, "levels of nesting"),
     ],
 )
 def test_what_is_not_a_table_of_numbers_names_its_row(read, text, cause):

@@ -75,6 +75,8 @@ class Bench {
     try {
       call.inputs = with_batch_size(given_.inputs, size);
       call.reference = run_reference(subject_, *reference_module_, call.inputs, job_.seed);
+    } catch (const Error&) {
+      throw;
     } catch (const std::exception& error) {
       throw Error(ExitCode::FailsOnCpu, explain_exception(error));
     }

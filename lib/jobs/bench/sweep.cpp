@@ -2,6 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
+#include "formats/raw.h"
+
 namespace mpsrun {
 
 int64_t batch_size_of(const Stack& inputs) {
@@ -13,6 +15,8 @@ int64_t batch_size_of(const Stack& inputs) {
 
 Stack with_batch_size(const Stack& inputs, int64_t size) {
   const int64_t given = batch_size_of(inputs);
+  for (const at::Tensor& tensor : tensors_in(inputs))
+    byte_count({size, std::max<int64_t>(tensor.numel() / given, 1)}, tensor.scalar_type());
   const at::Tensor rows = at::arange(size).remainder(given);
   return map_tensors(inputs, [&](const at::Tensor& tensor) {
     return tensor.dim() > 0 && tensor.size(0) == given ? tensor.index_select(0, rows) : tensor;

@@ -1,0 +1,145 @@
+"""The compiler's and the linker's part of scripts/check-macos."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+# What zig's driver would define. With Apple's annotations, what the libc++ of macOS 14 lacks does not compile.
+LIBCXX_FEATURES = "THREADS MONOTONIC_CLOCK FILESYSTEM LOCALIZATION UNICODE WIDE_CHARACTERS RANDOM_DEVICE TERMINAL"
+LIBCXX_SETTINGS = [
+    *(f"HAS_{feature}=1" for feature in LIBCXX_FEATURES.split()),
+    "HAS_VENDOR_AVAILABILITY_ANNOTATIONS=1",
+    "ABI_VERSION=1",
+    "ABI_NAMESPACE=__1",
+    "PSTL_BACKEND_SERIAL",
+    "HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE",
+    "ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE",
+]
+
+# Newer headers have these, and those of Xcode 15 and 16 do not.
+NOT_IN_OLDER_XCODE = re.compile(r"\bstd::(jthread|stop_token|stop_source|stop_callback|osyncstream|execution)\b")
+
+LIBRARY_HEADERS = "CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif nlohmann png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog xxhash.h zip.h zipconf.h"
+LIBRARY_SYMBOLS = re.compile(r"_(exif|jpeg|png|sf|soxr|zip)_|__Z\w{1,4}(3fmt|6spdlog)")
+LIBCXX_SYMBOLS = re.compile(
+    r"__Z(T[ISVT])?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI[a-z]$|___(cxa_|gxx_|dynamic_cast)"
+)
+
+MUST_BE_REJECTED = {
+    "floating-point from_chars": "#include <charconv>\nvoid f(char* s, double& x) { std::from_chars(s, s, x); }",
+    "a header of Linux": "#include <sys/prctl.h>",
+    "a function of glibc": 'extern "C" int get_nprocs();\nint f() { return get_nprocs(); }',
+    "a function that libtorch does not export": "namespace at { void absent(); }\nvoid f() { at::absent(); }",
+    "jthread": "#include <thread>\nstd::jthread* thread;",
+}
+
+
+def symbols(files: list[Path], which: str) -> set[str]:
+    command = ["llvm-nm", "--extern-only", "--just-symbol-name", which, *map(str, files)]
+    return set(re.findall(r"^_\S*[^:\s]$", subprocess.check_output(command, text=True), re.MULTILINE))
+
+
+def library_flags(configured: Path, out: Path) -> list[str]:
+    """The build's definitions, and its libraries' headers without those of Linux that lie beside them."""
+    commands = json.loads((configured / "compile_commands.json").read_text())
+    cache = (configured / "CMakeCache.txt").read_text()
+    folders = [
+        Path(path) for path in re.findall(r"^(?:jpeg|zip|fast_float)_INCLUDE_DIR:PATH=(.*)", cache, re.MULTILINE)
+    ]
+    (out / "include").mkdir()
+    for name in LIBRARY_HEADERS.split():
+        found = (
+            path for folder in folders for path in [folder / name, *folder.glob(f"*-linux-gnu/{name}")] if path.exists()
+        )
+        if path := next(found, None):
+            (out / "include" / name).symlink_to(path)
+    words = {word for entry in commands for word in shlex.split(entry["command"])}
+    return [
+        *sorted(word for word in words if word.startswith("-D")),
+        f"-I{configured / 'lib'}",
+        f"-isystem{out / 'include'}",
+    ]
+
+
+class Toolchain:
+    def __init__(self, configured: Path, zig: Path, wheel: Path, out: Path) -> None:
+        self.out = out
+        torch, headers = wheel / "torch", zig / "lib"
+        self.command = [
+            *shlex.split("clang --no-default-config --driver-mode=g++ -std=c++20 -target arm64-apple-macos14.0"),
+            *shlex.split("-nostdlibinc -Wall -Wextra -Wpedantic -Wshadow -Werror"),
+            *(f"-D_LIBCPP_{setting}" for setting in LIBCXX_SETTINGS),
+            *(f"-isystem{path}" for path in [headers / "libcxx/include", headers / "libcxxabi/include"]),
+            *(f"-isystem{path}" for path in [torch / "include", torch / "include/torch/csrc/api/include"]),
+            f"-idirafter{headers / 'libc/include/any-darwin-any'}",
+            f"-I{ROOT / 'lib'}",
+            *library_flags(configured, out),
+        ]
+        self.of_torch = symbols([torch / "lib" / f"lib{name}.dylib" for name in ["torch_cpu", "c10"]], "--defined-only")
+        self.of_system = set(re.findall(r"_[\w$]+", (headers / "libc/darwin/libSystem.tbd").read_text()))
+        self.precompiled = out / "libtorch.pch"
+        header = ["-x", "c++-header", "-fpch-instantiate-templates", ROOT / "lib/precompiled.h", "-o", self.precompiled]
+        subprocess.run([*self.command, *header], check=True)
+
+    def object_of(self, source: Path) -> Path:
+        return self.out / f"{source.parent.name}-{source.stem}.o"
+
+    def compile(self, source: Path) -> str:
+        """What is wrong with the file, if anything."""
+        if match := NOT_IN_OLDER_XCODE.search(source.read_text()):
+            return f"{source}: older Xcodes have no {match[0]}"
+        if source.suffix == ".h":
+            return ""
+        with_torch = not {"mpsrun", "protocol", "report", "supervise", "suite", self.out.name} & {source.parent.name}
+        flags = ["-include-pch", self.precompiled] if with_torch else []
+        result = subprocess.run(
+            [*self.command, *flags, "-c", source, "-o", self.object_of(source)], capture_output=True, text=True
+        )
+        return f"{source} does not compile:\n{result.stderr}" if result.returncode else ""
+
+    def faults(self, sources: list[Path]) -> list[str]:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            if faults := [fault for fault in pool.map(self.compile, sources) if fault]:
+                return faults
+        objects = [self.object_of(source) for source in sources if source.suffix == ".cpp"]
+        needed = symbols(objects, "--undefined-only") - symbols(objects, "--defined-only")
+        self.used_of_torch = needed & self.of_torch
+        rest = sorted(needed - self.of_torch - self.of_system - {"___dso_handle"})
+        return [
+            f"nothing on macOS exports {name}"
+            for name in rest
+            if not (LIBCXX_SYMBOLS.match(name) or LIBRARY_SYMBOLS.match(name))
+        ]
+
+
+def main() -> None:
+    configured, zig, wheel, out = (Path(argument).absolute() for argument in sys.argv[1:])
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir(parents=True)
+    toolchain = Toolchain(configured, zig, wheel, out)
+    for trouble, code in MUST_BE_REJECTED.items():
+        (out / "trouble.cpp").write_text(code + "\n")
+        if not toolchain.faults([out / "trouble.cpp"]):
+            sys.exit(f"error: this check would not notice {trouble}")
+
+    files = [path for folder in ["app", "lib", "tests"] for path in sorted((ROOT / folder).rglob("*"))]
+    sources = [
+        path for path in files if path.suffix in (".cpp", ".h") and not path.stem.endswith(("_linux", "_with_toolkit"))
+    ]
+    if faults := toolchain.faults(sources):
+        sys.exit("\n".join(f"error: {fault}" for fault in faults))
+    count = sum(path.suffix == ".cpp" for path in sources)
+    print(f"{count} files compile for macOS 14 on arm64.")
+    print(f"The macOS wheel exports all {len(toolchain.used_of_torch)} symbols of libtorch that they use.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+// libFuzzer's entry to each parser, chosen by MPSRUN_FUZZ. Any input must give a result or an Error.
+#include <nlohmann/json.hpp>
+
+#include "formats/json_file.h"
+#include "formats/json_values.h"
+#include "formats/npy.h"
+#include "formats/safetensors.h"
+#include "formats/table.h"
+#include "formats/unpickle.h"
+#include "protocol/limits.h"
+#include "protocol/text.h"
+#include "suite/suite.h"
+#include "values/value_reader.h"
+
+namespace mpsrun {
+namespace {
+
+void read_value(std::string_view text) {
+  // The fuzzer is to find faults in the syntax, and not the machine's files.
+  if (contains(text, "/") || contains(text, "\\u")) return;
+  const c10::TypePtr tensor = c10::TensorType::get();
+  const std::array<c10::TypePtr, 4> types{
+      tensor, c10::AnyType::get(), c10::DictType::create(c10::IntType::get(), c10::OptionalType::create(tensor)),
+      c10::TupleType::create({c10::ListType::create(tensor), c10::FloatType::get(), c10::BoolType::get()})};
+  TensorMaker maker({}, 0);
+  const Preprocessing none;
+  if (!text.empty())
+    ValueReader(maker, none)
+        .from_text(std::string(text.substr(1)), types.at(static_cast<unsigned char>(text[0]) % types.size()), "x");
+}
+
+void read_text_table(std::string_view text) {
+  if (text.empty()) return;
+  const auto choice = static_cast<unsigned char>(text[0]);
+  TableOptions options;
+  if ((choice & 1U) != 0) options.header = (choice & 2U) != 0;
+  if ((choice & 4U) != 0) options.decimal = (choice & 8U) != 0 ? ',' : '.';
+  if ((choice & 16U) != 0) options.columns = {"2", "a"};
+  text.remove_prefix(1);
+  if (!looks_like_json(text)) {
+    read_table(split_cells(text), options);
+  } else if (const Json json = parse_json_file(text); is_records(json)) {
+    read_table(cells_of_records(json), options);
+  } else if (is_saved_outputs(json)) {
+    decode_saved_outputs(json);
+  }
+}
+
+const std::function<void(std::string_view)>& chosen_parser() {
+  static const std::map<std::string, std::function<void(std::string_view)>> parsers{
+      {"value", read_value},
+      {"npy", decode_npy},
+      {"safetensors", decode_safetensors},
+      {"pickle",
+       [](std::string_view bytes) {
+         unpickle(bytes, [](const std::string& /*key*/) { return std::string(24, '\1'); });
+       }},
+      {"table", read_text_table},
+      {"suite", [](std::string_view text) {
+         parse_suite(text, {{"input", FlagKey::Takes::Many}, {"seed"}, {"strict", FlagKey::Takes::Nothing}});
+       }}};
+  set_limits({{"tensor-bytes", 1 << 16}});
+  const char* name = std::getenv("MPSRUN_FUZZ");
+  return parsers.at(name != nullptr ? name : "");
+}
+
+}  // namespace
+}  // namespace mpsrun
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const auto& parse = mpsrun::chosen_parser();
+  try {
+    parse({reinterpret_cast<const char*>(data), size});
+  } catch (const mpsrun::Error&) {
+    return 0;
+  }
+  return 0;
+}
