@@ -31,7 +31,7 @@ from torch import Tensor, nn
 
 SCRIPTS = Path(__file__).parent
 MPSRUN = SCRIPTS.parent / "build" / "bin" / "mpsrun"
-PEER = [sys.executable, SCRIPTS / "benchmark_peer.py"]
+PEER = [sys.executable, str(SCRIPTS / "benchmark_peer.py")]
 MODES = {
     "auto": ["--optimize", "auto"],
     "tune": ["--optimize", "tune"],
@@ -229,7 +229,9 @@ def photos(setting: Setting) -> None:
     loaders = {
         n: [*PEER, "photos", model, folder, setting.device, n] for n in {max(1, cores // 4), max(1, cores // 2), cores}
     }
-    workers = min(loaders, key=lambda n: whole_process(*loaders[n])[0])
+    seconds = {n: round(whole_process(*command)[0], 1) for n, command in loaders.items()}
+    workers = min(seconds, key=seconds.__getitem__)
+    print(f"\nSeconds by the number of workers: {seconds}", flush=True)
     print_header(f"2,000 JPEGs through ResNet-18 on {setting.device}", "process", *PROCESS_COLUMNS)
     flags = ["-d", setting.device, "--batch-size", 32, "--preprocess", "imagenet", "--top", 5, "--no-values", "-q"]
     commands = {

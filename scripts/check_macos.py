@@ -27,7 +27,10 @@ LIBCXX_SETTINGS = [
 # Newer headers have these, and those of Xcode 15 and 16 do not.
 NOT_IN_OLDER_XCODE = re.compile(r"\bstd::(jthread|stop_token|stop_source|stop_callback|osyncstream|execution)\b")
 
-LIBRARY_HEADERS = "CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif nlohmann png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog xxhash.h zip.h zipconf.h"
+LIBRARY_HEADERS = """
+CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif nlohmann
+png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog xxhash.h zip.h zipconf.h
+"""
 LIBRARY_SYMBOLS = re.compile(r"_(exif|jpeg|png|sf|soxr|zip)_|__Z\w{1,4}(3fmt|6spdlog)")
 LIBCXX_SYMBOLS = re.compile(
     r"__Z(T[ISVT])?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI[a-z]$|___(cxa_|gxx_|dynamic_cast)"
@@ -75,7 +78,7 @@ class Toolchain:
         torch, headers = wheel / "torch", zig / "lib"
         self.command = [
             *shlex.split("clang --no-default-config --driver-mode=g++ -std=c++20 -target arm64-apple-macos14.0"),
-            *shlex.split("-nostdlibinc -Wall -Wextra -Wpedantic -Wshadow -Werror"),
+            *shlex.split("-nostdlibinc -Wall -Wextra -Wpedantic -Wshadow -Werror -Wno-c2y-extensions"),
             *(f"-D_LIBCPP_{setting}" for setting in LIBCXX_SETTINGS),
             *(f"-isystem{path}" for path in [headers / "libcxx/include", headers / "libcxxabi/include"]),
             *(f"-isystem{path}" for path in [torch / "include", torch / "include/torch/csrc/api/include"]),
@@ -85,8 +88,17 @@ class Toolchain:
         ]
         self.of_torch = symbols([torch / "lib" / f"lib{name}.dylib" for name in ["torch_cpu", "c10"]], "--defined-only")
         self.of_system = set(re.findall(r"_[\w$]+", (headers / "libc/darwin/libSystem.tbd").read_text()))
+        commands = json.loads((configured / "compile_commands.json").read_text())
+        self.with_precompiled = {Path(e["file"]) for e in commands if "mpsrun_formats.dir/cmake_pch" in e["command"]}
         self.precompiled = out / "libtorch.pch"
-        header = ["-x", "c++-header", "-fpch-instantiate-templates", ROOT / "lib/precompiled.h", "-o", self.precompiled]
+        header: list[str | Path] = [
+            "-x",
+            "c++-header",
+            "-fpch-instantiate-templates",
+            ROOT / "lib/precompiled.h",
+            "-o",
+            self.precompiled,
+        ]
         subprocess.run([*self.command, *header], check=True)
 
     def object_of(self, source: Path) -> Path:
@@ -98,8 +110,7 @@ class Toolchain:
             return f"{source}: older Xcodes have no {match[0]}"
         if source.suffix == ".h":
             return ""
-        with_torch = not {"mpsrun", "protocol", "report", "supervise", "suite", self.out.name} & {source.parent.name}
-        flags = ["-include-pch", self.precompiled] if with_torch else []
+        flags = ["-include-pch", str(self.precompiled)] if source in self.with_precompiled else []
         result = subprocess.run(
             [*self.command, *flags, "-c", source, "-o", self.object_of(source)], capture_output=True, text=True
         )

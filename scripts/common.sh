@@ -60,7 +60,14 @@ install_linters() {
   install_once .lint/installed scripts/lint-environment.yml create_conda_environment .lint scripts/lint-environment.yml
 }
 
-# clang cannot read GCC's precompiled headers, so its tools get a configuration without them.
-configure_without_precompiled_headers() {
-  PATH="$PWD/.deps/bin:$PATH" configure build/lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+# configure_for_clang FOLDER COMPILER_FLAGS [CMAKE_FLAG...]: with the linters' clang, and the C++ library of the build.
+configure_for_clang() {
+  local folder=$1 flags="--driver-mode=g++ $2"
+  shift 2
+  if [ -x .deps/bin/g++ ]; then
+    flags="$flags --no-default-config --sysroot=$(.deps/bin/g++ -print-sysroot)"
+    flags="$flags --gcc-install-dir=$(dirname "$(.deps/bin/g++ -print-libgcc-file-name)")"
+  fi
+  PATH="$PWD/.deps/bin:$PATH" configure "$folder" "-DCMAKE_CXX_COMPILER=$PWD/.lint/bin/clang" \
+    "-DCMAKE_CXX_FLAGS=$flags" "$@" >/dev/null
 }

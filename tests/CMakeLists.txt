@@ -4,6 +4,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE mpsrun_jobs mpsrun_batch mpsrun_suite mpsrun_report doctest::doctest)
 precompile_libtorch(unit_tests)
+set_source_files_properties(unit/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME unit_with_emulator_on_privateuse1 COMMAND unit_tests)

@@ -9,7 +9,13 @@
 
 namespace mpsrun {
 
-bool has_colour(int descriptor) { return isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr; }
+bool has_colour(int descriptor) {
+  // The cause of a failed write must still be in errno at the end.
+  const int cause = errno;
+  const bool terminal = isatty(descriptor) != 0;
+  errno = cause;
+  return terminal && std::getenv("NO_COLOR") == nullptr;
+}
 
 void print_text(const Report& report, const Presentation& presentation) {
   const auto options_for = [&](int descriptor) { return SummaryOptions{has_colour(descriptor), presentation.verbose}; };

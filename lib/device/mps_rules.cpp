@@ -64,13 +64,15 @@ std::optional<std::string> must_be_floating(Arguments arguments) {
   return concat("MPS has no ", dtype_name(dtype), " convolution or linear layer");
 }
 
-std::optional<std::string> convolution_limits(Arguments arguments) {
+std::optional<std::string> transposed_limits(Arguments arguments) {
   const at::Tensor& weight = arguments[1].toTensor();
-  const bool transposed = arguments[6].toBool();
-  if (transposed && weight.dim() == 5 && c10::isReducedFloatingType(weight.scalar_type())) {
+  if (weight.dim() == 5 && c10::isReducedFloatingType(weight.scalar_type()))
     return concat("MPS has no ", dtype_name(weight.scalar_type()), " conv_transpose3d");
-  }
   return must_be_floating(arguments);
+}
+
+std::optional<std::string> convolution_limits(Arguments arguments) {
+  return arguments[6].toBool() ? transposed_limits(arguments) : must_be_floating(arguments);
 }
 
 bool is_adaptive_max_pool(const std::string& name) {
@@ -129,6 +131,12 @@ std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, Argum
                                                    {"aten::adaptive_max_pool2d", sizes_must_divide},
                                                    {"aten::_convolution", convolution_limits},
                                                    {"aten::convolution", convolution_limits},
+                                                   {"aten::conv1d", must_be_floating},
+                                                   {"aten::conv2d", must_be_floating},
+                                                   {"aten::conv3d", must_be_floating},
+                                                   {"aten::conv_transpose1d", transposed_limits},
+                                                   {"aten::conv_transpose2d", transposed_limits},
+                                                   {"aten::conv_transpose3d", transposed_limits},
                                                    {"aten::linear", must_be_floating}};
   const auto limit = limits.find(schema.name());
   return limit == limits.end() ? std::nullopt : limit->second(arguments);

@@ -49,7 +49,7 @@ Content content_of(std::string_view bytes) {
   if (starts_like_audio(bytes)) return Content::Audio;
   refuse_known_formats(bytes);
   require_text(bytes);
-  return is_json(bytes) ? Content::Json : Content::Table;
+  return is_json(bytes) ? Content::JsonText : Content::Table;
 }
 
 std::string read_within_limit(const std::filesystem::path& path) {

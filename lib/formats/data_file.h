@@ -7,7 +7,7 @@
 
 namespace mpsrun {
 
-enum class Content : uint8_t { Tensors, Image, Audio, Json, Table };
+enum class Content : uint8_t { Tensors, Image, Audio, JsonText, Table };
 
 // Every member throws BadInput. Only the constructor names the file.
 class DataFile {

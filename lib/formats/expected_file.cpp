@@ -53,7 +53,7 @@ Expected decode(const DataFile& file) {
     case Content::Tensors: return from_tensors(file.tensors());
     case Content::Image: return {OutputFormat::Png, {{"", decode_image(file.bytes()).to(at::kFloat)}}};
     case Content::Audio: return {OutputFormat::Wav, {{"", decode_audio(file.bytes()).samples}}};
-    case Content::Json: return from_json(parse_json_file(file.bytes()));
+    case Content::JsonText: return from_json(parse_json_file(file.bytes()));
     case Content::Table: break;
   }
   return {OutputFormat::Csv, leaves_of_table(read_table(split_cells(file.bytes()), {})), false};

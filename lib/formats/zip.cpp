@@ -60,6 +60,7 @@ void ZipReader::stream(size_t index, const std::function<void(std::string_view)>
   if (!entry || zip_stat_index(archive_.get(), index, 0, &stat) != 0) {
     throw ZipError(concat(names_[index], ": ", zip_strerror(archive_.get())));
   }
+  if (stat.comp_method == ZIP_CM_STORE && stat.comp_size != stat.size) throw ZipError(names_[index] + " has two sizes");
   // libzip compares the checksum when a read meets the end. torch writes 0 when told to compute none.
   std::string buffer(std::clamp<zip_uint64_t>(stat.size, 1, zip_uint64_t{1} << 20U), '\0');
   for (zip_uint64_t done = 0; stat.crc != 0 || done < stat.size;) {

@@ -104,7 +104,9 @@ void inspect_model(const Job& job, Progress& progress) {
   if (job.method == "forward" && std::ranges::count(found.methods, job.method, &MethodInfo::name) == 0)
     about_method.method = found.methods.front().name;
   Subject subject(about_method, progress);
-  std::erase_if(report.findings, [](const Finding& finding) { return finding.kind != "training_mode"; });
+  std::erase_if(report.findings, [](const Finding& finding) {
+    return finding.kind != "training_mode" && finding.kind != "file_access";
+  });
   found.operators = count_operators(subject.graph());
   found.state = state_of(subject.graph(), written_values(subject.graph().shared_from_this()));
   if (!job.inspect_runs) {

@@ -7,6 +7,7 @@
 
 #include "device/host.h"
 #include "jobs/model_output.h"
+#include "model/file_access.h"
 #include "model/source.h"
 #include "protocol/text.h"
 
@@ -19,6 +20,7 @@ void perform(const Job& job, Progress& progress) {
     if (job.in_suite) ModelOutput::mute();
     if (!job.directory.empty()) std::filesystem::current_path(job.directory);
     set_limits(job.limits);
+    if (!job.allow_file_access) forbid_file_access();
     if (job.threads) at::set_num_threads(*job.threads);
     progress.report.machine = {chip_name(), system_name(), at::get_num_threads()};
     switch (job.command) {

@@ -41,7 +41,6 @@ double start_loading(const Progress& progress) {
 
 Subject::Subject(const Job& job, Progress& progress) : job_(job), start_ms_(start_loading(progress)), file_(job.model) {
   for (const std::string& library : job.libraries) load_operator_library(library);
-  if (!job.allow_file_access) forbid_file_access();
   Findings& findings = progress.report.findings;
   const torch::jit::Module loaded = file_.load(&findings);
   progress.timings().load_ms = steady_milliseconds() - start_ms_;

@@ -27,7 +27,7 @@ size_t constant_bytes(Graph& graph) {
 
 // Values that are as valid as these: the same ones in another order, and floats a little smaller.
 Stack other_inputs(const Stack& inputs) {
-  const Stack moved = map_tensors(inputs, [](const at::Tensor& tensor) {
+  Stack moved = map_tensors(inputs, [](const at::Tensor& tensor) {
     const at::Tensor rolled = tensor.flatten().roll(1).reshape(tensor.sizes());
     return tensor.is_floating_point() ? rolled.mul(0.75) : rolled;
   });

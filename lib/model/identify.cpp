@@ -1,11 +1,13 @@
 #include "model/identify.h"
 
+#include <caffe2/serialize/inline_container.h>
 #include <caffe2/serialize/versions.h>
 #include <torch/version.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <fstream>
 
 #include "formats/npy.h"
 #include "formats/safetensors.h"
@@ -132,6 +134,24 @@ std::string device_named_in(std::string_view pickle) {
   return {};
 }
 
+// No checksum covers the index, and a damaged name there would silently drop an extra file. Each record's own header,
+// which ends where its data starts, has the name too. libzip's own comparison refuses all that torch writes.
+void verify_names(const std::filesystem::path& path) {
+  constexpr size_t longest_header = 1024;
+  std::ifstream file(path, std::ios::binary);
+  try {
+    caffe2::serialize::PyTorchStreamReader reader(path.string());
+    for (const std::string& name : reader.getAllRecords()) {
+      const size_t end = reader.getRecordOffset(name);
+      std::string header(std::min(end, longest_header + name.size()), '\0');
+      file.seekg(static_cast<std::streamoff>(end - header.size())).read(header.data(), std::ssize(header));
+      if (!contains(header, '/' + name)) throw ZipError(name + " has another name in its header");
+    }
+  } catch (const c10::Error& error) {
+    throw ZipError(first_line(error.what_without_backtrace()));
+  }
+}
+
 ArchiveFacts identify_zip(const std::filesystem::path& path) {
   const ZipReader archive(path);
   const Records records(archive);
@@ -145,6 +165,7 @@ ArchiveFacts identify_zip(const std::filesystem::path& path) {
                          caffe2::serialize::kMaxSupportedFileFormatVersion),
                   "Export it with PyTorch " TORCH_VERSION ", or build mpsrun against a newer libtorch."});
   }
+  verify_names(path);
   return {device_named_in(records.read("data.pkl") + records.read("constants.pkl")), records.read_folder("extra/"),
           records.read("traced_inputs.pkl"), false, archive.has_checksums()};
 }

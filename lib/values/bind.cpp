@@ -50,7 +50,7 @@ class Binder {
       return;
     }
     const Json json =
-        file.content() == Content::Json ? about(path, [&] { return parse_json_file(file.bytes(), path); }) : Json();
+        file.content() == Content::JsonText ? about(path, [&] { return parse_json_file(file.bytes(), path); }) : Json();
     const auto names_parameter = [&](const auto& item) { return index_of(item.key()).has_value(); };
     if (json.is_object() && !json.empty() && std::all_of(json.items().begin(), json.items().end(), names_parameter)) {
       about(path, [&] { bind_object(json); });

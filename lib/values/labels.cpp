@@ -98,7 +98,9 @@ Labels parse_labels(std::string_view text) {
 std::vector<Ranked> Ranking::rank(const Leaves& leaves) const {
   std::vector<Ranked> ranked(leaves.size());
   if (labels_.empty() && !count_) return ranked;
-  const auto found = [&] { return std::ranges::any_of(ranked, &Ranked::has_value); };
+  const auto found = [&] {
+    return std::ranges::any_of(ranked, [](const Ranked& classes) { return classes.has_value(); });
+  };
   std::ranges::transform(leaves, ranked.begin(), [&](const Leaf& leaf) {
     return rank_scores(leaf.value, labels_, count_.value_or(usual_count));
   });

@@ -36,6 +36,7 @@ Json parse_typed_json(const std::string& text) {
   try {
     return parse_json(text);
   } catch (const Error& error) {
+    if (!contains(error.what(), "not valid JSON")) throw;
     throw Error(error.code(), error.problem().message,
                 R"(Put single quotes around it, and straight double quotes around its strings: '["1x4", "a.npy"]'.)");
   }
@@ -220,7 +221,7 @@ c10::IValue ValueReader::from_data(const DataFile& file, const c10::TypePtr& typ
                             [&](const c10::TypePtr& choice) { return from_data(file, choice, name, path, alone); });
   }
   origins_[name].source = path;
-  if (file.content() == Content::Json)
+  if (file.content() == Content::JsonText)
     return about(path, [&] { return from_json_file(parse_json_file(file.bytes(), path), type, name, path); });
   if (type->kind() == TypeKind::TensorType) return about(path, [&] { return read_media(file, name, alone); });
   if (!is_container(type)) throw not_a(path, type);

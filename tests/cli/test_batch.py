@@ -194,7 +194,8 @@ def test_lines_hold_the_top_classes(double):
 
 
 def test_shards_under_gnu_parallel_cover_each_item_once(double):
-    job = f"{MPSRUN} batch {double} {records([[float(i)] for i in range(10)])} -d cpu -q --shard {{}}/3 --results {{}}.jsonl --resume"
+    items = records([[float(i)] for i in range(10)])
+    job = f"{MPSRUN} batch {double} {items} -d cpu -q --shard {{}}/3 --results {{}}.jsonl --resume"
     subprocess.run(
         ["parallel", "--will-cite", "--sshlogin", "2/:", "--retries", "2", job, ":::", "1", "2", "3"], check=True
     )

@@ -87,10 +87,11 @@ def test_device_memory_runs_out(save):
     assert ("out of memory" in result.complaint, "smaller batch" in result.complaint) == (True, True)
 
 
-def test_a_closed_pipe_is_no_failure(model):
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_no_failure(model, flags):
     reader, writer = os.pipe()
     os.close(reader)
-    process = subprocess.run([MPSRUN, model, "-d", "cpu", "--once", "--json"], stdout=writer, stderr=subprocess.PIPE)
+    process = subprocess.run([MPSRUN, model, "-d", "cpu", "--once", *flags], stdout=writer, stderr=subprocess.PIPE)
     assert (process.returncode, process.stderr) == (0, b"")
 
 

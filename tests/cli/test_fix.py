@@ -110,4 +110,4 @@ def test_a_failure_writes_nothing_and_the_original_is_safe(save):
     fix(save(wide_linear(None)), code=5)
     assert "-i input=SHAPE" in fix(save(scripted(nn.Tanh())), code=2).error["hint"]
     assert Path("fixed.pt").read_bytes() == b"earlier"
-    assert "overwrite the model" in fix("./fixed.pt", code=2).error["message"]
+    assert "would overwrite" in fix("./fixed.pt", code=2).error["message"]

@@ -87,7 +87,7 @@ def test_arrays_arrive_as_numpy_saved_them(echoed, save, name):
         ("[1,", "not valid JSON"),
         ("absent.npy", "No such file"),
         ("y=2x3", "no parameter named 'y'"),
-        ("99999999999x99999999999", "overflow"),
+        ("99999999999x99999999999", "impossibly large"),
     ],
 )
 def test_bad_values_name_their_cause(save, value, cause):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from batching import answers, batch, record
+from harness import DEVICE, ROOT, diff, mpsrun, run, torchvision_operators
 from PIL import Image
 from torchvision.models import ResNet18_Weights
-from harness import DEVICE, ROOT, diff, mpsrun, run, torchvision_operators
 
 # For a machine with timm and transformers, and no network.
 RANDOM_WEIGHTS = "MPSRUN_TEST_RANDOM_WEIGHTS" in os.environ

@@ -12,9 +12,9 @@ constexpr std::array expressions{
     "x.abs().sqrt()", "(x.abs() + 1).rsqrt()", "x.exp()", "x.expm1()", "x.abs().log1p()", "x.sin()", "x.tanh()",
     "x.erf()", "torch.atan2(x, y)", "x.round()", "x.floor()", "x.sign()", "x.clamp(-1, 1)", "torch.maximum(x, y)",
     "torch.addcmul(x, x, y)", "torch.lerp(x, y, 0.25)", "x > y", "torch.logical_xor(x > 0, y > 0)",
-    "torch.where(x > y, x, y)", "x.masked_fill(y > 0, 1)", "x.to(torch.int32)", "x.to(torch.float16)", "x.relu()",
-    "x.sigmoid()", "torch.gelu(x)", "torch.gelu(x, approximate='tanh')", "torch.silu(x)", "torch.mish(x)",
-    "torch.elu(x)", "torch.hardswish(x)", "torch.leaky_relu(x)", "torch.softplus(x)", "torch.glu(x)",
+    "torch.where(x > y, x, y)", "x.masked_fill(y > 0, 1)", "x.int()", "x.half()", "x.relu()", "x.sigmoid()",
+    "torch.gelu(x)", "torch.gelu(x, approximate='tanh')", "torch.silu(x)", "torch.mish(x)", "torch.elu(x)",
+    "torch.hardswish(x)", "torch.leaky_relu(x)", "torch.softplus(x)", "torch.glu(x)",
     // In place, through the strides
     "x.add_(y)", "x.mul_(y)", "x.addcmul_(y, y)", "x.copy_(y)", "x.clamp_(0, 1)", "x.masked_fill_(y > 0, 1)",
     // Reductions and order
@@ -44,8 +44,8 @@ constexpr std::array expressions{
     "torch.linalg_inv(x[0, 0, :, :6] + 20 * torch.eye(6, device=x.device))",
     // What the rules say that MPS lacks
     "torch.adaptive_avg_pool2d(x, [4, 5])", "torch.adaptive_max_pool2d(x, [4, 5])[0]",
-    "torch.adaptive_avg_pool3d(x, [2, 3, 4])", "x.mode(3)[0]", "x.take((y > 0).long())", "torch.channel_shuffle(x, 2)",
-    "x.double()"};
+    "torch.adaptive_avg_pool3d(x, [2, 3, 4])", "(x[:, :, :, 1:] > 0).float().mode(3)[0]", "x.take((y > 0).long())",
+    "torch.channel_shuffle(x, 2)", "x.double()"};
 
 constexpr std::array layouts{"contiguous", "transposed", "channels-last", "sliced"};
 
