@@ -140,7 +140,7 @@ class Dispatcher {
   }
 
   bool has_room() const {
-    const auto window = static_cast<size_t>(64 + 8 * job_.batch.size);
+    const auto window = 64 + 8 * static_cast<size_t>(job_.batch.size);
     return !suspect_ && pending_.size() < window;
   }
 

@@ -13,6 +13,7 @@ namespace {
 // A file that -i names counts by its content too.
 std::vector<std::string> shared_inputs(const Job& job) {
   std::vector<std::string> inputs;
+  inputs.reserve(job.inputs.size());
   for (const std::string& input : job.inputs)
     inputs.emplace_back(trim(concat(input, ' ', file_fingerprint(input.substr(input.find('=') + 1)))));
   return inputs;

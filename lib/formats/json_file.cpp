@@ -22,7 +22,7 @@ Json parse_json_file(std::string_view text, std::string_view name) {
 }
 
 bool is_records(const Json& json) {
-  return json.is_array() && !json.empty() && std::all_of(json.begin(), json.end(), std::mem_fn(&Json::is_object));
+  return json.is_array() && !json.empty() && std::ranges::all_of(json, &Json::is_object);
 }
 
 Cells cells_of_records(const Json& records) {

@@ -34,7 +34,7 @@ constexpr std::array codes{Code{"BOOL", at::kBool},
 std::vector<int64_t> sizes_in(const Json& entry, const char* key) {
   const Json sizes = entry.is_object() ? entry.value(key, Json()) : Json();
   const auto is_size = [](const Json& size) { return size.is_number_unsigned() && size.get<uint64_t>() <= INT64_MAX; };
-  if (!sizes.is_array() || !std::all_of(sizes.begin(), sizes.end(), is_size))
+  if (!sizes.is_array() || !std::ranges::all_of(sizes, is_size))
     throw Error(ExitCode::BadInput, concat("its header has no valid ", key));
   return sizes.get<std::vector<int64_t>>();
 }

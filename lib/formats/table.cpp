@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <numeric>
+#include <span>
 
 #include "formats/spelled_number.h"
 #include "protocol/error.h"
@@ -25,9 +26,9 @@ bool is_data(const std::string& cell) {
 
 // Without the empty cells at its end.
 size_t width_of(const Row& row) {
-  return static_cast<size_t>(
-      std::find_if_not(row.cells.rbegin(), row.cells.rend(), std::mem_fn(&std::string::empty)).base() -
-      row.cells.begin());
+  size_t width = row.cells.size();
+  while (width > 0 && row.cells[width - 1].empty()) --width;
+  return width;
 }
 
 bool is_all_text(const Row& row) { return std::ranges::none_of(row.cells, is_data); }
@@ -95,12 +96,13 @@ class Reader {
     };
     if (options_.header == true && std::none_of(rows_.data(), rows_.data() + above, as_wide))
       above = static_cast<size_t>(std::ranges::find_if(rows_, as_wide) - rows_.begin()) + 1;
-    const std::span<const Row> top(rows_.data(), above);
-    const auto last_as_wide = std::find_if(top.rbegin(), top.rend(), as_wide);
-    if (last_as_wide != top.rend()) header_ = *last_as_wide;
+    for (const Row& row : std::span(rows_).first(above)) {
+      if (as_wide(row)) header_ = row;
+    }
     if (header_ && options_.header == false) throw at_row(*header_, "is text, and --header no says that there is none");
     if (header_) remarks_.push_back(concat("header in row ", header_->line));
-    if (above > (header_ ? 1 : 0)) remarks_.push_back(count_of(above - (header_ ? 1 : 0), "title line") + " skipped");
+    const size_t titles = header_ ? above - 1 : above;
+    if (titles > 0) remarks_.push_back(count_of(titles, "title line") + " skipped");
     rows_.erase(rows_.begin(), rows_.begin() + static_cast<std::ptrdiff_t>(above));
     if (!header_ && !rows_.empty()) require_plain_start(above > 0);
   }

@@ -81,6 +81,7 @@ TextTable profile_table(const std::vector<ProfileRow>& rows, const std::string& 
 
 std::vector<std::string> conclusions(const Benchmark& benchmark) {
   std::vector<std::string> lines;
+  lines.reserve(benchmark.crossovers.size());
   for (const auto& [device, dtype, size] : benchmark.crossovers) {
     lines.push_back(
         size ? concat(device, " in ", dtype, " beats the CPU from batch size ", *size, ", transfers included.")

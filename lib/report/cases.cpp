@@ -86,10 +86,10 @@ std::string cases_junit(const std::vector<Report>& items, const std::string& sui
                     seconds_text(item.seconds.value_or(0)), R"(">)");
     if (item.status == CaseStatus::Skipped)
       cases += concat(R"(<skipped message=")", xml_text(cause_of(item)), R"("/>)");
-    if (item.status == CaseStatus::Failed && item.error) {
+    if (item.status == CaseStatus::Failed) {
+      const Problem problem = item.error.value_or(Problem());
       cases += concat(R"(<failure type="exit )", static_cast<int>(item.exit_code), R"(" message=")",
-                      xml_text(item.error->message), R"(">)", xml_text(cause_of(item) + '\n' + item.error->hint),
-                      "</failure>");
+                      xml_text(problem.message), R"(">)", xml_text(cause_of(item) + '\n' + problem.hint), "</failure>");
     }
     cases += "</testcase>\n";
   }

@@ -79,7 +79,7 @@ Case case_of(const Json& keys, const std::vector<FlagKey>& flags) {
   const auto value = [&](const char* key, const Json& usual) {
     return keys.value(key, Json()).is_null() ? usual : keys.at(key);
   };
-  require(value("model", "").is_string() && value("model", "") != "", "it names no model");
+  require(value("model", "").is_string() && !text_of(value("model", "")).empty(), "it names no model");
   Case parsed{text_of(value("name", keys.at("model"))),
               text_of(keys.at("model")),
               {},

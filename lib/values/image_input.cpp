@@ -65,8 +65,8 @@ at::Tensor like(const at::Tensor& levels, const at::Tensor& pixels) {
 // As Pillow's convert does: alpha is dropped, and grey is ITU-R 601 luma.
 at::Tensor in_color(const at::Tensor& pixels, const std::string& color) {
   const bool has_alpha = pixels.size(2) % 2 == 0;
-  const at::Tensor colors = pixels.narrow(2, 0, pixels.size(2) - (has_alpha ? 1 : 0));
-  const at::Tensor rgb = colors.expand({-1, -1, 3});
+  at::Tensor colors = pixels.narrow(2, 0, pixels.size(2) - (has_alpha ? 1 : 0));
+  at::Tensor rgb = colors.expand({-1, -1, 3});
   if (color == "rgb") return rgb;
   if (color == "bgr") return rgb.flip(2);
   if (color == "rgba")

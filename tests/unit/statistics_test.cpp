@@ -43,6 +43,7 @@ TEST_CASE("a slowdown must pass both the noise and the threshold") {
 TEST_CASE("a GPU wins from the size after which it never loses") {
   const auto first_win = [](const std::vector<double>& lower_bounds) {
     std::vector<BenchCase> cases;
+    cases.reserve(lower_bounds.size());
     for (const double low : lower_bounds)
       cases.push_back({.device = "mps",
                        .dtype = "float32",
