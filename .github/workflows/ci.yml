@@ -20,6 +20,8 @@ jobs:
   macos-emulator:
     runs-on: macos-15
     timeout-minutes: 90
+    env:
+      MPSRUN_NO_GPU: "1"
     steps:
       - uses: actions/checkout@v4
       - run: scripts/test

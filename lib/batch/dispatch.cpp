@@ -106,7 +106,9 @@ class Dispatcher {
                           has_room() && !ahead_ ? sources_.awaited() : -1);
       heard_ = now_seconds();
       collect(*session);
-      if (outcome == Outcome::Done || (ending && outcome == Outcome::Died && session->takes_items())) break;
+      // After the last answer, a worker that dies or hangs takes nothing with it.
+      const bool lost = outcome == Outcome::Died || outcome == Outcome::OutOfTime;
+      if (outcome == Outcome::Done || (ending && lost && session->takes_items())) break;
       if (outcome != Outcome::Heard) session = &replace_worker(*session, outcome);
     }
     if (reader_left_ || session->last().report.error) return;

@@ -110,6 +110,7 @@ std::unique_ptr<Device> open_device(const std::string& name, Findings& findings)
 
 std::vector<std::string> present_gpus() {
   std::vector<std::string> names;
+  if (std::getenv("MPSRUN_NO_GPU") != nullptr) return names;
   if (mps_is_present()) names.emplace_back("mps");
   for (int i = 0; i < cuda_device_count(); ++i) names.push_back(i == 0 ? "cuda" : concat("cuda:", i));
   return names;

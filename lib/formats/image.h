@@ -10,6 +10,8 @@ namespace mpsrun {
 inline bool starts_like_jpeg(std::string_view bytes) { return bytes.starts_with("\xFF\xD8\xFF"); }
 inline bool starts_like_png(std::string_view bytes) { return bytes.starts_with("\x89PNG"); }
 
+inline bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
+
 // Pixels are height x width x channels: grey, grey and alpha, RGB or RGBA. White is 255. They are uint8, or float32
 // for an image of 16 bits.
 struct StoredImage {

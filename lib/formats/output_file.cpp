@@ -57,12 +57,11 @@ at::Tensor as_rows(const at::Tensor& tensor) {
 at::Tensor as_image(const Leaf& leaf, double pixel_max, Findings& findings) {
   at::Tensor pixels = without_leading_ones(leaf.value.toTensor(), 2);
   if (pixels.dim() == 2) pixels = pixels.unsqueeze(0);
-  const auto is_channels = [](int64_t size) { return size == 1 || size == 3 || size == 4; };
   if (pixels.dim() != 3 || pixels.numel() == 0 || pixels.is_complex() ||
-      (!is_channels(pixels.size(0)) && !is_channels(pixels.size(2))))
+      (!is_channel_count(pixels.size(0)) && !is_channel_count(pixels.size(2))))
     throw misfit(concat(leaf.name, " is ", describe_tensor(leaf.value.toTensor()),
                         ", which is not one image of 1, 3 or 4 channels"));
-  if (is_channels(pixels.size(0))) pixels = pixels.permute({1, 2, 0});
+  if (is_channel_count(pixels.size(0))) pixels = pixels.permute({1, 2, 0});
   double white = pixels.is_floating_point() ? pixel_max : 255;
   if (pixels.scalar_type() == at::kBool) white = 1;
   const at::Tensor levels = pixels.to(at::kFloat).mul(255 / white);

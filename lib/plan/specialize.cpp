@@ -48,6 +48,13 @@ bool is_repeatable(const Node& node) {
          (!node.isNondeterministic() || node.kind() == c10::aten::scaled_dot_product_attention);
 }
 
+// A number that is read back, or a list that is copied up, would stay as it was when recorded.
+bool can_be_replayed(const Node& node, const Stack& results, const Device& device) {
+  if (!is_repeatable(node) || node.kind() == c10::aten::tensor) return false;
+  const auto is_there = [&](const at::Tensor& tensor) { return tensor.device() == device.handle(); };
+  return !is_operator(node) || (!tensors_in(results).empty() && std::ranges::all_of(tensors_in(results), is_there));
+}
+
 size_t bytes_held_by(const Stack& values) {
   size_t bytes = 0;
   for (const at::Tensor& tensor : tensors_in(values)) bytes += tensor.has_storage() ? tensor.storage().nbytes() : 0;
@@ -177,11 +184,7 @@ class Specializer {
     }
     Node* emitted = emit(node, pure && foreseeable);
     for (size_t i = 0; i < results.size(); ++i) record(node.output(i), {results[i], emitted->output(i), foreseeable});
-    const auto is_elsewhere = [&](const at::Tensor& tensor) { return tensor.device() != device_.handle(); };
-    if (!foreseeable || !is_repeatable(node) || (constant && node.kind() == c10::aten::tensor) ||
-        (is_operator(node) && std::ranges::any_of(tensors_in(results), is_elsewhere))) {
-      result_.replayable = false;
-    }
+    result_.replayable = result_.replayable && foreseeable && can_be_replayed(node, results, device_);
   }
 
   bool fold(Node& node, const Stack& arguments, const Stack& results) {

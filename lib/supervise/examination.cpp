@@ -18,7 +18,7 @@ std::vector<Variable> relevant_variables() {
     const std::string text = *entry;
     const std::string name = text.substr(0, text.find('='));
     const bool relevant = (name.starts_with("PYTORCH_") && contains(name, "MPS")) || name.starts_with("MTL_") ||
-                          name.starts_with("METAL_") || name.starts_with("MPSRUN_EMULATOR_");
+                          name.starts_with("METAL_") || name.starts_with("MPSRUN_EMULATOR_") || name == "MPSRUN_NO_GPU";
     if (relevant) variables.push_back({name, text.substr(std::min(name.size() + 1, text.size()))});
   }
   std::ranges::sort(variables, {}, &Variable::name);

@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "formats/image.h"
 #include "protocol/error.h"
 #include "protocol/limits.h"
 #include "protocol/text.h"
@@ -19,8 +20,6 @@ constexpr int64_t imagenet_crop = 224;
 constexpr int64_t imagenet_resize = 256;
 // Classifiers of smaller images are trained on other data.
 constexpr int64_t smallest_photo = 96;
-
-bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
 std::string likely_layout(const std::vector<int64_t>& shape, bool alone) {
   if (shape.size() != 3 && shape.size() != 4) return alone ? "nchw" : "chw";

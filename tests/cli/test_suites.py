@@ -13,7 +13,6 @@ from building import scripted, traced
 from harness import DEVICE, MPS_RULES, ROOT, invoke, mpsrun
 from junitparser import Failure, JUnitXml, Skipped
 
-HAS_GPU = torch.cuda.is_available() or torch.backends.mps.is_available()
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/suite.schema.json").read_text()))
 
 
@@ -162,8 +161,8 @@ def test_a_gpu_that_computes_wrongly_fails_the_job(model):
     assert outcomes("suite.json", device="mps-emulated", faults="aten::mm=corrupt", code=4) == {model: ("failed", 4)}
 
 
-@pytest.mark.skipif(HAS_GPU, reason="needs a machine without a GPU")
-def test_auto_never_takes_the_cpu_and_the_emulator_only_if_allowed(model):
+def test_auto_never_takes_the_cpu_and_the_emulator_only_if_allowed(model, monkeypatch):
+    monkeypatch.setenv("MPSRUN_NO_GPU", "1")
     write_suite({"model": model})
     assert outcomes("suite.json", device=None, code=4) == {model: ("failed", 4)}
     write_suite({"model": model, "allow-emulator": True})
