@@ -9,9 +9,14 @@ if(MPSRUN_PYTHON)
     OUTPUT_VARIABLE torch_package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 endif()
 
-find_path(LibTorch_INCLUDE_DIR torch/csrc/jit/api/module.h HINTS "${torch_package}/include")
+# A wheel holds its own libraries, which must win over any on CMAKE_PREFIX_PATH. conda's are in the prefix.
+file(GLOB in_wheel "${torch_package}/lib/libtorch_cpu.*")
+if(torch_package AND in_wheel AND NOT IS_SYMLINK "${in_wheel}")
+  set(only_there NO_DEFAULT_PATH)
+endif()
+find_path(LibTorch_INCLUDE_DIR torch/csrc/jit/api/module.h HINTS "${torch_package}/include" ${only_there})
 foreach(library torch torch_cpu c10)
-  find_library(LibTorch_${library}_LIBRARY ${library} HINTS "${torch_package}/lib")
+  find_library(LibTorch_${library}_LIBRARY ${library} HINTS "${torch_package}/lib" ${only_there})
 endforeach()
 
 if(LibTorch_INCLUDE_DIR)
