@@ -83,8 +83,8 @@ class Toolchain:
             *(f"-isystem{path}" for path in [headers / "libcxx/include", headers / "libcxxabi/include"]),
             *(f"-isystem{path}" for path in [torch / "include", torch / "include/torch/csrc/api/include"]),
             f"-idirafter{headers / 'libc/include/any-darwin-any'}",
-            # macOS's math.h asks for a part of float.h, after which zig's libc++ would skip the rest.
-            *["-include", "cfloat"],
+            # macOS's math.h asks for a part of float.h, after which zig's libc++ skips the rest, which doctest needs.
+            "-DDBL_EPSILON=__DBL_EPSILON__",
             f"-I{ROOT / 'lib'}",
             *library_flags(configured, out),
         ]
