@@ -33,7 +33,7 @@ png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog xxhash.h zip.h zipconf.h
 """
 LIBRARY_SYMBOLS = re.compile(r"_(exif|jpeg|png|sf|soxr|zip)_|__Z\w{1,4}(3fmt|6spdlog)")
 LIBCXX_SYMBOLS = re.compile(
-    r"__Z(T[ISVT])?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI[a-z]$|___(cxa_|gxx_|dynamic_cast)"
+    r"__Z(T[ISVT]|T[hv][n0-9_]+)?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI(PK)?[a-z]$|___(cxa_|gxx_|dynamic_cast)"
 )
 
 MUST_BE_REJECTED = {
