@@ -202,7 +202,7 @@ def startup(setting: Setting) -> None:
 def large(setting: Setting) -> None:
     print_header(f"run on {setting.device}, with its comparison", "file", *PROCESS_COLUMNS)
     commands = {}
-    for layers in [8, 15, 30]:
+    for layers in [3, 30]:
         path = setting.folder / f"large{layers}.pt"
         torch.jit.trace(nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(layers))), torch.ones(8, 4096)).save(path)
         commands[f"{path.stat().st_size / 1e6:.0f} MB"] = [
@@ -262,7 +262,7 @@ def growth(setting: Setting) -> None:
     compare_processes({n: [MPSRUN, "test", setting.folder / n, "-d", "cpu"] for n in ["50", "500"]}, 1)
 
     commands = {}
-    for count in [200, 2000]:
+    for count in [1000, 10_000]:
         path = setting.folder / f"deep{count}.pt"
         layers = (layer for _ in range(count // 2) for layer in (nn.Linear(8, 8), nn.ReLU(inplace=True)))
         torch.jit.trace(nn.Sequential(*layers), torch.ones(1, 8), check_trace=False).save(path)

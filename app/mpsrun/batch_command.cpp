@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
+#include "base/text.h"
 #include "batch/dispatch.h"
 #include "commands.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

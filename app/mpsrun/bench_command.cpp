@@ -1,9 +1,9 @@
 #include <CLI/CLI.hpp>
 
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "commands.h"
 #include "printing.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 #include "report/baseline.h"
 #include "report/bench_html.h"
 #include "report/bench_tables.h"

@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <iostream>
 
 #include "commands.h"
 #include "printing.h"
@@ -19,7 +18,7 @@ void add_check_command(CLI::App& app, Request& request) {
       items.push_back(supervise(one, log));
       items.back().name = one.model;
       print_text(items.back(), presentation);
-      if (models->size() > 1 && !presentation.json && !presentation.quiet) std::cout << '\n';
+      if (models->size() > 1 && presentation.shows_text()) print("\n");
     }
     return report_of_many(items, [](const Report& item) { return item.error.has_value(); }, "model");
   };

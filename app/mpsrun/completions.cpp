@@ -3,7 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <regex>
 
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

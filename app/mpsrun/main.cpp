@@ -9,10 +9,11 @@
 #include <cstring>
 #include <iostream>
 
+#include "base/escaping.h"
+#include "base/text.h"
 #include "commands.h"
 #include "printing.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
 #include "report/terminal.h"
 
 namespace mpsrun {
@@ -79,15 +80,13 @@ ExitCode run_command_line(const std::vector<std::string>& arguments) {
   }
   // Parsing may have failed before it reached the flag.
   request.presentation.json = request.presentation.json || std::ranges::count(arguments, "--json") > 0;
-  if (request.presentation.json) std::cout << to_json_text(report);
-  std::cout.flush();
+  if (request.presentation.json) print(to_json_text(report));
   // The one model of a `check` has had its say.
   if (request.job.command != Command::Check || !report.items || report.items->size() > 1)
     print_text(report, request.presentation);
 
-  // A reader that left early, as `head` does, is no failure.
-  if (std::cout || errno == EPIPE) return report.exit_code;
-  std::cerr << "error: cannot write the report: " << std::strerror(errno) << '\n';
+  if (print_failure() == 0) return report.exit_code;
+  std::cerr << "error: cannot write the report: " << std::strerror(print_failure()) << '\n';
   return report.exit_code == ExitCode::Success ? ExitCode::CannotWrite : report.exit_code;
 }
 

@@ -1,35 +1,13 @@
 #include "options.h"
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <regex>
 
-#include "protocol/text.h"
+#include "base/text.h"
 #include "supervise/supervise.h"
 
 namespace mpsrun {
 namespace {
-
-template <class Choice>
-CLI::Option* add_choice(CLI::App& command, const std::string& flag, Choice& choice,
-                        const std::vector<std::pair<std::string, Choice>>& choices, const std::string& help) {
-  std::vector<std::string> names(choices.size());
-  std::ranges::transform(choices, names.begin(), [](const auto& named) { return named.first; });
-  const auto choose = [&choice, choices, flag, names](const std::string& name) {
-    const auto found = std::ranges::find(choices, lowercase(name), &std::pair<std::string, Choice>::first);
-    if (found == choices.end()) throw CLI::ValidationError(flag, concat('\'', name, "' is not one of ", join(names)));
-    choice = found->second;
-  };
-  return command.add_option_function<std::string>(flag, choose, help)->type_name(join(names, "|"));
-}
-
-double parse_non_negative(const std::string& flag, const std::string& text) {
-  const double value = parse_decimal(text).value_or(NAN);
-  if (!std::isfinite(value) || value < 0) {
-    throw CLI::ValidationError(flag, concat('\'', text, "' is not a number from 0 up, such as 0.5 or 1e-3"));
-  }
-  return value;
-}
 
 CLI::Option* add_tolerance(CLI::App& command, const std::string& flag, std::vector<ToleranceOverride>& overrides,
                            const std::string& help) {
@@ -45,12 +23,6 @@ CLI::Option* add_tolerance(CLI::App& command, const std::string& flag, std::vect
       });
 }
 
-std::string check_device(std::string& name) {
-  name = lowercase(name);
-  if (std::regex_match(name, std::regex("auto|cpu|mps(:0)?|mps-emulated|cuda(:[0-9]{1,2})?"))) return {};
-  return concat('\'', name, "' is not one of auto, mps, cuda[:N], cpu, mps-emulated");
-}
-
 std::string check_macos(const std::string& version) {
   if (!std::regex_match(version, std::regex(R"([0-9]{1,3}(\.[0-9]{1,3}){0,2})")))
     return concat('\'', version, "' is not a version such as 14.5");
@@ -59,26 +31,6 @@ std::string check_macos(const std::string& version) {
 
 }  // namespace
 
-CLI::Validator at_least(int least) {
-  const auto check = [least](const std::string& text) {
-    const bool valid = parse_integer(text).value_or(least - 1) >= least;
-    return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
-  };
-  return {check, ""};
-}
-
-CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
-                          const std::string& help) {
-  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
-  return command.add_option(flag)
-      ->description(help)
-      ->expected(1)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&values](const std::string& value) { values.push_back(value); });
-}
-
-CLI::Validator device_name() { return {check_device, ""}; }
-
 CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& description, Command command,
                       Request& request, Perform perform) {
   if (!perform) perform = [&request](const LogSink& log) { return supervise(request.job, log); };
@@ -86,17 +38,6 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
     request.job.command = command;
     request.perform = perform;
   });
-}
-
-CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
-                      const std::string& help) {
-  return add_repeated(command, flag, values, help)->delimiter(',');
-}
-
-CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
-                        const std::string& help) {
-  return command.add_option_function<std::string>(
-      flag, [flag, set](const std::string& text) { set(parse_non_negative(flag, text)); }, help);
 }
 
 void add_timing_options(CLI::App& command, Job& job) {
@@ -108,10 +49,6 @@ void add_timing_options(CLI::App& command, Job& job) {
       ->type_name("N")
       ->check(at_least(1))
       ->group("Timing");
-}
-
-void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help) {
-  command.add_option(name, paths, help)->type_name("")->required();
 }
 
 void add_presentation_options(CLI::App& command, Job& job) {

@@ -2,28 +2,40 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <iostream>
 
-#include "protocol/whole_file.h"
+#include "base/whole_file.h"
 #include "report/summary.h"
 
 namespace mpsrun {
 
-bool has_colour(int descriptor) {
-  // The cause of a failed write must still be in errno at the end.
-  const int cause = errno;
-  const bool terminal = isatty(descriptor) != 0;
-  errno = cause;
-  return terminal && std::getenv("NO_COLOR") == nullptr;
+namespace {
+
+int first_failure = 0;
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (first_failure != 0) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0)
+    first_failure = errno;
 }
+
+int print_failure() { return first_failure == EPIPE ? 0 : first_failure; }
+
+bool has_colour(int descriptor) { return isatty(descriptor) != 0 && std::getenv("NO_COLOR") == nullptr; }
 
 void print_text(const Report& report, const Presentation& presentation) {
   const auto options_for = [&](int descriptor) { return SummaryOptions{has_colour(descriptor), presentation.verbose}; };
-  // A batch without --results has standard output for its lines.
-  const bool aside = report.batch && report.batch->results.empty();
-  if (!presentation.json && !presentation.quiet)
-    (aside ? std::cerr : std::cout) << render_summary(report, options_for(aside ? STDERR_FILENO : STDOUT_FILENO))
-                                    << std::flush;
+  if (presentation.shows_text()) {
+    // A batch without --results has standard output for its lines.
+    if (report.batch && report.batch->results.empty()) {
+      std::cerr << render_summary(report, options_for(STDERR_FILENO));
+    } else {
+      print(render_summary(report, options_for(STDOUT_FILENO)));
+    }
+  }
   std::cerr << render_error(report, options_for(STDERR_FILENO));
 }
 

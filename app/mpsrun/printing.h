@@ -7,6 +7,12 @@
 
 namespace mpsrun {
 
+// To standard output, at once.
+void print(std::string_view text);
+
+// The errno of the first print that failed, or 0. A reader that left early, as `head` does, is no failure.
+int print_failure();
+
 bool has_colour(int descriptor);
 
 // The summary to standard output unless --json or -q is given, and the error to standard error.

@@ -3,10 +3,11 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "commands.h"
 #include "printing.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 #include "report/cases.h"
 #include "report/summary.h"
 #include "suite/case_runner.h"
@@ -56,12 +57,18 @@ bool is_chosen(const Case& subject, const std::vector<std::string>& filters) {
 
 void publish(Report& report, const TestOptions& options, const Presentation& presentation) {
   const std::vector<Report> items = report.items.value_or(std::vector<Report>());
-  if (!presentation.json && !presentation.quiet) {
-    for (const std::string& line : caveats(items)) std::cout << "warning: " << printable(line) << '\n';
-    std::cout << printable(tally(items)) << '\n';
+  if (presentation.shows_text()) {
+    for (const std::string& line : caveats(items)) print(concat("warning: ", printable(line), '\n'));
+    print(printable(tally(items)) + '\n');
   }
-  if (const char* actions = std::getenv("GITHUB_ACTIONS"); actions != nullptr && lowercase(actions) == "true")
-    (presentation.json ? std::cerr : std::cout) << github_annotations(items, options.suite);
+  if (const char* actions = std::getenv("GITHUB_ACTIONS"); actions != nullptr && lowercase(actions) == "true") {
+    const std::string annotations = github_annotations(items, options.suite);
+    if (presentation.json) {
+      std::cerr << annotations;
+    } else {
+      print(annotations);
+    }
+  }
   save_renderings(report, {{options.junit, cases_junit(items, options.suite)},
                            {options.markdown, cases_markdown(items, options.suite)}});
 }
@@ -85,11 +92,11 @@ Report perform_test(const Request& request, const TestOptions& options, const Lo
   std::vector<Report> items;
   for (const auto& [subject, job] : chosen) {
     const Report& item = items.emplace_back(runner.run(subject, job));
-    if (presentation.json || presentation.quiet) {
-      if (item.status == CaseStatus::Failed) std::cerr << case_text(item, false);
-    } else {
-      std::cout << case_text(item, has_colour(STDOUT_FILENO))
-                << (presentation.verbose ? render_summary(item, {has_colour(STDOUT_FILENO), true}) : "") << std::flush;
+    if (presentation.shows_text()) {
+      print(case_text(item, has_colour(STDOUT_FILENO)));
+      if (presentation.verbose) print(render_summary(item, {has_colour(STDOUT_FILENO), true}));
+    } else if (item.status == CaseStatus::Failed) {
+      std::cerr << case_text(item, false);
     }
     if (received_stop_signal() != 0) break;
   }

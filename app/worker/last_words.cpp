@@ -5,6 +5,7 @@
 #include <csignal>
 #include <thread>
 
+#include "base/whole_file.h"
 #include "model/source.h"
 #include "protocol/codec.h"
 
@@ -42,7 +43,7 @@ void follow_supervisor(Channel& channel, Queue<Order>& orders) {
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     while (const auto message = channel.receive()) orders.push(decode_order(*message));
-    _exit(EXIT_FAILURE);
+    exit_without_unfinished_files(EXIT_FAILURE);
   }).detach();
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/queue.h"
 #include "protocol/channel.h"
 #include "protocol/event.h"
-#include "protocol/queue.h"
 
 namespace mpsrun {
 

@@ -8,10 +8,10 @@
 #include <filesystem>
 #include <iostream>
 
+#include "base/text.h"
 #include "jobs/jobs.h"
 #include "last_words.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
   using namespace mpsrun;

@@ -5,12 +5,14 @@
 #include <cstdio>
 #include <map>
 
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/whole_file.h"
+#include "base/wording.h"
 #include "batch/progress_bar.h"
 #include "batch/results.h"
 #include "batch/sources.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 #include "supervise/stop_signals.h"
 
 namespace mpsrun {
@@ -53,7 +55,7 @@ class Dispatcher {
     if (request.shows_progress) bar_.emplace(total);
     if (job.batch.output_dir.empty()) return;
     make_folder(job.batch.output_dir);
-    remove_unfinished_files_beside(std::filesystem::path(job.batch.output_dir) / "file");
+    remove_unfinished_files_in(job.batch.output_dir);
   }
 
   Report run() {

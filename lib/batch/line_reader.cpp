@@ -7,8 +7,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "protocol/descriptor.h"
+#include "base/descriptor.h"
 
 namespace mpsrun {
 

@@ -5,7 +5,9 @@
 #include <iomanip>
 #include <iostream>
 
-#include "protocol/text.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "supervise/session.h"
 
 namespace mpsrun {

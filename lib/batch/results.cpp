@@ -5,13 +5,14 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/whole_file.h"
+#include "base/wording.h"
 #include "batch/line_reader.h"
 #include "batch/results_table.h"
 #include "batch/settings.h"
-#include "protocol/file.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {
@@ -34,6 +35,14 @@ Json parse_line(const std::string& line) {
     return depth != 1 || event != Json::parse_event_t::key || parsed != "outputs";
   };
   return Json::parse(line, skip_outputs, false);
+}
+
+bool is_result(const Json& record) {
+  if (!record.contains("id")) return false;
+  if (!record.contains("error") && !record.contains("exit_code")) return true;
+  const Json::json_pointer message("/error/message");
+  return record.value("exit_code", Json()).is_number_unsigned() && record.contains(message) &&
+         record.at(message).is_string();
 }
 
 }  // namespace
@@ -82,8 +91,7 @@ void Results::read_earlier() {
   LineReader lines(journal_);
   while (const auto line = lines.next()) {
     const Json record = parse_line(*line);
-    if (!record.contains("id"))
-      throw Error(ExitCode::BadInput, concat("line ", summary_.items + 1, " is not a result"));
+    if (!is_result(record)) throw Error(ExitCode::BadInput, concat("line ", summary_.items + 1, " is not a result"));
     const std::string id = print_json(record.at("id"));
     const auto code = static_cast<ExitCode>(record.value("exit_code", 0));
     earlier_.emplace(id, code);

@@ -3,8 +3,8 @@
 
 #include <unordered_map>
 
+#include "base/descriptor.h"
 #include "batch/request.h"
-#include "protocol/descriptor.h"
 #include "protocol/item.h"
 #include "protocol/job.h"
 #include "protocol/report.h"

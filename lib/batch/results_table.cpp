@@ -3,11 +3,11 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
+#include "base/escaping.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "batch/line_reader.h"
-#include "protocol/csv.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {
@@ -20,7 +20,7 @@ std::string cell_of(const Json& value) {
 }
 
 void flatten(const Json& values, std::vector<std::string>& numbers) {
-  if (!values.is_array()) numbers.push_back(values.is_string() ? values.get<std::string>() : print_json(values));
+  if (!values.is_array()) numbers.push_back(text_of(values));
   for (size_t i = 0; values.is_array() && i < values.size(); ++i) flatten(values[i], numbers);
 }
 

@@ -2,21 +2,19 @@
 
 #include <nlohmann/json.hpp>
 
-#include "protocol/error.h"
-#include "protocol/fingerprint.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/fingerprint.h"
+#include "base/json.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {
 
 // A file that -i names counts by its content too.
 std::vector<std::string> shared_inputs(const Job& job) {
-  std::vector<std::string> inputs;
-  inputs.reserve(job.inputs.size());
-  for (const std::string& input : job.inputs)
-    inputs.emplace_back(trim(concat(input, ' ', file_fingerprint(input.substr(input.find('=') + 1)))));
-  return inputs;
+  return texts_of(job.inputs, [](const std::string& input) {
+    return std::string(trim(concat(input, ' ', file_fingerprint(input.substr(input.find('=') + 1)))));
+  });
 }
 
 }  // namespace

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/escaping.h"
+#include "base/file.h"
+#include "base/fingerprint.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "batch/results.h"
-#include "protocol/file.h"
-#include "protocol/fingerprint.h"
-#include "protocol/json.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

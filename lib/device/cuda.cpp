@@ -3,9 +3,9 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "device/backends.h"
 #include "device/cuda_replay.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

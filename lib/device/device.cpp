@@ -4,10 +4,11 @@
 #include <ATen/ops/arange.h>
 #include <c10/util/Exception.h>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "device/backends.h"
 #include "device/host.h"
 #include "device/mps_rules.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

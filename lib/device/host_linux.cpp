@@ -3,8 +3,8 @@
 
 #include <fstream>
 
+#include "base/text.h"
 #include "device/host.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

@@ -5,9 +5,10 @@
 #include <map>
 #include <set>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "device/operators/list.h"
 #include "formats/dtype.h"
-#include "protocol/text.h"
 
 namespace mpsrun::mps_rules {
 namespace {
@@ -29,7 +30,7 @@ const std::set<std::string>& missing_kernels() {
 
 bool is_convolution(const std::string& name) { return name.starts_with("aten::conv") || name == "aten::_convolution"; }
 
-bool is_strided(const c10::IValue& argument) {
+bool is_dense_in_no_format(const c10::IValue& argument) {
   if (!argument.isTensor() || !argument.toTensor().defined()) return false;
   return !argument.toTensor().is_contiguous(argument.toTensor().suggest_memory_format());
 }
@@ -38,7 +39,7 @@ bool mixes_half_and_float(Arguments arguments) {
   const auto is_float = [](const c10::IValue& argument) {
     return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().scalar_type() == at::kFloat;
   };
-  return c10::isReducedFloatingType(arguments[0].toTensor().scalar_type()) && std::ranges::any_of(arguments, is_float);
+  return is_half(arguments[0].toTensor()) && std::ranges::any_of(arguments, is_float);
 }
 
 std::optional<std::string> sizes_must_divide(Arguments arguments) {
@@ -66,7 +67,7 @@ std::optional<std::string> must_be_floating(Arguments arguments) {
 
 std::optional<std::string> transposed_limits(Arguments arguments) {
   const at::Tensor& weight = arguments[1].toTensor();
-  if (weight.dim() == 5 && c10::isReducedFloatingType(weight.scalar_type()))
+  if (weight.dim() == 5 && is_half(weight))
     return concat("MPS has no ", dtype_name(weight.scalar_type()), " conv_transpose3d");
   return must_be_floating(arguments);
 }
@@ -83,9 +84,7 @@ bool is_adaptive_max_pool(const std::string& name) {
 
 void set_macos_version(MacosVersion version) { macos_version = version; }
 
-bool holds(c10::ScalarType dtype) {
-  return dtype != at::kDouble && dtype != at::kComplexDouble && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype);
-}
+bool holds(c10::ScalarType dtype) { return !is_float64(dtype) && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype); }
 
 bool lacks_kernel(const c10::FunctionSchema& schema) {
   // torchvision's macOS build has MPS kernels for these.
@@ -97,7 +96,8 @@ bool lacks_kernel(const c10::FunctionSchema& schema) {
   return missing_kernels().contains(c10::toString(schema.operator_name()));
 }
 
-std::optional<std::string> hidden_missing_kernel(const c10::FunctionSchema& schema) {
+std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema) {
+  if (lacks_kernel(schema)) return schema.name();
   static const std::map<std::string, std::string> callees{
       {"adaptive_avg_pool3d", "_adaptive_avg_pool3d"},
       {"ctc_loss", "_ctc_loss"},
@@ -164,9 +164,9 @@ std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, Arguments 
     return Hazard{"tensors of 2^32 elements or more", "Use a smaller batch."};
   if (norms.contains(name) && mixes_half_and_float(arguments))
     return Hazard{"a half input with float32 weights", "Give the input and the weights one dtype."};
-  if (is_convolution(name) && is_strided(arguments[1]))
+  if (is_convolution(name) && is_dense_in_no_format(arguments[1]))
     return Hazard{"a weight that is not contiguous", make_contiguous};
-  if (std::ranges::none_of(arguments, is_strided)) return std::nullopt;
+  if (std::ranges::none_of(arguments, is_dense_in_no_format)) return std::nullopt;
   if (name == "aten::where") return Hazard{"an input that is not contiguous", make_contiguous};
   if (strided_before_15.contains(name) && may_be_before({15, 0}))
     return Hazard{"an input that is not contiguous, before macOS 15", make_contiguous};

@@ -6,9 +6,9 @@
 
 #include <mutex>
 
+#include "base/file.h"
+#include "base/text.h"
 #include "formats/raw.h"
-#include "protocol/file.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -46,7 +46,7 @@ sf_count_t write_bytes(const void* from, sf_count_t count, void* user) {
 }
 
 Error unreadable(const std::string& cause) {
-  return {ExitCode::BadInput, concat("its audio cannot be read (", cause, ')'), "Save or copy it again."};
+  return {ExitCode::BadInput, concat("its audio cannot be read (", cause, ')'), copy_again_hint};
 }
 
 Sound open_sound(Memory& memory, int mode, SF_INFO& info) {

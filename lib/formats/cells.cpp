@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

@@ -1,14 +1,18 @@
 #include "formats/data_file.h"
 
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/audio.h"
 #include "formats/image.h"
+#include "formats/json_file.h"
 #include "formats/npy.h"
+#include "formats/raw.h"
 #include "formats/safetensors.h"
 #include "formats/torch_save.h"
-#include "protocol/file.h"
-#include "protocol/json.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -61,7 +65,6 @@ std::string read_within_limit(const std::filesystem::path& path) {
 
 Leaves read_npz(const ZipReader& archive) {
   constexpr std::string_view extension = ".npy";
-  static const std::regex positional("arr_[0-9]+");
   Leaves leaves;
   for (const std::string& entry : archive.names()) {
     if (entry.starts_with("xl/")) throw Error(ExitCode::BadInput, "it is an Excel workbook", "Save the sheet as CSV.");
@@ -69,8 +72,8 @@ Leaves read_npz(const ZipReader& archive) {
   for (const std::string& entry : archive.names()) {
     if (!entry.ends_with(extension)) throw unknown_format();
     const std::string name = entry.substr(0, entry.size() - extension.size());
-    leaves.push_back(
-        {std::regex_match(name, positional) ? "" : name, about(name, [&] { return decode_npy(archive.read(entry)); })});
+    const bool positional = name.starts_with("arr_") && parse_integer(name.substr(4));
+    leaves.push_back({positional ? "" : name, about(name, [&] { return decode_npy(archive.read(entry)); })});
   }
   // np.savez writes keyword arrays before positional ones.
   std::ranges::stable_partition(leaves, [](const Leaf& leaf) { return leaf.name.empty(); });
@@ -80,7 +83,9 @@ Leaves read_npz(const ZipReader& archive) {
 }  // namespace
 
 DataFile::DataFile(const std::filesystem::path& path)
-    : bytes_(read_within_limit(path)), content_(about(path.string(), [&] { return content_of(bytes_); })) {}
+    : name_(path.string()),
+      bytes_(read_within_limit(path)),
+      content_(about(path.string(), [&] { return content_of(bytes_); })) {}
 
 Leaves DataFile::tensors() const {
   if (bytes_.starts_with(npy_magic)) return {{"", decode_npy(bytes_)}};
@@ -89,9 +94,13 @@ Leaves DataFile::tensors() const {
     const ZipReader archive = ZipReader::in_memory(bytes_);
     return is_torch_archive(archive) ? read_torch_save(archive) : read_npz(archive);
   } catch (const ZipError& error) {
-    throw Error(ExitCode::BadInput, concat("it is cut short or damaged (", error.what(), ')'),
-                "Save or copy it again.");
+    throw Error(ExitCode::BadInput, concat("it is cut short or damaged (", error.what(), ')'), copy_again_hint);
   }
+}
+
+const Json& DataFile::json() const {
+  if (!json_) json_ = std::make_shared<Json>(parse_json_file(bytes_, name_));
+  return *json_;
 }
 
 }  // namespace mpsrun

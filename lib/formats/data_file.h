@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "base/json.h"
 #include "formats/nested.h"
 
 namespace mpsrun {
@@ -20,9 +21,14 @@ class DataFile {
   // For Content::Tensors. A name is empty where the file gives none, as in a .npy file or np.savez's arr_0.
   Leaves tensors() const;
 
+  // For Content::JsonText.
+  const Json& json() const;
+
  private:
+  std::string name_;
   std::string bytes_;
   Content content_;
+  mutable std::shared_ptr<Json> json_;
 };
 
 }  // namespace mpsrun

@@ -3,7 +3,8 @@
 #include <limits>
 #include <map>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -51,6 +52,12 @@ double largest_value(c10::ScalarType dtype) {
 
 double epsilon(c10::ScalarType dtype) {
   return query_limits(dtype, [](auto limits) { return static_cast<double>(limits.epsilon()); });
+}
+
+bool is_float64(const at::Tensor& tensor) { return is_float64(tensor.scalar_type()); }
+
+bool is_half(const at::Tensor& tensor) {
+  return tensor.defined() && (tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16);
 }
 
 }  // namespace mpsrun

@@ -21,4 +21,11 @@ std::string describe_tensor(const at::Tensor& tensor);
 double largest_value(c10::ScalarType dtype);
 double epsilon(c10::ScalarType dtype);
 
+// Or complex128.
+inline bool is_float64(c10::ScalarType dtype) { return c10::toRealValueType(dtype) == c10::ScalarType::Double; }
+bool is_float64(const at::Tensor& tensor);
+
+// float16 or bfloat16.
+bool is_half(const at::Tensor& tensor);
+
 }  // namespace mpsrun

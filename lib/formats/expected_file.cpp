@@ -2,13 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "formats/audio.h"
 #include "formats/data_file.h"
 #include "formats/image.h"
-#include "formats/json_file.h"
 #include "formats/json_values.h"
 #include "formats/table.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -53,7 +52,7 @@ Expected decode(const DataFile& file) {
     case Content::Tensors: return from_tensors(file.tensors());
     case Content::Image: return {OutputFormat::Png, {{"", decode_image(file.bytes()).to(at::kFloat)}}};
     case Content::Audio: return {OutputFormat::Wav, {{"", decode_audio(file.bytes()).samples}}};
-    case Content::JsonText: return from_json(parse_json_file(file.bytes()));
+    case Content::JsonText: return from_json(file.json());
     case Content::Table: break;
   }
   return {OutputFormat::Csv, leaves_of_table(read_table(split_cells(file.bytes()), {})), false};

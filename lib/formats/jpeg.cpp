@@ -5,10 +5,11 @@
 #include <jerror.h>
 #include <jpeglib.h>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/image.h"
-#include "protocol/error.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
+#include "formats/raw.h"
 
 namespace mpsrun {
 namespace {
@@ -16,8 +17,7 @@ namespace {
 [[noreturn]] void fail(j_common_ptr decoder) {
   std::array<char, JMSG_LENGTH_MAX> cause{};
   decoder->err->format_message(decoder, cause.data());
-  throw Error(ExitCode::BadInput, concat("its JPEG data cannot be read (", cause.data(), ')'),
-              "Save or copy it again.");
+  throw Error(ExitCode::BadInput, concat("its JPEG data cannot be read (", cause.data(), ')'), copy_again_hint);
 }
 
 // libjpeg would paint what is missing grey. Its other warnings are about harmless quirks of cameras.

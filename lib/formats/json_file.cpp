@@ -1,9 +1,10 @@
 #include "formats/json_file.h"
 
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace mpsrun {
 
@@ -27,18 +28,18 @@ bool is_records(const Json& json) {
 
 Cells cells_of_records(const Json& records) {
   Cells table{{Row{}}};
-  for (const auto& item : records.front().items()) table.rows.front().cells.push_back(item.key());
-  const std::vector<std::string> keys = table.rows.front().cells;
+  std::unordered_map<std::string, size_t> columns;
+  for (const auto& item : records.front().items()) {
+    columns.emplace(item.key(), columns.size());
+    table.rows.front().cells.push_back(item.key());
+  }
   for (const Json& record : records) {
-    Row row{table.rows.size(), {}};
+    Row row{table.rows.size(), std::vector<std::string>(columns.size())};
     for (const auto& item : record.items()) {
-      if (!records.front().contains(item.key()))
+      const auto column = columns.find(item.key());
+      if (column == columns.end())
         throw Error(ExitCode::BadInput, concat("row ", row.line, " has the key '", item.key(), "', and row 1 has not"));
-    }
-    for (const std::string& key : keys) {
-      const Json value = record.value(key, Json());
-      row.cells.push_back(value.is_string() ? value.get<std::string>() : print_json(value));
-      if (value.is_null()) row.cells.back().clear();
+      if (!item.value().is_null()) row.cells[column->second] = text_of(item.value());
     }
     table.rows.push_back(std::move(row));
   }

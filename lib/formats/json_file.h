@@ -1,8 +1,8 @@
 // Files of JSON and JSON Lines.
 #pragma once
 
+#include "base/json.h"
 #include "formats/cells.h"
-#include "protocol/json.h"
 
 namespace mpsrun {
 

@@ -7,10 +7,11 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/raw.h"
-#include "protocol/error.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -29,7 +30,7 @@ void flatten(const Json& json, at::IntArrayRef shape, std::vector<const Json*>& 
   } else if (json.is_number() || json.is_boolean() || non_finite(json)) {
     numbers.push_back(&json);
   } else {
-    throw Error(ExitCode::BadInput, concat("a tensor holds numbers, not ", print_json(json).substr(0, 80)));
+    throw Error(ExitCode::BadInput, concat("a tensor holds numbers, not ", excerpt(print_json(json))));
   }
 }
 
@@ -90,7 +91,7 @@ void nest(at::IntArrayRef shape, std::vector<std::string>::const_iterator& next,
 
 c10::IValue decode_tensor(const Json& entry) {
   const auto dtype = parse_dtype(entry.at("dtype").get<std::string>());
-  auto shape = entry.at("shape").get<std::vector<int64_t>>();
+  std::vector<int64_t> shape = sizes_in(entry, "shape");
   if (!dtype) throw Error(ExitCode::BadInput, "it has the unknown dtype " + print_json(entry.at("dtype")));
   if (c10::isComplexType(*dtype)) shape.push_back(2);
   const at::Tensor values = exact_tensor_from_json(entry.at("values"));
@@ -104,7 +105,8 @@ c10::IValue decode_plain(const Json& entry) {
   const Json value = entry.value("value", Json());
   if (value.is_null()) return {};
   if (value.is_string() && entry.at("type") != "float") return value.get<std::string>();
-  return exact_tensor_from_json(value).reshape({}).item();
+  if (value.is_structured()) throw Error(ExitCode::BadInput, "its value is not plain");
+  return exact_tensor_from_json(value).item();
 }
 
 }  // namespace

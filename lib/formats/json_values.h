@@ -1,8 +1,8 @@
 // Tensors and plain values as JSON.
 #pragma once
 
+#include "base/json.h"
 #include "formats/nested.h"
-#include "protocol/json.h"
 
 namespace mpsrun {
 

@@ -8,8 +8,8 @@
 #include <iomanip>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "formats/dtype.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -7,9 +7,10 @@
 #include <numeric>
 #include <regex>
 
+#include "base/file.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/raw.h"
-#include "protocol/file.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

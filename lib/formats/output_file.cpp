@@ -2,6 +2,10 @@
 
 #include <ATen/ops/view_as_real.h>
 
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/whole_file.h"
+#include "base/wording.h"
 #include "formats/audio.h"
 #include "formats/dtype.h"
 #include "formats/image.h"
@@ -9,9 +13,6 @@
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/torch_save.h"
-#include "protocol/csv.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {

@@ -2,16 +2,17 @@
 #include <c10/util/ScopeExit.h>
 #include <png.h>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/image.h"
-#include "protocol/error.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
+#include "formats/raw.h"
 
 namespace mpsrun {
 namespace {
 
 [[noreturn]] void fail(png_structp /*decoder*/, const char* cause) {
-  throw Error(ExitCode::BadInput, concat("its PNG data cannot be read (", cause, ')'), "Save or copy it again.");
+  throw Error(ExitCode::BadInput, concat("its PNG data cannot be read (", cause, ')'), copy_again_hint);
 }
 
 void read_bytes(png_structp decoder, png_bytep to, size_t count) {

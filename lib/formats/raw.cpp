@@ -3,9 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/safe_numerics.h>
 
-#include "protocol/error.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace mpsrun {
 
@@ -27,7 +27,7 @@ at::Tensor tensor_from_bytes(std::string_view bytes, at::IntArrayRef shape, c10:
     throw Error(ExitCode::BadInput,
                 concat(bytes.size() < needed ? "it is cut short: " : "it is damaged: ", bytes.size(), " of ", needed,
                        " bytes of data"),
-                "Save or copy it again.");
+                copy_again_hint);
   }
   const at::Tensor tensor = at::empty(shape, dtype == at::kBool ? at::kByte : dtype);
   if (needed > 0) std::memcpy(tensor.data_ptr(), bytes.data(), needed);

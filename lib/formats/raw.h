@@ -16,4 +16,7 @@ at::Tensor tensor_from_bytes(std::string_view bytes, at::IntArrayRef shape, c10:
 // Appends the elements in row-major order.
 void append_bytes(std::string& bytes, const at::Tensor& tensor);
 
+// For a file of data that is damaged.
+inline constexpr const char* copy_again_hint = "Save or copy it again.";
+
 }  // namespace mpsrun

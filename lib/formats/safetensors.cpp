@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "formats/raw.h"
-#include "protocol/file.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -31,21 +31,13 @@ constexpr std::array codes{Code{"BOOL", at::kBool},
                            Code{"F8_E5M2", at::kFloat8_e5m2},
                            Code{"F8_E4M3", at::kFloat8_e4m3fn}};
 
-std::vector<int64_t> sizes_in(const Json& entry, const char* key) {
-  const Json sizes = entry.is_object() ? entry.value(key, Json()) : Json();
-  const auto is_size = [](const Json& size) { return size.is_number_unsigned() && size.get<uint64_t>() <= INT64_MAX; };
-  if (!sizes.is_array() || !std::ranges::all_of(sizes, is_size))
-    throw Error(ExitCode::BadInput, concat("its header has no valid ", key));
-  return sizes.get<std::vector<int64_t>>();
-}
-
 at::Tensor decode_entry(const Json& entry, std::string_view data) {
   const std::vector<int64_t> offsets = sizes_in(entry, "data_offsets");
   const Json dtype = entry.value("dtype", Json());
   const auto* code = std::ranges::find(codes, dtype.is_string() ? dtype.get<std::string>() : "", &Code::first);
   if (code == codes.end()) throw Error(ExitCode::BadInput, "it has the unknown dtype " + print_json(dtype));
   if (offsets.size() != 2 || offsets[0] > offsets[1] || std::cmp_greater(offsets[1], data.size()))
-    throw Error(ExitCode::BadInput, "it is cut short", "Save or copy it again.");
+    throw Error(ExitCode::BadInput, "it is cut short", copy_again_hint);
   return tensor_from_bytes(data.substr(offsets[0], offsets[1] - offsets[0]), sizes_in(entry, "shape"), code->second);
 }
 
@@ -59,7 +51,7 @@ bool starts_like_safetensors(std::string_view bytes) {
 Leaves decode_safetensors(std::string_view bytes) {
   const uint64_t length = little_endian(bytes.substr(0, length_width));
   if (!starts_like_safetensors(bytes) || length > bytes.size() - length_width)
-    throw Error(ExitCode::BadInput, "its header is cut short", "Save or copy it again.");
+    throw Error(ExitCode::BadInput, "its header is cut short", copy_again_hint);
   const Json header = parse_json(bytes.substr(length_width, length));
   Leaves leaves;
   for (const auto& entry : header.items()) {

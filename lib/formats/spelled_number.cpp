@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

@@ -5,9 +5,10 @@
 #include <numeric>
 #include <span>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/spelled_number.h"
-#include "protocol/error.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -208,7 +209,7 @@ class Reader {
     if (is_number(cell))
       return at_row(
           row, concat("has '", cell, "' ", place, ", but the decimal mark is a ", mark == '.' ? "point" : "comma"));
-    return at_row(row, concat("has '", cell.substr(0, 60), "' ", place, ", which is not a number"),
+    return at_row(row, concat("has '", excerpt(cell), "' ", place, ", which is not a number"),
                   &row == rows_.data() && !header_
                       ? "If that row is a header, add --header yes. --columns chooses columns."
                       : "--columns chooses the columns to use.");

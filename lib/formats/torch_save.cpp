@@ -2,9 +2,9 @@
 
 #include <torch/csrc/jit/serialization/pickler.h>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "formats/unpickle.h"
-#include "protocol/error.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

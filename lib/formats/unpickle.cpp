@@ -5,18 +5,18 @@
 
 #include <bit>
 
+#include "base/file.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "formats/raw.h"
-#include "protocol/file.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
 
 using Values = std::vector<c10::IValue>;
 
-Error damaged() { return {ExitCode::BadInput, "its pickle is damaged", "Save or copy it again."}; }
+Error damaged() { return {ExitCode::BadInput, "its pickle is damaged", copy_again_hint}; }
 
 Error not_data(const std::string& what) {
   return {ExitCode::BadInput, concat("it holds ", what, ", which only Python can load"),

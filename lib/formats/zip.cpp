@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "protocol/limits.h"
-#include "protocol/text.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {
@@ -46,6 +46,7 @@ ZipReader::ZipReader(zip* archive, uint64_t size) : archive_(archive, zip_discar
     const char* name = zip_get_name(archive_.get(), i, ZIP_FL_ENC_RAW);
     if (name == nullptr) throw ZipError(zip_strerror(archive_.get()));
     names_.emplace_back(name);
+    indices_.emplace(name, i);
     zip_stat_t stat;
     if (zip_stat_index(archive_.get(), i, 0, &stat) != 0) throw ZipError(zip_strerror(archive_.get()));
     unpacked += std::min<uint64_t>(stat.size, INT64_MAX);
@@ -79,10 +80,9 @@ void ZipReader::stream(size_t index, const std::function<void(std::string_view)>
 }
 
 std::string ZipReader::read(const std::string& name) const {
-  const auto found = std::ranges::find(names_, name);
-  if (found == names_.end()) throw ZipError(name + " is missing");
+  if (!has(name)) throw ZipError(name + " is missing");
   std::string bytes;
-  stream(static_cast<size_t>(found - names_.begin()), [&](std::string_view part) { bytes += part; });
+  stream(indices_.at(name), [&](std::string_view part) { bytes += part; });
   return bytes;
 }
 

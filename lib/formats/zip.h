@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 struct zip;
@@ -36,7 +37,7 @@ class ZipReader {
     return names_.empty() ? "" : names_.front().substr(0, names_.front().find('/') + 1);
   }
 
-  bool has(const std::string& name) const { return std::ranges::count(names_, name) > 0; }
+  bool has(const std::string& name) const { return indices_.contains(name); }
   const std::vector<std::string>& names() const { return names_; }
   std::string read(const std::string& name) const;
 
@@ -51,6 +52,7 @@ class ZipReader {
 
   std::unique_ptr<zip, void (*)(zip*)> archive_;
   std::vector<std::string> names_;
+  std::unordered_map<std::string, size_t> indices_;
   bool has_checksums_ = false;
 };
 

@@ -2,12 +2,13 @@
 
 #include <numeric>
 
+#include "base/text.h"
 #include "formats/nested.h"
+#include "jobs/blanks.h"
 #include "jobs/input_dtypes.h"
 #include "jobs/presenting.h"
 #include "model/examples.h"
 #include "model/input_hints.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 #include "values/containers.h"
 
@@ -18,27 +19,6 @@ using Shape = std::vector<int64_t>;
 
 // Keyword examples are stored in any order, so the orders are tried, up to this many parameters.
 constexpr size_t most_reordered = 4;
-
-// SHAPE, INT, or for a container JSON with such blanks in it.
-std::string blank_for(const c10::TypePtr& type, bool nested = false) {
-  if (type->kind() == c10::TypeKind::OptionalType) return blank_for(type->containedType(0), nested);
-  if (!is_container(type)) {
-    static const std::map<c10::TypeKind, std::string> blanks{{c10::TypeKind::TensorType, "SHAPE"},
-                                                             {c10::TypeKind::IntType, "INT"},
-                                                             {c10::TypeKind::FloatType, "FLOAT"},
-                                                             {c10::TypeKind::BoolType, "BOOL"},
-                                                             {c10::TypeKind::StringType, "TEXT"}};
-    const std::string blank = blanks.contains(type->kind()) ? blanks.at(type->kind()) : "VALUE";
-    return nested ? concat('"', blank, '"') : blank;
-  }
-  const auto object = type->cast<c10::ClassType>();
-  std::vector<std::string> items;
-  for (const c10::TypePtr& item : type->containedTypes()) {
-    items.push_back((object ? concat('"', object->getAttributeName(items.size()), "\":") : "") + blank_for(item, true));
-  }
-  if (type->kind() == c10::TypeKind::DictType) return concat("{\"KEY\":", items.back(), '}');
-  return object ? concat('{', join(items, ","), '}') : concat('[', join(items, ","), ']');
-}
 
 void warn_of_other_rate(Arguments& arguments) {
   static const std::set<std::string> names{"sr", "fs", "rate", "sample_rate", "sampling_rate", "samplerate"};
@@ -252,9 +232,9 @@ void add_traced_forms(const Stack& example, const c10::FunctionSchema& schema, T
 
 InputContext input_context(Subject& subject) {
   TensorHints hints = input_hints(subject.module(), subject.graph(), subject.schema());
-  if (const auto traced = traced_example(subject.file().facts(), subject.job().method))
-    add_traced_forms(*traced, subject.schema(), hints);
-  return {hints, preprocessing_of(subject)};
+  const auto traced = traced_example(subject.file().facts(), subject.job().method);
+  if (traced) add_traced_forms(*traced, subject.schema(), hints);
+  return {hints, preprocessing_of(subject), traced};
 }
 
 Arguments complete_arguments(const Subject& subject, const InputContext& context, const BindGiven& bind) {
@@ -279,24 +259,9 @@ std::vector<Arguments> candidate_arguments(Subject& subject) {
   }
   if (completer.missing().empty()) return {completer.as_given()};
   std::vector<Arguments> candidates;
-  if (const auto traced = traced_example(subject.file().facts(), job.method)) completer.add_traced(*traced, candidates);
+  if (context.traced_example) completer.add_traced(*context.traced_example, candidates);
   if (candidates.empty()) completer.add_inferred(candidates);
   return candidates;
-}
-
-std::string command_to_complete(const Subject& subject, const std::vector<std::string>& blanks) {
-  const Job& job = subject.job();
-  std::string command = "mpsrun run " + shell_quote(job.model);
-  if (job.method != "forward") command += " --method " + shell_quote(job.method);
-  for (const std::string& library : job.libraries) command += " --load-library " + shell_quote(library);
-  for (const std::string& input : job.inputs) command += " -i " + shell_quote(input);
-  for (const c10::Argument& parameter : parameters_of(subject.schema())) {
-    if (std::ranges::count(blanks, parameter.name()) > 0)
-      command += " -i " + shell_quote(concat(parameter.name(), '=', blank_for(parameter.type())));
-  }
-  return concat(
-      "The method is ", signature_of(subject.schema()), "\nComplete this: ", command,
-      contains(command, "SHAPE") ? "\nA SHAPE is like 1x3x224x224 or 1x128:int64; a .npy file does too." : "");
 }
 
 }  // namespace mpsrun

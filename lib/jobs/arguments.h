@@ -21,6 +21,7 @@ struct Arguments {
 struct InputContext {
   TensorHints hints;
   Preprocessing preprocessing;
+  std::optional<Stack> traced_example;
 };
 InputContext input_context(Subject& subject);
 
@@ -31,8 +32,5 @@ Arguments complete_arguments(const Subject& subject, const InputContext& context
 
 // The calls worth trying, likeliest first. Throws BadInput if there is none.
 std::vector<Arguments> candidate_arguments(Subject& subject);
-
-// The signature, and the command line with a blank for each of these parameters.
-std::string command_to_complete(const Subject& subject, const std::vector<std::string>& blanks);
 
 }  // namespace mpsrun

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "device/mps_rules.h"
 #include "formats/nested.h"
 #include "jobs/jobs.h"
@@ -11,7 +12,6 @@
 #include "passes/repairs.h"
 #include "passes/retype.h"
 #include "passes/scan.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

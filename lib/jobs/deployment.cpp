@@ -1,5 +1,6 @@
 #include "jobs/deployment.h"
 
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "jobs/model_output.h"
 #include "jobs/refusals.h"
@@ -11,7 +12,6 @@
 #include "passes/repairs.h"
 #include "passes/scan.h"
 #include "passes/workarounds.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

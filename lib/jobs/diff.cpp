@@ -1,9 +1,9 @@
+#include "base/text.h"
 #include "jobs/jobs.h"
 #include "jobs/opening.h"
 #include "jobs/repair.h"
 #include "jobs/repro.h"
 #include "passes/repairs.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 #include "jobs/expectation.h"
 
+#include "base/text.h"
 #include "formats/json_values.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -25,8 +25,7 @@ std::vector<LeafComparison> compare_with_expected(const Leaves& outputs, const E
   Leaves actual = expected.reshaping ? as_stored(*expected.reshaping, outputs, media, unused) : outputs;
   std::erase_if(actual, [&](const Leaf& leaf) { return !leaf.value.isTensor() && !expected.may_hold_plain_values; });
   const auto leaf_named = [&](const std::string& name) {
-    return std::ranges::find_if(actual,
-                                [&](const Leaf& leaf) { return leaf.name == name || leaf.name == "output." + name; });
+    return std::ranges::find_if(actual, [&](const Leaf& leaf) { return names_output(name, leaf.name); });
   };
   const bool by_name =
       std::ranges::any_of(expected.leaves, [&](const Leaf& saved) { return leaf_named(saved.name) != actual.end(); });

@@ -1,5 +1,8 @@
 #include <torch/csrc/jit/serialization/import.h>
 
+#include "base/text.h"
+#include "base/whole_file.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "jobs/jobs.h"
@@ -15,8 +18,6 @@
 #include "passes/repairs.h"
 #include "passes/scan.h"
 #include "passes/workarounds.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {

@@ -1,8 +1,8 @@
 #include "jobs/input_dtypes.h"
 
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 
 namespace mpsrun {

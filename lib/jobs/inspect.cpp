@@ -1,11 +1,11 @@
 #include <torch/csrc/jit/serialization/python_print.h>
 
+#include "base/text.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "jobs/jobs.h"
 #include "jobs/reference.h"
 #include "model/whole_graph.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 
 namespace mpsrun {
@@ -33,8 +33,7 @@ std::vector<OperatorCount> count_operators(Graph& graph) {
     if (!is_operator(*node)) continue;
     OperatorCount& entry = counts.try_emplace(op_name(*node), OperatorCount{op_name(*node)}).first->second;
     entry.count += 1;
-    entry.on_mps =
-        entry.on_mps && !mps_rules::lacks_kernel(node->schema()) && !mps_rules::hidden_missing_kernel(node->schema());
+    entry.on_mps = entry.on_mps && !mps_rules::missing_kernel(node->schema());
   }
   std::vector<OperatorCount> sorted;
   std::ranges::transform(counts, std::back_inserter(sorted), [](const auto& entry) { return entry.second; });

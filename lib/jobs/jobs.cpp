@@ -5,11 +5,11 @@
 
 #include <filesystem>
 
+#include "base/text.h"
 #include "device/host.h"
 #include "jobs/model_output.h"
 #include "model/file_access.h"
 #include "model/source.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 #include "jobs/opening.h"
 
+#include "base/text.h"
 #include "device/mps_rules.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

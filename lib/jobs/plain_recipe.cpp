@@ -2,9 +2,10 @@
 
 #include <c10/core/AutogradState.h>
 
+#include "base/text.h"
 #include "formats/nested.h"
 #include "model/source.h"
-#include "protocol/text.h"
+#include "passes/workarounds.h"
 
 namespace mpsrun {
 
@@ -44,8 +45,7 @@ std::optional<Problem> try_plain_recipe(const Subject& subject, const Stack& inp
   // A real MPS device accepts some arguments that its kernels get wrong, and an input that it cannot hold was not
   // moved.
   const auto refused = std::ranges::find_if(findings, [&](const Finding& finding) {
-    return finding.kind.starts_with("float64") ||
-           (finding.kind == "cpu_fallback" && !contains(finding.message, "--cpu-op"));
+    return finding.kind.starts_with("float64") || is_forced_fallback(finding);
   });
   return refused == findings.end() ? std::nullopt
                                    : std::optional(Problem{.message = refused->message, .where = refused->where});

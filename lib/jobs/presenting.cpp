@@ -1,7 +1,7 @@
 #include "jobs/presenting.h"
 
-#include "protocol/file.h"
-#include "protocol/text.h"
+#include "base/file.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {
@@ -36,8 +36,11 @@ Ranking ranking_of(const Subject& subject) {
   return {labels, job.top, job.top.has_value()};
 }
 
-MediaOutput media_output(const Job& job, const std::vector<ValueInfo>& inputs) {
-  MediaOutput media{parse_preprocessing(job.preprocessing).image.pixel_max.value_or(1), job.output_rate};
+MediaOutput media_output(const Subject& subject) {
+  return {preprocessing_of(subject).image.pixel_max.value_or(1), subject.job().output_rate};
+}
+
+MediaOutput with_rate_of(const std::vector<ValueInfo>& inputs, MediaOutput media) {
   for (const ValueInfo& input : inputs) {
     if (!media.sample_rate) media.sample_rate = input.sample_rate;
   }

@@ -13,7 +13,9 @@ Preprocessing preprocessing_of(const Subject& subject);
 // With --labels, or else the file's labels.txt or labels.json.
 Ranking ranking_of(const Subject& subject);
 
+MediaOutput media_output(const Subject& subject);
+
 // A recording keeps its input's rate unless --output-rate gives another.
-MediaOutput media_output(const Job& job, const std::vector<ValueInfo>& inputs);
+MediaOutput with_rate_of(const std::vector<ValueInfo>& inputs, MediaOutput media);
 
 }  // namespace mpsrun

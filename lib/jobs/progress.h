@@ -4,8 +4,8 @@
 #include <functional>
 #include <utility>
 
+#include "base/queue.h"
 #include "protocol/event.h"
-#include "protocol/queue.h"
 
 namespace mpsrun {
 

@@ -2,13 +2,15 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "device/device.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
+#include "jobs/blanks.h"
 #include "jobs/model_output.h"
 #include "model/source.h"
 #include "passes/survey.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

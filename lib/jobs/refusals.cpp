@@ -1,16 +1,15 @@
 #include "jobs/refusals.h"
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "model/source.h"
 #include "passes/repairs.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 
 namespace mpsrun {
 namespace {
-
-bool is_float64(c10::ScalarType dtype) { return c10::toRealValueType(dtype) == at::kDouble; }
 
 // Work on float64 parameters is never the model's own detour: a plain .to(device) already fails on them.
 bool is_own_choice(const Refusal& refusal, const Subject& subject) {

@@ -1,10 +1,10 @@
 #include "jobs/repair.h"
 
+#include "base/text.h"
 #include "measure/compare.h"
 #include "measure/locate.h"
 #include "passes/selector.h"
 #include "passes/workarounds.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -26,7 +26,7 @@ bool is_strided(const TensorLayout& layout) {
   return false;
 }
 
-bool is_half(const TensorLayout& layout) { return layout.dtype == "float16" || layout.dtype == "bfloat16"; }
+bool has_half_dtype(const TensorLayout& layout) { return layout.dtype == "float16" || layout.dtype == "bfloat16"; }
 
 // The next remedy for each wrong operator: contiguous inputs, then float32, then the CPU.
 bool escalate(const std::vector<Suspect>& wrong, Remedies& remedies) {
@@ -36,7 +36,7 @@ bool escalate(const std::vector<Suspect>& wrong, Remedies& remedies) {
     const std::string selector = selector_for(*node);
     if (!seen.insert(selector).second) continue;
     if ((std::ranges::any_of(divergence.inputs, is_strided) && add_new(remedies.contiguous_ops, selector)) ||
-        (std::ranges::any_of(divergence.inputs, is_half) && add_new(remedies.float32_ops, selector))) {
+        (std::ranges::any_of(divergence.inputs, has_half_dtype) && add_new(remedies.float32_ops, selector))) {
       changed = true;
     } else if (add_new(remedies.cpu_ops, selector)) {
       std::erase(remedies.contiguous_ops, selector);

@@ -3,11 +3,12 @@
 #include <ATen/ops/zeros.h>
 #include <torch/version.h>
 
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "formats/nested.h"
 #include "formats/output_file.h"
+#include "formats/storage.h"
 #include "model/model_file.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 #include "values/leaves.h"
 
 namespace mpsrun {
@@ -74,7 +75,7 @@ class OneOperator {
       inputs_.push_back({name, tensor});
       return value;
     }
-    const at::Tensor span = at::zeros({0}, tensor.options()).set_(tensor.storage());
+    const at::Tensor span = whole_storage(tensor);
     inputs_.push_back({name, at::zeros({layout.offset + span.numel()}, tensor.options())});
     inputs_.back().value.toTensor().slice(0, layout.offset).copy_(span);
     return graph_->insert(c10::aten::as_strided, {value, layout.shape, layout.strides, layout.offset});

@@ -1,3 +1,5 @@
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "jobs/expectation.h"
 #include "jobs/jobs.h"
 #include "jobs/opening.h"
@@ -5,8 +7,6 @@
 #include "jobs/presenting.h"
 #include "jobs/repair.h"
 #include "jobs/speed.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {
@@ -54,7 +54,7 @@ void run_model(const Job& job, Progress& progress) {
   const auto deployment = deploy_and_compare(subject, call, tuned, *device, progress);
   Comparison comparison = report.comparison.value_or(Comparison());
   if (report.outputs) add_ranks(ranking, deployment->outputs(), *report.outputs);
-  const MediaOutput media = media_output(job, report.inputs.value_or(std::vector<ValueInfo>()));
+  const MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()), media_output(subject));
   if (expected) add_expectation(*expected, job, *deployment, media, comparison);
   report.comparison = comparison;
   if (job.strict) {

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "base/text.h"
 #include "formats/nested.h"
 #include "jobs/tuning.h"
 #include "jobs/verdict.h"
@@ -9,7 +10,6 @@
 #include "measure/steady.h"
 #include "measure/timing.h"
 #include "model/source.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

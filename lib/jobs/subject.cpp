@@ -2,14 +2,15 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include "base/clock.h"
+#include "base/fingerprint.h"
+#include "base/text.h"
 #include "measure/timing.h"
 #include "model/file_access.h"
 #include "model/source.h"
 #include "model/whole_graph.h"
 #include "passes/optimize.h"
 #include "passes/repairs.h"
-#include "protocol/fingerprint.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 
 namespace mpsrun {
@@ -34,7 +35,7 @@ void refuse_file_access(Graph& graph) {
 
 double start_loading(const Progress& progress) {
   progress.enter(Stage::Load);
-  return steady_milliseconds();
+  return now_milliseconds();
 }
 
 }  // namespace
@@ -43,7 +44,7 @@ Subject::Subject(const Job& job, Progress& progress) : job_(job), start_ms_(star
   for (const std::string& library : job.libraries) load_operator_library(library);
   Findings& findings = progress.report.findings;
   const torch::jit::Module loaded = file_.load(&findings);
-  progress.timings().load_ms = steady_milliseconds() - start_ms_;
+  progress.timings().load_ms = now_milliseconds() - start_ms_;
   schema_ = std::make_unique<c10::FunctionSchema>(require_method(loaded, job.method).function().getSchema());
   progress.report.model = {job.model, job.method, signature_of(*schema_), job.once ? "" : file_fingerprint(job.model)};
 

@@ -1,9 +1,10 @@
 #include "jobs/tuning.h"
 
+#include "base/clock.h"
+#include "base/text.h"
 #include "measure/steady.h"
 #include "model/source.h"
 #include "protocol/statistics.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -19,7 +20,7 @@ constexpr double duel_round_ms = 30;
 size_t constant_bytes(Graph& graph) {
   size_t bytes = 0;
   for (const Node* node : graph.nodes()) {
-    const auto constant = node->outputs().size() == 1 ? constant_tensor(node->output()) : std::nullopt;
+    const auto constant = constant_tensor(*node);
     if (constant) bytes += constant->numel() * constant->element_size();
   }
   return bytes;
@@ -42,7 +43,7 @@ class Tuner {
         tuning_(tuning),
         device_(tuning.general.device()),
         info_(info),
-        start_ms_(steady_milliseconds()),
+        start_ms_(now_milliseconds()),
         specialized_(specialize(tuning.placed, device_, tuning.inputs)) {
     info.operators_before = specialized_.operators_before;
   }
@@ -106,7 +107,7 @@ class Tuner {
     return quantile(medians[0], 0.5) * least_gain < quantile(medians[1], 0.5);
   }
 
-  bool has_time() const { return steady_milliseconds() - start_ms_ < job_.tune_seconds * 1000; }
+  bool has_time() const { return now_milliseconds() - start_ms_ < job_.tune_seconds * 1000; }
 
   // One choice at a time, the likeliest gain first.
   void search() {

@@ -1,10 +1,12 @@
 #include "jobs/verdict.h"
 
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "measure/compare.h"
 #include "measure/ties.h"
 #include "model/source.h"
 #include "passes/repairs.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

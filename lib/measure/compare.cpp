@@ -3,8 +3,9 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/view_as_real.h>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -126,8 +127,7 @@ void require_known_outputs(const ComparisonOptions& options, const Leaves& leave
       if (!tolerance.output.empty()) selectors.push_back(tolerance.output);
     }
   }
-  std::vector<std::string> names(leaves.size());
-  std::ranges::transform(leaves, names.begin(), &Leaf::name);
+  const std::vector<std::string> names = texts_of(leaves, &Leaf::name);
   for (const std::string& selector : selectors) {
     if (std::ranges::none_of(names, [&](const std::string& name) { return selects(selector, name); })) {
       throw Error(ExitCode::BadInput, concat("there is no output named '", selector, '\''),

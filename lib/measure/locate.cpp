@@ -3,13 +3,13 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty_like.h>
 
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "measure/compare.h"
 #include "measure/ties.h"
 #include "model/source.h"
 #include "passes/intercept.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -32,10 +32,6 @@ Stack snapshot(const Stack& values) {
   return map_tensors(values, [](const at::Tensor& tensor) {
     return restrided(tensor, [](const at::Tensor& bytes) { return bytes.is_cpu() ? bytes.clone() : bytes.cpu(); });
   });
-}
-
-bool is_half(const at::Tensor& tensor) {
-  return tensor.scalar_type() == at::kHalf || tensor.scalar_type() == at::kBFloat16;
 }
 
 Stack replay(const Node& node, const Stack& arguments, torch::jit::Operation& kernel) {

@@ -1,6 +1,7 @@
 #include "measure/memory.h"
 
 #include "formats/nested.h"
+#include "formats/storage.h"
 #include "passes/intercept.h"
 
 namespace mpsrun {
@@ -13,8 +14,7 @@ class Ledger {
       if (tensor.is_mkldnn() && packed_.insert(tensor.unsafeGetTensorImpl()).second)
         lasting_ += tensor.numel() * tensor.element_size();
       if (!tensor.has_storage()) continue;
-      storages_.try_emplace(tensor.storage().unsafeGetStorageImpl(), tensor.storage().getWeakStorageImpl(),
-                            tensor.storage().nbytes());
+      storages_.try_emplace(storage_of(tensor), tensor.storage().getWeakStorageImpl(), tensor.storage().nbytes());
     }
   }
 
@@ -36,8 +36,7 @@ class Ledger {
 int64_t peak_tensor_bytes(const Program& program, const Device& device, const Stack& inputs) {
   Ledger ledger;
   for (const Node* node : all_nodes(*program.graph)) {
-    if (const auto constant = node->outputs().size() == 1 ? constant_tensor(node->output()) : std::nullopt)
-      ledger.add({*constant});
+    if (const auto constant = constant_tensor(*node)) ledger.add({*constant});
   }
   int64_t peak = 0;
   run_intercepted(program, device, inputs, 0, [&](const Node& /*node*/, Stack& stack, torch::jit::Operation& kernel) {

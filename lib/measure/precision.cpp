@@ -1,9 +1,9 @@
 #include "measure/precision.h"
 
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "passes/retype.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 
@@ -26,7 +26,7 @@ Precision precision_of(const Program& program, const Stack& inputs, const Device
   for (const at::Tensor& tensor : tensors_in(program.self._ivalue())) count_dtype(tensor.scalar_type());
   bool tf32 = false;
   for (const Node* node : all_nodes(*program.graph)) {
-    const auto constant = node->outputs().size() == 1 ? constant_tensor(node->output()) : std::nullopt;
+    const auto constant = constant_tensor(*node);
     if (constant && constant->dim() > 0) count_dtype(constant->scalar_type());
     if (!is_operator(*node)) continue;
     if (const auto dtype = requested_dtype(*node)) count_dtype(*dtype);

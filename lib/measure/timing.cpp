@@ -1,7 +1,6 @@
 #include "measure/timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 #include <vector>
 
@@ -32,10 +31,6 @@ std::vector<double> sample_times(const TimedCall& timed, std::optional<int> coun
   return times;
 }
 
-double steady_milliseconds() {
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 Latency measure_latency(const TimedCall& timed, const TimingOptions& options, double budget_ms, const Clock& clock) {
   const size_t warmup = sample_times(timed, options.warmup, 1, budget_ms / 4, clock).size();
   return latency_of(sample_times(timed, options.iterations, least_iterations, budget_ms, clock),
@@ -43,9 +38,9 @@ Latency measure_latency(const TimedCall& timed, const TimingOptions& options, do
 }
 
 double time_once(const std::function<void()>& call) {
-  const double start = steady_milliseconds();
+  const double start = now_milliseconds();
   call();
-  return steady_milliseconds() - start;
+  return now_milliseconds() - start;
 }
 
 }  // namespace mpsrun

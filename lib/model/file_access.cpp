@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/library.h>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

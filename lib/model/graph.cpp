@@ -42,7 +42,7 @@ bool is_operator(const Node& node) {
   const c10::FunctionSchema* schema = node.maybeSchema();
   if (schema == nullptr || schema->is_vararg() || schema->is_varret()) return false;
   // These must see the very tensors that autograd recorded.
-  if (node.kind() == c10::Symbol::aten("grad") || node.kind() == c10::aten::backward) return false;
+  if (is_autograd_call(&node)) return false;
   const auto& arguments = schema->arguments();
   if (!arguments.empty()) {
     const c10::TypeKind first = arguments[0].type()->kind();

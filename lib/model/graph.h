@@ -63,4 +63,12 @@ Value* insert_script(Graph& graph, const std::string& source, at::ArrayRef<Value
 // "encoder.layers.0.weight" for a chain of attribute reads from `self`; otherwise empty.
 std::string attribute_path(const Value* value);
 
+inline std::optional<at::Tensor> constant_tensor(const Node& node) {
+  return node.kind() == c10::prim::Constant ? constant_tensor(node.output()) : std::nullopt;
+}
+
+inline bool is_autograd_call(const Node* node) {
+  return node->kind() == c10::Symbol::aten("grad") || node->kind() == c10::aten::backward;
+}
+
 }  // namespace mpsrun

@@ -9,12 +9,12 @@
 #include <cstring>
 #include <fstream>
 
+#include "base/file.h"
+#include "base/text.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/torch_save.h"
 #include "formats/zip.h"
-#include "protocol/file.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

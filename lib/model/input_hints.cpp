@@ -4,8 +4,8 @@
 #include <ranges>
 #include <set>
 
+#include "base/text.h"
 #include "model/source.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 
 namespace mpsrun {

@@ -8,10 +8,10 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "model/file_access.h"
 #include "model/graph.h"
 #include "model/source.h"
-#include "protocol/text.h"
 #include "values/bind.h"
 #include "values/containers.h"
 

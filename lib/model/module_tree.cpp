@@ -1,6 +1,6 @@
 #include "model/module_tree.h"
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 

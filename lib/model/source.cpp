@@ -6,7 +6,8 @@
 
 #include <regex>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -101,11 +102,15 @@ Problem explain_exception(const std::exception& error) {
   } else if (const size_t at = text.rfind("\nRuntimeError: "); at != std::string::npos) {
     cause = text.substr(text.find(' ', at) + 1);
   }
-  cause = first_line(cause);
-  if (cause.size() > longest_cause) cause = cause.substr(0, longest_cause) + "...";
+  cause = excerpt(first_line(cause), longest_cause);
   const size_t original = text.find("Traceback of TorchScript, original code");
   return {.message = cause,
           .where = choose_frame(parse_frames(original == std::string::npos ? text : text.substr(original)))};
+}
+
+bool is_out_of_memory(const std::string& message) {
+  const std::string text = lowercase(message);
+  return contains(text, "out of memory") || contains(text, "can't allocate memory") || contains(text, "bad_alloc");
 }
 
 }  // namespace mpsrun

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
 namespace torch::jit {
 struct Node;
@@ -26,5 +26,7 @@ std::string message_of(const std::exception& error);
 
 // The cause and the line out of an interpreter's traceback.
 Problem explain_exception(const std::exception& error);
+
+bool is_out_of_memory(const std::string& message);
 
 }  // namespace mpsrun

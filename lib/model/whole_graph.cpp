@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include "protocol/text.h"
+#include "base/text.h"
 #include "values/tensor_spec.h"
 
 namespace mpsrun {
@@ -139,10 +139,6 @@ std::shared_ptr<Graph> whole_graph(const Module& module, const std::string& meth
   return graph;
 }
 
-bool calls_autograd(Graph& graph) {
-  return std::ranges::any_of(all_nodes(graph), [](const Node* node) {
-    return node->kind() == c10::Symbol::aten("grad") || node->kind() == c10::aten::backward;
-  });
-}
+bool calls_autograd(Graph& graph) { return std::ranges::any_of(all_nodes(graph), is_autograd_call); }
 
 }  // namespace mpsrun

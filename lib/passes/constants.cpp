@@ -2,8 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "base/text.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

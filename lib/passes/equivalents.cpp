@@ -4,10 +4,10 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "base/text.h"
 #include "formats/nested.h"
 #include "model/source.h"
 #include "passes/repairs.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

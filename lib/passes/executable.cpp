@@ -5,6 +5,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "formats/nested.h"
+#include "formats/storage.h"
 #include "model/whole_graph.h"
 
 namespace mpsrun {
@@ -12,14 +13,14 @@ namespace mpsrun {
 Stack copy_to(const Device& device, const Stack& values) {
   std::map<const void*, std::set<const void*>> views;
   for (const at::Tensor& tensor : tensors_in(values)) {
-    if (tensor.has_storage()) views[tensor.storage().unsafeGetStorageImpl()].insert(tensor.unsafeGetTensorImpl());
+    if (tensor.has_storage()) views[storage_of(tensor)].insert(tensor.unsafeGetTensorImpl());
   }
   std::map<std::pair<const void*, c10::ScalarType>, at::Tensor> uploaded;
   return map_tensors(values, [&](const at::Tensor& tensor) {
-    const void* storage = tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+    const void* storage = storage_of(tensor);
     if (views[storage].size() < 2 || tensor.is_quantized() || tensor.requires_grad()) return device.upload(tensor);
     at::Tensor& whole = uploaded[{storage, tensor.scalar_type()}];
-    if (!whole.defined()) whole = device.upload(at::empty({0}, tensor.options()).set_(tensor.storage()));
+    if (!whole.defined()) whole = device.upload(whole_storage(tensor));
     return whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
   });
 }
@@ -41,9 +42,7 @@ bool Executable::record(const Stack& inputs) {
   Stack buffers = upload(inputs);
   std::set<const void*> storages;
   for (const at::Tensor& tensor : tensors_in(buffers)) {
-    if (!tensor.has_storage() || !tensor.is_contiguous() ||
-        !storages.insert(tensor.storage().unsafeGetStorageImpl()).second)
-      return false;
+    if (!tensor.has_storage() || !tensor.is_contiguous() || !storages.insert(storage_of(tensor)).second) return false;
   }
   device_.synchronize();
   replay_ = device_.record([&] { recorded_result_ = call(buffers); });

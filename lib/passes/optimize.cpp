@@ -6,10 +6,11 @@
 #include <torch/csrc/jit/passes/frozen_conv_folding.h>
 #include <torch/csrc/jit/passes/remove_dropout.h>
 
+#include "base/text.h"
 #include "model/source.h"
 #include "model/whole_graph.h"
 #include "passes/constants.h"
-#include "protocol/text.h"
+#include "passes/hidden_weights.h"
 
 namespace mpsrun {
 namespace {
@@ -62,14 +63,21 @@ bool freeze(std::vector<Program>& methods, std::vector<std::string> kept, Optimi
   const c10::ClassTypePtr type = module.type();
   for (const torch::jit::Function* method : std::vector(type->methods())) type->unsafeRemoveMethod(method->name());
   const auto name_of = [](size_t i) { return concat("mpsrun_method_", i); };
+  std::vector<Program> copies = methods;
+  for (Program& method : copies) method = method.copy();
+  const std::vector<HiddenWeights> hidden = hide_weights(copies);
   for (size_t i = 0; i < methods.size(); ++i) {
     kept.push_back(name_of(i));
     const c10::QualifiedName name(concat(type->annotation_str(), '.', name_of(i)));
-    type->addMethod(module._ivalue()->compilation_unit()->create_function(name, methods[i].graph->copy()));
+    type->addMethod(module._ivalue()->compilation_unit()->create_function(name, copies[i].graph));
   }
   try {
     const torch::jit::Module frozen = torch::jit::freeze_module(module, kept);
-    for (size_t i = 0; i < methods.size(); ++i) methods[i] = {frozen.get_method(name_of(i)).graph(), frozen};
+    for (size_t i = 0; i < methods.size(); ++i) {
+      copies[i] = {frozen.get_method(name_of(i)).graph(), frozen};
+      reveal_weights(copies[i].graph, hidden[i]);
+    }
+    methods = copies;
   } catch (const std::exception& error) {
     return stay_unfrozen(first_line(message_of(error)));
   }

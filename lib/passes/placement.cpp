@@ -4,8 +4,8 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "device/mps_rules.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -6,18 +6,15 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
+#include "formats/storage.h"
 
 namespace mpsrun {
 namespace {
 
 using torch::jit::Module;
 using torch::jit::WithInsertPoint;
-
-const void* storage_of(const at::Tensor& tensor) {
-  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
-}
 
 // The path of the attribute of a module that the node reads or writes; otherwise empty.
 std::string module_attribute(const Node& node) {
@@ -43,7 +40,7 @@ bool stores_itself(const Node& node) {
 void copy_escaping_constants(const Placement& placement, const WeightNames& names) {
   Graph& graph = *placement.program.graph;
   for (Node* node : all_nodes(graph)) {
-    const auto constant = node->outputs().size() == 1 ? constant_tensor(node->output()) : std::nullopt;
+    const auto constant = constant_tensor(*node);
     if (!constant) continue;
     const auto upload = placement.uploads.find(node->output());
     if (upload != placement.uploads.end() && names.contains(storage_of(upload->second))) continue;
@@ -165,8 +162,7 @@ class Builder {
     std::string& name = buffers_[{shared ? storage : weight.unsafeGetTensorImpl(), weight.scalar_type()}];
     if (name.empty()) {
       const std::string known = names_.contains(storage) ? names_.at(storage) : "weight";
-      name = add(path.empty() ? known : path, c10::TensorType::get(),
-                 shared ? at::empty({0}, weight.options()).set_(weight.storage()) : weight, true);
+      name = add(path.empty() ? known : path, c10::TensorType::get(), shared ? whole_storage(weight) : weight, true);
     }
     Value* buffer = read(graph, name);
     return shared ? graph.insert(c10::aten::as_strided,

@@ -1,11 +1,9 @@
 #include "passes/refusal.h"
 
+#include "base/text.h"
 #include "formats/dtype.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
-
-bool is_float64(const at::Tensor& tensor) { return c10::toRealValueType(tensor.scalar_type()) == at::kDouble; }
 
 bool is_float64_scalar(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().dim() == 0 &&

@@ -18,7 +18,6 @@ struct Survey {
   Directions directions;          // Keeps all of them on the host.
 };
 
-bool is_float64(const at::Tensor& tensor);
 bool is_float64_scalar(const c10::IValue& value);
 
 // "mps has no float64"

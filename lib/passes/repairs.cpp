@@ -1,9 +1,10 @@
 #include "passes/repairs.h"
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "model/source.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

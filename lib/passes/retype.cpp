@@ -4,10 +4,11 @@
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "passes/intercept.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

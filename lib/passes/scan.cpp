@@ -1,17 +1,13 @@
 #include "passes/scan.h"
 
+#include "base/text.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "passes/retype.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
-
-std::optional<std::string> missing_kernel(const Node& node) {
-  return mps_rules::lacks_kernel(node.schema()) ? op_name(node) : mps_rules::hidden_missing_kernel(node.schema());
-}
 
 std::optional<Refusal> foreseen_refusal(const Node& node, const Device& device, const torch::jit::Module& self) {
   for (const Value* input : node.inputs()) {
@@ -20,10 +16,10 @@ std::optional<Refusal> foreseen_refusal(const Node& node, const Device& device, 
     return Refusal{&node, describe_unheld(known->toTensor(), device), is_float64(known->toTensor())};
   }
   if (const auto dtype = requested_dtype(node); dtype && !device.holds(*dtype) && !c10::isQIntType(*dtype)) {
-    const bool float64 = c10::toRealValueType(*dtype) == at::kDouble;
+    const bool float64 = is_float64(*dtype);
     return Refusal{&node, concat(device.type(), " has no ", dtype_name(*dtype)), float64, float64};
   }
-  const auto missing = device.follows_mps_rules() ? missing_kernel(node) : std::nullopt;
+  const auto missing = device.follows_mps_rules() ? mps_rules::missing_kernel(node.schema()) : std::nullopt;
   return missing ? std::optional(Refusal{&node, describe_missing(*missing, node)}) : std::nullopt;
 }
 
@@ -90,12 +86,9 @@ Survey scan(const Program& program, const Stack& inputs, const Device& device, D
 bool foresees_refusal(const Program& program, const Stack& inputs, const Device& device) {
   const auto is_unheld = [&](const at::Tensor& tensor) { return !device.holds(tensor); };
   const auto is_trouble = [&](const Node* node) {
-    if (node->kind() == c10::prim::Constant) {
-      const auto constant = constant_tensor(node->output());
-      return constant && constant->dim() > 0 && is_unheld(*constant);
-    }
+    if (const auto constant = constant_tensor(*node)) return constant->dim() > 0 && is_unheld(*constant);
     return device.follows_mps_rules() && is_operator(*node) &&
-           (missing_kernel(*node) || mps_rules::can_be_silently_wrong(node->schema()));
+           (mps_rules::missing_kernel(node->schema()) || mps_rules::can_be_silently_wrong(node->schema()));
   };
   return !device.is_cpu() && (std::ranges::any_of(tensors_in(inputs), is_unheld) ||
                               std::ranges::any_of(tensors_in(program.self._ivalue()), is_unheld) ||

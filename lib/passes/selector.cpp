@@ -1,8 +1,9 @@
 #include "passes/selector.h"
 
+#include "base/text.h"
 #include "model/source.h"
+#include "passes/program.h"
 #include "passes/repairs.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -38,6 +39,9 @@ std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::s
                           concat(flag, ' ', selector, " matches no operator that the model runs")});
     }
   }
+  if (selected.empty()) return selected;
+  const std::set<const Value*> written = written_values(graph.shared_from_this());
+  std::erase_if(selected, [&](const Node* node) { return is_view(*node) && written.contains(node->input(0)); });
   return selected;
 }
 

@@ -7,6 +7,7 @@
 namespace mpsrun {
 
 // A name also takes in its in-place form. A selector that matches nothing adds a warning that names `flag`.
+// A view of what is written to is left out: taken from a copy, it would stop following its base.
 std::vector<const Node*> select_operators(Graph& graph, const std::vector<std::string>& selectors,
                                           const std::string& flag, Findings& findings);
 

@@ -2,12 +2,12 @@
 
 #include <regex>
 
+#include "base/text.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
 #include "model/source.h"
 #include "passes/intercept.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -123,11 +123,6 @@ Survey survey(const Program& program, const Stack& inputs, const Device& device)
   rehearse(program, device, inputs,
            [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) { surveyor.visit(node, stack, kernel); });
   return surveyor.take();
-}
-
-bool is_out_of_memory(const std::string& message) {
-  const std::string text = lowercase(message);
-  return contains(text, "out of memory") || contains(text, "can't allocate memory") || contains(text, "bad_alloc");
 }
 
 }  // namespace mpsrun

@@ -9,6 +9,4 @@ namespace mpsrun {
 // Throws what the CPU throws.
 Survey survey(const Program& program, const Stack& inputs, const Device& device);
 
-bool is_out_of_memory(const std::string& message);
-
 }  // namespace mpsrun

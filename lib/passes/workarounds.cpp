@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
+#include "formats/dtype.h"
 #include "model/source.h"
 #include "passes/intercept.h"
 #include "passes/repairs.h"
@@ -12,6 +13,8 @@ namespace {
 
 using torch::jit::WithInsertPoint;
 using Convert = std::function<Value*(Value*)>;
+
+constexpr const char* requested_fallback = " runs on the CPU: --cpu-op asks for it";
 
 c10::Symbol narrowing_mark() { return c10::Symbol::attr("mpsrun_narrows"); }
 
@@ -41,8 +44,7 @@ std::map<const Value*, c10::ScalarType> find_half_values(const Program& program,
                                                          const Device& device) {
   std::map<const Value*, c10::ScalarType> half;
   const std::function<void(const Value*, const c10::IValue&)> note = [&](const Value* value, const c10::IValue& held) {
-    if (held.isTensor() && held.toTensor().defined() && c10::isReducedFloatingType(held.toTensor().scalar_type()))
-      half[value] = held.toTensor().scalar_type();
+    if (held.isTensor() && is_half(held.toTensor())) half[value] = held.toTensor().scalar_type();
     for (size_t i = 0; is_operand_list(value) && i < value->node()->inputs().size(); ++i)
       note(value->node()->input(i), held.toListRef()[i]);
   };
@@ -84,12 +86,7 @@ std::vector<Node*> select(Graph& graph, const std::vector<std::string>& selector
                           const std::string& effect, Findings& findings) {
   const std::vector<const Node*> selected = select_operators(graph, selectors, flag, findings);
   std::vector<Node*> nodes = all_nodes(graph);
-  // Taken from a copy, a view would stop following its base.
-  const std::set<const Value*> written =
-      selected.empty() ? std::set<const Value*>() : written_values(graph.shared_from_this());
-  std::erase_if(nodes, [&](const Node* node) {
-    return std::ranges::count(selected, node) == 0 || (is_view(*node) && written.contains(node->input(0)));
-  });
+  std::erase_if(nodes, [&](const Node* node) { return std::ranges::count(selected, node) == 0; });
   for (const Node* node : nodes)
     add_once(findings, {"workaround", Severity::Repaired, op_name(*node) + effect, where_of(*node), op_name(*node)});
   return nodes;
@@ -104,14 +101,11 @@ std::vector<const Node*> direct_to_host(const Program& program, const Stack& inp
   if (device.is_cpu() || remedies.cpu_ops.empty()) return {};
   std::vector<const Node*> nodes = select_operators(*program.graph, remedies.cpu_ops, "--cpu-op", findings);
   const Locations locations(program, inputs, device);
-  // Taken from a copy, a view would stop following its base.
-  std::erase_if(nodes, [&](const Node* node) {
-    return !locations.is_meant_for_device(*node) || (is_view(*node) && locations.is_written(node->input(0)));
-  });
+  std::erase_if(nodes, [&](const Node* node) { return !locations.is_meant_for_device(*node); });
   for (const Node* node : nodes) {
     directions.on_host.insert(node);
-    add_once(findings, {"cpu_fallback", Severity::Repaired, op_name(*node) + " runs on the CPU: --cpu-op asks for it",
-                        where_of(*node), op_name(*node)});
+    add_once(findings, {"cpu_fallback", Severity::Repaired, op_name(*node) + requested_fallback, where_of(*node),
+                        op_name(*node)});
   }
   return nodes;
 }
@@ -131,6 +125,10 @@ Program with_workarounds(const Program& program, const Stack* inputs, const Devi
   }
   torch::jit::EliminateDeadCode(changed.graph);
   return changed;
+}
+
+bool is_forced_fallback(const Finding& finding) {
+  return finding.kind == "cpu_fallback" && finding.message != finding.op + requested_fallback;
 }
 
 }  // namespace mpsrun

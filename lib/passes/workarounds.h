@@ -20,4 +20,7 @@ std::vector<const Node*> direct_to_host(const Program& program, const Stack& inp
 // Whether the node is the cast back to half after an operator of --float32-op.
 bool narrows_after_float32(const Node& node);
 
+// Whether the finding is of a fallback that the device needs, and not one that --cpu-op asks for.
+bool is_forced_fallback(const Finding& finding);
+
 }  // namespace mpsrun

@@ -1,7 +1,7 @@
 #include "plan/shape_rules.h"
 
+#include "base/text.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -4,11 +4,11 @@
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/remove_mutation.h>
 
+#include "base/text.h"
 #include "formats/nested.h"
 #include "passes/executable.h"
 #include "plan/evaluate.h"
 #include "plan/shape_rules.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "protocol/descriptor.h"
+#include "base/descriptor.h"
 
 namespace mpsrun {
 

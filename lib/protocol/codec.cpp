@@ -2,9 +2,10 @@
 
 #include <cmath>
 
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "protocol/fields.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -69,6 +70,8 @@ void read(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, double>) {
     value = json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
   } else {
+    // The library would cast a fraction, however large.
+    if (json.is_number_float()) throw Error(ExitCode::BadInput, print_json(json) + " is not a whole number");
     json.get_to(value);
   }
 }

@@ -1,7 +1,7 @@
 #include "protocol/item.h"
 
+#include "base/text.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.h"
 #include "protocol/health.h"
-#include "protocol/limits.h"
 #include "protocol/preprocessing.h"
 
 namespace mpsrun {

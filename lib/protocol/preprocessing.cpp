@@ -5,9 +5,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "protocol/error.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -87,12 +88,8 @@ class FlagReader {
 };
 
 std::string flag_text(const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
-  if (!value.is_array()) return print_json(value);
-  std::vector<std::string> items;
-  for (const Json& item : value) items.push_back(flag_text(item));
-  return join(items, ",");
+  return value.is_array() ? join(texts_of(value, flag_text), ",") : text_of(value);
 }
 
 }  // namespace
@@ -115,8 +112,7 @@ Preprocessing parse_preprocessing(const PreprocessingFlags& flags) {
 PreprocessingFlags preprocessing_from_json(std::string_view text) {
   const Json json = parse_json(text);
   if (!json.is_object()) throw Error(ExitCode::BadInput, "it is not a JSON object");
-  std::vector<std::string> names(keys.size());
-  std::ranges::transform(keys, names.begin(), &PreprocessingKey::name);
+  const std::vector<std::string> names = texts_of(keys, &PreprocessingKey::name);
   PreprocessingFlags flags;
   for (const auto& item : json.items()) {
     const std::string name = join(split(item.key(), '_'), "-");

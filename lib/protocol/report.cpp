@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace mpsrun {
 
 void add_once(Findings& findings, Finding finding) {
@@ -13,6 +15,14 @@ void add_once(Findings& findings, Finding finding) {
 
 void remove_repeats(Findings& findings) {
   for (Finding& finding : std::exchange(findings, {})) add_once(findings, std::move(finding));
+}
+
+bool names_output(const std::string& given, const std::string& output) {
+  return output == given || output == "output." + given;
+}
+
+std::string describe_case(const BenchCase& result) {
+  return concat(result.device, " in ", result.dtype, " at batch size ", result.batch_size);
 }
 
 }  // namespace mpsrun

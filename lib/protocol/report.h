@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "protocol/error.h"
+#include "base/error.h"
 #include "protocol/health.h"
 #include "protocol/inspection.h"
 #include "protocol/speed.h"
@@ -192,5 +192,11 @@ struct Report {
     error = failure.problem();
   }
 };
+
+// "logits" and "output.logits" both name that output.
+bool names_output(const std::string& given, const std::string& output);
+
+// "cuda in float16 at batch size 8"
+std::string describe_case(const BenchCase& result);
 
 }  // namespace mpsrun

@@ -1,7 +1,7 @@
 #include "protocol/schema.h"
 
+#include "base/json.h"
 #include "protocol/fields.h"
-#include "protocol/json.h"
 
 namespace mpsrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
 namespace mpsrun {
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "base/file.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "protocol/codec.h"
-#include "protocol/file.h"
 #include "protocol/statistics.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -81,11 +82,11 @@ void compare_with_baseline(Report& report, const Report& baseline, double most_p
     if (has_gpu && result.device == "cpu") continue;
     compared = true;
     if (report.error || ratio.low <= 1 || ratio.value <= 1 + most_percent / 100) continue;
-    report.fail(Error(ExitCode::TooSlow,
-                      concat(result.device, " in ", result.dtype, " at batch size ", result.batch_size, " takes ",
-                             format_number(ratio.value), " times as long as in the baseline (",
-                             format_number(ratio.low), " to ", format_number(ratio.high), ')'),
-                      concat("--max-slowdown allows ", most_percent, "%.")));
+    report.fail(Error(
+        ExitCode::TooSlow,
+        concat(describe_case(result), " takes ", format_number(ratio.value), " times as long as in the baseline (",
+               format_number(ratio.low), " to ", format_number(ratio.high), ')'),
+        concat("--max-slowdown allows ", most_percent, "%.")));
   }
   if (!compared && !report.error)
     report.fail(Error(ExitCode::BadInput, "the baseline has no case with the same device, dtype and batch size"));

@@ -1,6 +1,6 @@
 #include "report/bench_html.h"
 
-#include "protocol/text.h"
+#include "base/text.h"
 #include "report/bench_tables.h"
 #include "report/charts.h"
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "protocol/csv.h"
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -52,8 +53,7 @@ TextTable cases_table(const Benchmark& benchmark) {
       row.insert(row.end(),
                  {format_time(result.latency->p90_ms), format_time(result.latency->p99_ms),
                   format_number(result.items_per_second.value_or(0)),
-                  format_number(static_cast<double>(result.peak_tensor_bytes.value_or(0)) / 1e6) + " MB",
-                  describe(result.speedup),
+                  format_bytes(result.peak_tensor_bytes.value_or(0)), describe(result.speedup),
                   result.speedup_with_transfer ? format_number(result.speedup_with_transfer->value) + 'x' : "",
                   describe(result.time_over_baseline)});
     }

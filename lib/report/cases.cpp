@@ -4,7 +4,9 @@
 #include <iomanip>
 #include <set>
 
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "report/markup.h"
 #include "report/terminal.h"
 

@@ -6,7 +6,8 @@
 #include <map>
 #include <set>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "report/bench_tables.h"
 
 namespace mpsrun {

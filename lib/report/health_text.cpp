@@ -2,12 +2,11 @@
 
 #include <map>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
-
-using Rows = std::vector<Page::Row>;
 
 std::string gigabytes(int64_t bytes) { return format_number(static_cast<double>(bytes) / (1U << 30U)) + " GB"; }
 

@@ -2,24 +2,14 @@
 
 #include <algorithm>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
 
-using Rows = std::vector<Page::Row>;
-
 constexpr size_t most_modules = 24;
 constexpr size_t line_width = 100;
-
-std::string format_bytes(int64_t bytes) {
-  auto size = static_cast<double>(bytes);
-  for (const char* unit : {" bytes", " kB", " MB"}) {
-    if (size < 1000) return format_number(size) + unit;
-    size /= 1000;
-  }
-  return format_number(size) + " GB";
-}
 
 std::string with_commas(int64_t number) {
   std::string digits = std::to_string(number);

@@ -4,7 +4,9 @@
 #include <map>
 #include <regex>
 
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 

@@ -2,13 +2,12 @@
 
 #include <cmath>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "report/bench_tables.h"
 
 namespace mpsrun {
 namespace {
-
-using Rows = std::vector<Page::Row>;
 
 Page::Row latency_row(const std::string& label, const Latency& latency, const std::string& remark) {
   return {{label},

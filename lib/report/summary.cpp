@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <map>
 
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "report/health_text.h"
 #include "report/inspection_text.h"
 #include "report/speed_text.h"
 
 namespace mpsrun {
 namespace {
-
-using Rows = std::vector<Page::Row>;
 
 constexpr size_t most_leaves = 8;
 constexpr size_t most_findings_of_a_kind = 4;
@@ -32,11 +32,7 @@ std::string format_value(const PlainValue& value) {
 
 std::string describe_contents(const ValueInfo& info) {
   if (!info.source.empty()) return info.detail.empty() ? info.source : concat(info.source, ": ", info.detail);
-  if (info.preview) {
-    std::vector<std::string> values(info.preview->size());
-    std::ranges::transform(*info.preview, values.begin(), format_value);
-    return concat('[', join(values), ']');
-  }
+  if (info.preview) return concat('[', join(texts_of(*info.preview, format_value)), ']');
   if (!info.min || !info.mean || !info.max) return {};
   return concat("min ", format_number(*info.min, 4), ", mean ", format_number(*info.mean, 4), ", max ",
                 format_number(*info.max, 4));
@@ -149,9 +145,7 @@ Rows comparison_rows(const Comparison& comparison, Baseline baseline, const Summ
 }
 
 std::string describe_layout(const TensorLayout& layout) {
-  std::vector<std::string> strides(layout.strides.size());
-  std::ranges::transform(layout.strides, strides.begin(), [](int64_t stride) { return std::to_string(stride); });
-  return concat(layout.dtype, ' ', format_shape(layout.shape), ", strides (", join(strides), ')',
+  return concat(layout.dtype, ' ', format_shape(layout.shape), ", strides (", join(texts_of(layout.strides)), ')',
                 layout.offset == 0 ? "" : concat(", offset ", layout.offset));
 }
 
@@ -207,11 +201,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
   }
   section("Diff", divergence_rows(report, options));
   add_speed_sections(page, report, options.complete);
-  if (report.repair_flags) {
-    std::vector<std::string> words(report.repair_flags->size());
-    std::ranges::transform(*report.repair_flags, words.begin(), shell_quote);
-    section("Repeat", {{{"with " + join(words, " ")}}});
-  }
+  if (report.repair_flags) section("Repeat", {{{"with " + join(texts_of(*report.repair_flags, shell_quote), " ")}}});
   if (report.batch) section("Batch", batch_rows(*report.batch));
   if (report.batch && !report.batch->results.empty()) section("Saved", {{{report.batch->results}}});
   section("Verdict", check_rows(report));

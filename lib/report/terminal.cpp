@@ -4,7 +4,8 @@
 #include <array>
 #include <utility>
 
-#include "protocol/text.h"
+#include "base/escaping.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

@@ -34,4 +34,6 @@ class Page {
   std::string text_;
 };
 
+using Rows = std::vector<Page::Row>;
+
 }  // namespace mpsrun

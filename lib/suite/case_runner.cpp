@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "protocol/text.h"
+#include "base/clock.h"
+#include "base/text.h"
 #include "supervise/examination.h"
 
 namespace mpsrun {

@@ -4,10 +4,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "protocol/file.h"
-#include "protocol/json.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "protocol/schema.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -44,14 +45,12 @@ Json with_known_keys(const Json& object, const Names& known) {
   for (const auto& item : object.items()) {
     const std::string key = join(split(item.key(), '_'), "-");
     if (std::ranges::count(known, key) == 0)
-      require(false, concat("there is no key '", item.key(), '\''), suggest(key.substr(0, 64), known));
+      require(false, concat("there is no key '", item.key(), '\''), suggest(key, known));
     require(!checked.contains(key), concat("the key '", key, "' is given twice"));
     checked[key] = item.value();
   }
   return checked;
 }
-
-std::string text_of(const Json& value) { return value.is_string() ? value.get<std::string>() : print_json(value); }
 
 // An object gives each value its NAME=.
 Names words_of(const Json& value) {
@@ -86,7 +85,7 @@ Case case_of(const Json& keys, const std::vector<FlagKey>& flags) {
               words_of(value("requires", Json::array()))};
   for (const std::string& word : parsed.requirements)
     require(std::ranges::count(capabilities(), word) > 0, concat("it requires '", word, "', which is no capability"),
-            suggest(word.substr(0, 64), capabilities()));
+            suggest(word, capabilities()));
   const Json code = value("expect-exit", 0);
   require(code.is_number_integer() && code >= 0 && code <= static_cast<int>(ExitCode::InternalFault),
           "'expect-exit' takes a number from 0 to 10");
@@ -127,8 +126,7 @@ std::vector<Case> parse_suite(std::string_view text, const std::vector<FlagKey>&
           concat("its schema is ", print_json(suite.value("schema", Json())), ", and this mpsrun reads 1"));
   const Json entries = suite.value("cases", Json());
   require(entries.is_array() && !entries.empty(), "it has no list of cases");
-  Names known(flags.size());
-  std::ranges::transform(flags, known.begin(), &FlagKey::name);
+  Names known = texts_of(flags, &FlagKey::name);
   const Json own = own_keys();
   for (const auto& item : own.items()) known.push_back(item.key());
   const Json defaults =

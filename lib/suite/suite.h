@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
 namespace mpsrun {
 

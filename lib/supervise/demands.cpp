@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -10,9 +11,8 @@ namespace {
 constexpr int64_t any_size = -1;
 
 void require_form(const OutputForm& form, size_t position, const std::vector<ValueInfo>& outputs) {
-  std::vector<std::string> names(outputs.size());
-  std::ranges::transform(outputs, names.begin(), &ValueInfo::name);
-  const auto is_it = [&](const std::string& name) { return name == form.name || name == "output." + form.name; };
+  const std::vector<std::string> names = texts_of(outputs, &ValueInfo::name);
+  const auto is_it = [&](const std::string& name) { return names_output(form.name, name); };
   const size_t index =
       form.name.empty() ? position : static_cast<size_t>(std::ranges::find_if(names, is_it) - names.begin());
   if (index >= outputs.size())

@@ -5,7 +5,8 @@
 #include <csignal>
 #include <map>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "supervise/stop_signals.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere.

@@ -3,11 +3,11 @@
 #include <poll.h>
 
 #include <array>
-#include <chrono>
 #include <cmath>
 
+#include "base/clock.h"
+#include "base/whole_file.h"
 #include "protocol/codec.h"
-#include "protocol/whole_file.h"
 #include "supervise/stop_signals.h"
 
 namespace mpsrun {
@@ -21,15 +21,11 @@ void remove_unfinished_files(const Job& job) {
     if (!file.empty()) remove_unfinished_files_beside(std::filesystem::path(job.directory) / file);
   }
   for (const std::string& folder : {job.repro, job.batch.output_dir}) {
-    if (!folder.empty()) remove_unfinished_files_beside(std::filesystem::path(folder) / "file");
+    if (!folder.empty()) remove_unfinished_files_in(folder);
   }
 }
 
 }  // namespace
-
-double now_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 Session::Session(const Job& job, LogSink log) : log_(std::move(log)), signals_(stop_signal_descriptor()), worker_(job) {
   log_("started a worker");

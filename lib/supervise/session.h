@@ -10,8 +10,6 @@ namespace mpsrun {
 
 using LogSink = std::function<void(const std::string&)>;
 
-double now_seconds();
-
 class Session {
  public:
   enum class Outcome : uint8_t { Heard, Done, Died, Signalled, OutOfTime };

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "protocol/text.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "supervise/demands.h"
 #include "supervise/stop_signals.h"
 

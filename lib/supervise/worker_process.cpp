@@ -13,8 +13,8 @@
 #include <map>
 #include <system_error>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "supervise/own_path.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere.
@@ -30,9 +30,7 @@ std::vector<std::string> environment_for(const Job& job) {
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"}) {
     if (job.threads) variables[name] = concat(name, '=', *job.threads);
   }
-  std::vector<std::string> entries(variables.size());
-  std::ranges::transform(variables, entries.begin(), [](const auto& variable) { return variable.second; });
-  return entries;
+  return texts_of(variables, [](const auto& variable) { return variable.second; });
 }
 
 // Both ends lie above the numbers that the worker's descriptors are copied to, and close on exec.

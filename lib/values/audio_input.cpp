@@ -1,5 +1,7 @@
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "formats/raw.h"
 #include "values/media.h"
 
 namespace mpsrun {
@@ -11,6 +13,7 @@ PreparedMedia prepare_audio(Audio audio, const AudioOptions& options, const Tens
     if (wanted != 1 && channels != 1)
       throw Error(ExitCode::BadInput, concat(channels, " channels cannot be mixed to ", wanted),
                   "--channels 1 takes their mean.");
+    byte_count({wanted, audio.samples.size(1)}, at::kFloat);
     audio.samples = wanted == 1 ? audio.samples.mean(0, true) : audio.samples.repeat({wanted, 1});
     steps += wanted == 1 ? ", mixed to 1 channel" : concat(", repeated to ", wanted, " channels");
   }

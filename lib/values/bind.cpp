@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
-#include "formats/json_file.h"
-#include "protocol/text.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "values/containers.h"
 
 namespace mpsrun {
@@ -37,8 +37,9 @@ class Binder {
       bind_data(DataFile(*file), text);
       return;
     }
+    const std::string start = excerpt(text);
     std::smatch name;
-    if (!as_text && std::regex_search(text, name, std::regex(R"(^([A-Za-z_][\w.]*)=)"))) {
+    if (!as_text && std::regex_search(start, name, std::regex(R"(^([A-Za-z_][\w.]*)=)"))) {
       throw misfit(concat("there is no parameter named '", name.str(1), '\''));
     }
     bind_text(require_free(text), text);
@@ -49,11 +50,8 @@ class Binder {
       bind_by_names(about(path, [&] { return file.tensors(); }), path);
       return;
     }
-    const Json json =
-        file.content() == Content::JsonText ? about(path, [&] { return parse_json_file(file.bytes(), path); }) : Json();
-    const auto names_parameter = [&](const auto& item) { return index_of(item.key()).has_value(); };
-    if (json.is_object() && !json.empty() && std::all_of(json.items().begin(), json.items().end(), names_parameter)) {
-      about(path, [&] { bind_object(json); });
+    if (file.content() == Content::JsonText && about(path, [&] { return names_parameters(file.json()); })) {
+      about(path, [&] { bind_object(file.json()); });
       return;
     }
     bind(require_free(path), [&](const c10::Argument& parameter) {
@@ -94,8 +92,13 @@ class Binder {
     return std::nullopt;
   }
 
+  bool names_parameters(const Json& json) const {
+    const auto names_one = [&](const auto& item) { return index_of(item.key()).has_value(); };
+    return json.is_object() && !json.empty() && std::all_of(json.items().begin(), json.items().end(), names_one);
+  }
+
   size_t require_free(const std::string& text) const {
-    if (next_free() == values_.size()) throw misfit(concat("no parameter is left for '", text, '\''));
+    if (next_free() == values_.size()) throw misfit(concat("no parameter is left for '", excerpt(text), '\''));
     return next_free();
   }
 
@@ -106,8 +109,8 @@ class Binder {
       values_[index] = read(parameters_[index]);
     } catch (const Error& error) {
       throw error.about(subject);
-    } catch (const c10::Error& error) {
-      throw Error(ExitCode::BadInput, first_line(error.what_without_backtrace())).about(subject);
+    } catch (const std::exception& error) {
+      throw Error(ExitCode::BadInput, first_line(error.what())).about(subject);
     }
   }
 

@@ -4,9 +4,10 @@
 #include <ATen/core/enum_type.h>
 #include <ATen/core/function_schema.h>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/nested.h"
-#include "protocol/error.h"
-#include "protocol/text.h"
 #include "values/tensor_spec.h"
 #include "values/value_reader.h"
 

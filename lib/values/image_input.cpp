@@ -7,10 +7,11 @@
 
 #include <cmath>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/image.h"
-#include "protocol/error.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
 #include "values/media.h"
 
 namespace mpsrun {
@@ -121,9 +122,7 @@ at::Tensor normalised(const at::Tensor& pixels, const ImageOptions& options) {
 }
 
 std::string listed(const std::vector<double>& values) {
-  std::vector<std::string> texts(values.size());
-  std::ranges::transform(values, texts.begin(), [](double value) { return format_number(value, 8); });
-  return join(texts, ",");
+  return join(texts_of(values, [](double value) { return format_number(value, 8); }), ",");
 }
 
 // As the flags that repeat it.

@@ -1,10 +1,12 @@
 #include "values/labels.h"
 
 #include <nlohmann/json.hpp>
+#include <unordered_map>
 
+#include "base/json.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
-#include "protocol/json.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -17,17 +19,20 @@ constexpr int usual_count = 5;
 // Keras's index files give ["n01440764", "tench"].
 std::string label_of(const Json& entry) {
   if (entry.is_array() && !entry.empty()) return label_of(entry.back());
-  if (!entry.is_string()) throw Error(ExitCode::BadInput, concat("a label is text, not ", print_json(entry)));
+  if (!entry.is_string()) throw Error(ExitCode::BadInput, concat("a label is text, not ", excerpt(print_json(entry))));
   return entry.get<std::string>();
 }
 
 Labels labels_from_json(const Json& json) {
   if (json.contains("id2label")) return labels_from_json(json.at("id2label"));
-  Labels labels;
-  for (size_t i = 0; i < json.size(); ++i) {
-    if (!json.is_array() && !json.contains(std::to_string(i)))
-      throw Error(ExitCode::BadInput, concat("it has no label for class ", i));
-    labels.push_back(label_of(json.is_array() ? json[i] : json.at(std::to_string(i))));
+  if (!json.is_object()) return texts_of(json, label_of);
+  std::unordered_map<std::string, const Json*> by_key;
+  for (const auto& item : json.items()) by_key[item.key()] = &item.value();
+  Labels labels(json.size());
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const Json* entry = by_key[std::to_string(i)];
+    if (entry == nullptr) throw Error(ExitCode::BadInput, concat("it has no label for class ", i));
+    labels[i] = label_of(*entry);
   }
   return labels;
 }

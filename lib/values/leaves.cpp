@@ -4,9 +4,9 @@
 
 #include <set>
 
+#include "base/text.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
 #include "values/value_reader.h"
 
 namespace mpsrun {

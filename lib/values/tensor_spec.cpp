@@ -6,10 +6,11 @@
 
 #include <regex>
 
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/raw.h"
-#include "protocol/error.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -40,11 +41,11 @@ void apply_modifier(TensorSpec& spec, const std::string& word) {
     const auto low = parse_number(word.substr(0, dots));
     const auto high = parse_number(word.substr(dots + 2));
     if (!low || !high || !std::isfinite(high->toDouble() - low->toDouble()) || low->toDouble() > high->toDouble()) {
-      throw malformed(concat('\'', word, "' is not a range from a lower number to a higher one"));
+      throw malformed(concat('\'', excerpt(word), "' is not a range from a lower number to a higher one"));
     }
     set_fill(spec, Fill::Range, *low, *high);
   } else {
-    throw malformed(concat('\'', word, "' is not a dtype, a range, ones or zeros"));
+    throw malformed(concat('\'', excerpt(word), "' is not a dtype, a range, ones or zeros"));
   }
 }
 
@@ -70,11 +71,18 @@ void choose_fill(TensorSpec& spec, c10::ScalarType dtype, const std::string& nam
   }
 }
 
-void require_exact(const c10::Scalar& number, c10::ScalarType dtype) {
-  if (!c10::isIntegralType(dtype, true)) return;
-  if (number.isFloatingPoint() || at::full({}, number, at::kLong).to(dtype).item().toLong() != number.toLong()) {
-    throw malformed(concat(dtype_name(dtype), " cannot hold ", number));
+bool is_digits(std::string_view text) {
+  return !trim(text).empty() && trim(text).find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// Integers must be exact. A floating dtype may round a number, but not turn it into infinity.
+bool holds(c10::ScalarType dtype, const c10::Scalar& number) {
+  if (!c10::isIntegralType(dtype, true)) {
+    const double size = std::abs(number.toDouble());
+    return std::isinf(size) ? dtype != at::kFloat8_e4m3fn : std::isnan(size) || size <= largest_value(dtype);
   }
+  return !number.isFloatingPoint() && (number.toLong() >= 0 || c10::isSignedType(dtype)) &&
+         at::full({}, number, at::kLong).to(dtype).item().toLong() == number.toLong();
 }
 
 std::string describe_fill(const TensorSpec& spec) {
@@ -93,7 +101,6 @@ std::optional<c10::Scalar> parse_number(const std::string& text) {
 
 std::optional<TensorSpec> parse_tensor_spec(const std::string& text) {
   static const std::regex times("×");
-  static const std::regex shape("[0-9]+( *x *[0-9]+)*");
   std::vector<std::string> words = split(std::regex_replace(lowercase(text), times, "x"), ':');
   for (std::string& word : words) word = std::string(trim(word));
   TensorSpec spec;
@@ -103,10 +110,10 @@ std::optional<TensorSpec> parse_tensor_spec(const std::string& text) {
     const auto number = value == "true" || value == "false" ? c10::Scalar(value == "true") : parse_number(value);
     if (!number) throw malformed("scalar: needs a number, as in scalar:0.5");
     set_fill(spec, Fill::Constant, *number);
-  } else if (std::regex_match(words[0], shape)) {
-    for (const std::string& digits : split(words[0], 'x')) {
+  } else if (const std::vector<std::string> sizes = split(words[0], 'x'); std::ranges::all_of(sizes, is_digits)) {
+    for (const std::string& digits : sizes) {
       const auto size = parse_integer(std::string(trim(digits)));
-      if (!size) throw malformed(concat("the size ", digits, " is too large"));
+      if (!size) throw malformed(concat("the size ", excerpt(digits), " is too large"));
       spec.shape.push_back(*size);
     }
   } else {
@@ -117,7 +124,8 @@ std::optional<TensorSpec> parse_tensor_spec(const std::string& text) {
 }
 
 bool is_mask_name(const std::string& name) {
-  return std::regex_search(lowercase(name), std::regex("masks?($|[^a-z])"));
+  static const std::regex mask("masks?($|[^a-z])");
+  return std::regex_search(lowercase(name), mask);
 }
 
 TensorMaker::TensorMaker(TensorHints hints, uint64_t seed)
@@ -134,8 +142,9 @@ at::Tensor TensorMaker::generate(TensorSpec spec, const std::string& name) {
   byte_count(spec.shape, dtype);
   const bool indices = spec.fill == Fill::Unsaid && hint(name).embedding_rows;
   if (spec.fill == Fill::Unsaid) choose_fill(spec, dtype, name, hint(name));
-  require_exact(spec.low, dtype);
-  require_exact(spec.high, dtype);
+  for (const c10::Scalar& number : {spec.low, spec.high}) {
+    if (!holds(dtype, number)) throw malformed(concat(dtype_name(dtype), " cannot hold ", number));
+  }
   fillings_[name] = describe_fill(spec);
 
   if (spec.fill == Fill::Constant) return at::full(spec.shape, spec.low, dtype);
@@ -147,7 +156,10 @@ at::Tensor TensorMaker::generate(TensorSpec spec, const std::string& name) {
   // Drawn in float32, so that a seed gives the same numbers in every floating dtype.
   const at::Tensor drawn = at::empty(spec.shape, c10::isComplexType(dtype) ? at::kComplexFloat : at::kFloat);
   if (spec.fill == Fill::Normal) return drawn.normal_(0, 1, generator_).to(dtype);
-  return drawn.uniform_(spec.low.toDouble(), spec.high.toDouble(), generator_).to(dtype);
+  const double low = spec.low.toDouble();
+  const double high = spec.high.toDouble();
+  if (std::max({-low, high, high - low}) > largest_value(at::kFloat)) throw malformed("its range is beyond float32's");
+  return drawn.uniform_(low, high, generator_).to(dtype);
 }
 
 std::string TensorMaker::filling_of(const std::string& name) const {

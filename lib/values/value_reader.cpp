@@ -3,15 +3,17 @@
 #include <ATen/core/enum_type.h>
 #include <c10/util/ScopeExit.h>
 
+#include <climits>
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "base/text.h"
+#include "base/wording.h"
 #include "formats/dtype.h"
 #include "formats/image.h"
 #include "formats/json_file.h"
 #include "formats/json_values.h"
 #include "formats/table.h"
-#include "protocol/text.h"
 #include "values/containers.h"
 #include "values/media.h"
 
@@ -22,24 +24,17 @@ using c10::TypeKind;
 
 constexpr int deepest_files = 4;
 
+constexpr const char* quoting_hint =
+    R"(Put single quotes around it, and straight double quotes around its strings: '["1x4", "a.npy"]'.)";
+
 Error not_a(const std::string& text, const c10::TypePtr& type, const std::string& hint = {}) {
-  return {ExitCode::BadInput, concat('\'', text, "' is not of type ", type_name(type)), hint};
+  return {ExitCode::BadInput, concat('\'', excerpt(text), "' is not of type ", type_name(type)), hint};
 }
 
 // A shell leaves the tilde alone in x=~/a.npy and inside JSON.
 std::filesystem::path expand_home(const std::string& text) {
   const char* home = std::getenv("HOME");
   return home && text.starts_with("~/") ? home + text.substr(1) : text;
-}
-
-Json parse_typed_json(const std::string& text) {
-  try {
-    return parse_json(text);
-  } catch (const Error& error) {
-    if (!contains(error.what(), "not valid JSON")) throw;
-    throw Error(error.code(), error.problem().message,
-                R"(Put single quotes around it, and straight double quotes around its strings: '["1x4", "a.npy"]'.)");
-  }
 }
 
 // The types that a value may take, with str last, since any text would pass for one.
@@ -104,9 +99,11 @@ c10::IValue read_plain(const std::string& text, const c10::TypePtr& type) {
 }
 
 std::string advice_for_tensor(const std::string& text) {
-  if (parse_number(text)) return concat("For a 0-dim tensor, write scalar:", text, '.');
+  if (parse_number(text)) return concat("For a 0-dim tensor, write scalar:", excerpt(text), '.');
+  // std::regex recurses on each character.
+  const std::string start = excerpt(text);
   std::smatch sizes;
-  if (std::regex_match(text, sizes, std::regex(R"(\(?([0-9]+(?:[,* ]+[0-9]+)*),?\)?)"))) {
+  if (std::regex_match(start, sizes, std::regex(R"(\(?([0-9]+(?:[,* ]+[0-9]+)*),?\)?)"))) {
     const std::regex gap("[,* ]+");
     return concat("Write ", std::regex_replace(sizes.str(1), gap, "x"), " for that shape, or '[",
                   std::regex_replace(sizes.str(1), gap, ","), "]' for those values.");
@@ -133,7 +130,7 @@ c10::IValue ValueReader::from_text(const std::string& text, const c10::TypePtr& 
   }
   const bool is_tensor = type->kind() == TypeKind::TensorType;
   if (!is_tensor && !is_container(type)) return read_plain(text, type);
-  if (looks_like_json(text) && !file_named_by(text)) return from_json(parse_typed_json(text), type, name);
+  if (looks_like_json(text) && !file_named_by(text)) return from_json(parse_json(text, quoting_hint), type, name);
   if (is_tensor) return read_tensor(text, name);
   if (file_named_by(text) || lowercase(text).ends_with(".npz")) return from_file(text, type, name);
   throw not_a(text, type, R"(Give it as JSON, such as '["1x4", "a.npy"]' or '{"key": "1x4"}', or as a .npz file.)");
@@ -144,7 +141,8 @@ c10::IValue ValueReader::read_tensor(const std::string& text, const std::string&
     origins_[name].source = spec->shape.empty() ? "given" : "generated";
     return maker_.generate(*spec, name);
   }
-  const bool meant_as_file = text.find_first_of("./") != std::string::npos && !parse_number(text);
+  const bool meant_as_file =
+      text.find_first_of("./") != std::string::npos && text.size() < PATH_MAX && !parse_number(text);
   if (meant_as_file || file_named_by(text)) return from_file(text, c10::TensorType::get(), name);
   throw not_a(text, c10::TensorType::get(), advice_for_tensor(text));
 }
@@ -188,8 +186,7 @@ c10::IValue ValueReader::from_leaves(const Leaves& leaves, const c10::TypePtr& t
   }
   if (is_container(type)) {
     const Leaves items = leaves.size() == 1 ? unpacked(leaves.front()) : leaves;
-    std::vector<std::string> keys(items.size());
-    std::ranges::transform(items, keys.begin(), &Leaf::name);
+    const std::vector<std::string> keys = texts_of(items, &Leaf::name);
     return build_container(type, keys, [&](size_t index, const c10::TypePtr& item_type, const std::string& key) {
       return from_leaves({{"", items[index].value}}, item_type, concat(name, '.', key), file);
     });
@@ -222,7 +219,7 @@ c10::IValue ValueReader::from_data(const DataFile& file, const c10::TypePtr& typ
   }
   origins_[name].source = path;
   if (file.content() == Content::JsonText)
-    return about(path, [&] { return from_json_file(parse_json_file(file.bytes(), path), type, name, path); });
+    return about(path, [&] { return from_json_file(file.json(), type, name, path); });
   if (type->kind() == TypeKind::TensorType) return about(path, [&] { return read_media(file, name, alone); });
   if (!is_container(type)) throw not_a(path, type);
   return build_container(type, {""}, [&](size_t /*index*/, const c10::TypePtr& item_type, const std::string& key) {

@@ -1,9 +1,9 @@
 // Reads a VALUE from the command line by the type of its parameter. docs/inputs.md gives the forms.
 #pragma once
 
+#include "base/json.h"
 #include "formats/cells.h"
 #include "formats/data_file.h"
-#include "protocol/json.h"
 #include "protocol/preprocessing.h"
 #include "protocol/report.h"
 #include "values/tensor_spec.h"

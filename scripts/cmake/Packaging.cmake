@@ -13,7 +13,9 @@ if(SKBUILD)
 else()
   set(beside "${origin}/../lib")
 endif()
-set_target_properties(mpsrun mpsrun-worker PROPERTIES INSTALL_RPATH "${beside}" INSTALL_RPATH_USE_LINK_PATH ON)
+# In the build tree too, where CMake would pad the path with empty entries, which stand for the working folder.
+set_target_properties(mpsrun mpsrun-worker PROPERTIES
+  INSTALL_RPATH "${beside}" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 # CMake leaves out of those paths what is inside the source tree, as .deps/ is.
 foreach(library IN ITEMS "${LibTorch_torch_LIBRARY}" "${zip_LIBRARY}")
   get_filename_component(folder "${library}" DIRECTORY)

@@ -119,3 +119,16 @@ def test_results_are_neither_mixed_nor_lost(save):
     assert Path("out.jsonl").read_bytes() == before
     batch(model, *flags, "--overwrite", "--dtype", "float16")
     assert [line["outputs"][0]["dtype"] for line in lines_of("out.jsonl")] == ["float16"]
+
+
+def test_a_mistyped_output_ends_the_batch(save):
+    result = batch(save(scripted(double)), records([[1.0], [2.0]]), "--ignore-output", "outptu", code=2)
+    assert (result.error["message"], result.report["results"]) == ("there is no output named 'outptu'", [])
+
+
+@pytest.mark.parametrize("line", ["[]", '{"id":0,"exit_code":1e99}', '{"id":0,"exit_code":2,"error":{"message":3}}'])
+def test_results_that_were_edited_are_not_resumed(save, line):
+    command = [save(scripted(double)), records([[1.0]]), "--results", "out.jsonl"]
+    batch(*command)
+    Path("out.jsonl").write_text(line + "\n")
+    assert "line 1 is not a result" in batch(*command, "--resume", code=2).complaint

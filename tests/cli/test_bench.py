@@ -106,6 +106,8 @@ def test_a_slowdown_against_the_baseline_is_exit_8(model, save):
         in bench(other, "--baseline", "baseline.json", device="cpu").findings("baseline_differs")[0]["message"]
     )
     assert "no case with the same" in bench(model, "--baseline", "baseline.json", "--batch-sizes", 3, code=2).complaint
+    damaged = save(b'{"schema": 1e99, "exit_code": 0}')
+    assert "not a whole number" in bench(model, "--baseline", damaged, code=2).complaint
     assert "not a report" in bench(model, "--baseline", save(b"[1]"), code=2).complaint
 
 

@@ -16,6 +16,10 @@ from harness import DEVICE, MPSRUN, invoke, mpsrun, run
 from torch import nn
 
 
+def files_here():
+    return {path.name for path in Path().iterdir()}
+
+
 @pytest.fixture
 def model(save):
     return save(traced(nn.Linear(3, 2), torch.ones(1, 3)))
@@ -67,7 +71,7 @@ def test_a_worker_that_is_killed(model, stage):
     number, code = STAGES[stage]
     result = run(model, "-o", "out.npy", env={"MPSRUN_WORKER_DIES_AT": str(number)}, code=code)
     assert result.error["message"] == f"killed (SIGKILL), as when memory runs out, while {stage}"
-    assert {path.name for path in Path().iterdir()} == {model, *(["out.npy"] if number == 8 else [])}
+    assert files_here() == {model, *(["out.npy"] if number == 8 else [])}
 
 
 def greedy(x):
@@ -88,11 +92,26 @@ def test_device_memory_runs_out(save):
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_a_closed_pipe_is_no_failure(model, flags):
+@pytest.mark.parametrize("command", ["run", "check", "test"])
+def test_a_closed_pipe_is_no_failure(model, command, flags):
+    subjects = {"run": [model, "--once"], "check": [model, model], "test": [".", "-d", "cpu", "--junit", "new.xml"]}
     reader, writer = os.pipe()
     os.close(reader)
-    process = subprocess.run([MPSRUN, model, "-d", "cpu", "--once", *flags], stdout=writer, stderr=subprocess.PIPE)
+    process = subprocess.run([MPSRUN, command, *subjects[command], *flags], stdout=writer, stderr=subprocess.PIPE)
     assert (process.returncode, process.stderr) == (0, b"")
+
+
+def test_mpsrun_killed_in_mid_write_leaves_no_part_of_a_file(save):
+    model = save(traced(torch.clone, torch.ones(1)))
+    command = [MPSRUN, model, "-d", "cpu", "--once", "-i", "50000000:ones", "-o", "out.npy"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and files_here() == {model}:
+            pass
+        process.kill()
+        # The pipe ends with the worker.
+        process.communicate(timeout=60)
+    assert files_here() == {model} or np.load("out.npy").sum(dtype=float) == 50000000
+    assert files_here() <= {model, "out.npy"}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +161,7 @@ def test_runs_that_write_one_file_leave_one_of_theirs(save):
     ]
     assert [process.wait() for process in [subprocess.Popen(command) for command in commands]] == [0] * 4
     assert (np.load("out.npy").shape, len(np.unique(np.load("out.npy")))) == ((4000000,), 1)
-    assert {path.name for path in Path().iterdir()} == {model, "out.npy"}
+    assert files_here() == {model, "out.npy"}
 
 
 def loud(x):

@@ -152,3 +152,11 @@ def test_an_image_goes_in_and_comes_out(save):
     run(invert, "-i", "a.png", "--expect", "a.png", code=1)
     assert "output_clipped" in run(invert, "-i", "1x3x4x4", "-o", "out.png").kinds
     assert "not one image" in run(invert, "-i", "2x3x4x4", "-o", "out.png", code=2).complaint
+
+
+def test_an_output_image_has_the_white_that_the_model_carries():
+    picture().save("a.png")
+    invert = traced(lambda x: 255 - x, torch.ones(1, 3, 4, 4))
+    torch.jit.save(invert, "model.pt", _extra_files={"preprocess.json": '{"pixel-max": 255}'})
+    run("model.pt", "-i", "a.png", "-o", "out.png")
+    np.testing.assert_array_equal(Image.open("out.png"), ImageOps.invert(picture()))

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from harness import MPSRUN, ROOT
+from harness import MPSRUN, ROOT, invoke
 
 
 def test_the_tree_can_be_moved_and_completes_commands_flags_and_choices():
@@ -23,3 +23,9 @@ def test_the_tree_can_be_moved_and_completes_commands_flags_and_choices():
     assert completed("model.pt", "--dtype", "f") == completed("bench", "--dtype", "f") == ["float32", "float16"]
     assert completed("run", "mo") == []
     assert (tree / "share/zsh/site-functions/_mpsrun").read_text().startswith("#compdef mpsrun")
+
+
+def test_no_library_is_taken_from_the_working_folder():
+    for name in ["libm.so.6", "libc.so.6", "libdl.so.2"]:
+        Path(name).write_text("not a library")
+    assert invoke(ROOT / "models/digits.pt", "-d", "cpu", "--once").returncode == 0

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,9 @@ def test_a_class_index_is_named_in_the_terminal():
     Path("labels").write_text("zero one two three four five six seven eight nine".replace(" ", "\n"))
     text = invoke(ROOT / "models/digits.pt", "-i", ROOT / "models/seven.npy", "--labels", "labels", "--once").stdout
     assert "Top       seven  class 7" in text
+
+
+def test_a_large_vocabulary(model, save):
+    Path("config.json").write_text(json.dumps({"id2label": {i: f"token {i}" for i in reversed(range(250_000))}}))
+    scores = save(torch.arange(250_000.0).roll(-10))
+    assert top(model, scores, "--labels", "config.json")[0]["label"] == "token 249989"

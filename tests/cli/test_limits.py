@@ -1,6 +1,8 @@
 """Past a limit, input is refused before anything is allocated for it."""
 
+import json
 import struct
+import wave
 import zipfile
 import zlib
 from pathlib import Path
@@ -73,3 +75,17 @@ def test_a_long_line_costs_one_item(model):
         in batch(model, "items.jsonl", "--limit", "line-bytes=1000", code=2).report["results"][1]["error"]["hint"]
     )
     assert answers(model, "items.jsonl", "--limit", "line-bytes=1000", code=2) == [[1], 2, [2]]
+
+
+@pytest.mark.parametrize("unit", ["1", "1x", "1,", "0.5,", "a"])
+def test_a_long_value_gets_a_short_message(model, unit):
+    Path("long.json").write_text(json.dumps({"x": unit * 500_000 + "y"}))
+    assert "is not of type Tensor" in (message := refusal(model, "-i", "long.json"))
+    assert len(message) < 400
+
+
+def test_a_recording_repeated_to_many_channels(model):
+    with wave.open("a.wav", "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(bytes(16000))
+    assert "tensor-bytes" in refusal(model, "-i", "a.wav", "--channels", 10**9)

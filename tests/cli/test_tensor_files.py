@@ -128,3 +128,11 @@ def test_outputs_with_equal_rows_make_a_csv_table(save):
     run(model, "-i", "2x2", "--expect", "out.csv", code=1)
     assert "make no table" in run(save(scripted(awkward)), "-i", "2x3", "-o", "no.csv", code=2).complaint
     assert not Path("no.csv").exists()
+
+
+@pytest.mark.parametrize("shape", ["[1e99]", "[1.5]", "[-1]", "1"])
+def test_saved_outputs_with_an_impossible_shape(save, shape):
+    text = f'{{"schema": 1, "outputs": [{{"name": "a", "shape": {shape}, "dtype": "float32", "values": [1]}}]}}'
+    assert (
+        "no valid shape" in run(save(traced(torch.clone, torch.ones(1))), "-i", save(text.encode()), code=2).complaint
+    )

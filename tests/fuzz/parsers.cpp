@@ -1,14 +1,14 @@
 // libFuzzer's entry to each parser, chosen by MPSRUN_FUZZ. Any input must give a result or an Error.
 #include <nlohmann/json.hpp>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "formats/json_file.h"
 #include "formats/json_values.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/table.h"
 #include "formats/unpickle.h"
-#include "protocol/limits.h"
-#include "protocol/text.h"
 #include "suite/suite.h"
 #include "values/value_reader.h"
 

@@ -2,12 +2,12 @@
 
 #include <ATen/ops/ones.h>
 
+#include "base/text.h"
 #include "device/backends.h"
 #include "model/whole_graph.h"
 #include "passes/intercept.h"
 #include "passes/optimize.h"
 #include "passes/survey.h"
-#include "protocol/text.h"
 #include "testing.h"
 
 namespace mpsrun {

@@ -1,8 +1,9 @@
 #include <cmath>
 
+#include "base/escaping.h"
+#include "base/text.h"
 #include "measure/timing.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
 #include "report/summary.h"
 #include "testing.h"
 

@@ -5,6 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "base/escaping.h"
+#include "base/text.h"
+#include "base/wording.h"
 #include "device/device.h"
 #include "formats/dtype.h"
 #include "formats/json_values.h"
@@ -12,8 +15,6 @@
 #include "formats/safetensors.h"
 #include "formats/table.h"
 #include "formats/torch_save.h"
-#include "protocol/csv.h"
-#include "protocol/text.h"
 #include "suite/suite.h"
 #include "testing.h"
 #include "values/value_reader.h"

@@ -7,13 +7,13 @@
 
 #include <set>
 
+#include "base/text.h"
 #include "device/emulator/backend.h"
 #include "device/emulator/faults.h"
 #include "device/emulator/host_views.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "formats/nested.h"
-#include "protocol/text.h"
 
 namespace mpsrun::emulator {
 namespace {

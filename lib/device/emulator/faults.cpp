@@ -5,8 +5,9 @@
 
 #include <map>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "formats/dtype.h"
 
 namespace mpsrun::emulator {
 namespace {
@@ -22,9 +23,7 @@ bool has_many_rows(const c10::IValue& argument) {
   return argument.isTensor() && argument.toTensor().dim() > 0 && argument.toTensor().size(0) > 2;
 }
 
-bool is_half(const c10::IValue& argument) {
-  return argument.isTensor() && c10::isReducedFloatingType(argument.toTensor().scalar_type());
-}
+bool is_half_tensor(const c10::IValue& argument) { return argument.isTensor() && is_half(argument.toTensor()); }
 
 }  // namespace
 
@@ -63,7 +62,7 @@ std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::Array
     for (;;) pause();
   }
   if (fault == Fault::CorruptStrided && std::ranges::none_of(arguments, is_strided)) return std::nullopt;
-  if (fault == Fault::CorruptHalf && std::ranges::none_of(arguments, is_half)) return std::nullopt;
+  if (fault == Fault::CorruptHalf && std::ranges::none_of(arguments, is_half_tensor)) return std::nullopt;
   return fault;
 }
 

@@ -1,13 +1,15 @@
 #include "jobs/batch/answering.h"
 
+#include "base/escaping.h"
+#include "base/text.h"
 #include "formats/json_values.h"
 #include "jobs/presenting.h"
 #include "protocol/codec.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 
-Answerer::Answerer(const Subject& subject) : job_(subject.job()), ranking_(ranking_of(subject)) {}
+Answerer::Answerer(const Subject& subject)
+    : job_(subject.job()), ranking_(ranking_of(subject)), media_(media_output(subject)) {}
 
 // With the leaf's number, since two names may be alike once they are safe.
 std::string Answerer::save(const Work& work, size_t index, Findings& findings) const {
@@ -15,7 +17,7 @@ std::string Answerer::save(const Work& work, size_t index, Findings& findings) c
   const std::string part = work.outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name));
   const auto path =
       std::filesystem::path(job_.batch.output_dir) / concat(work.item.file_stem, part, '.', job_.batch.output_format);
-  write_outputs(path, {leaf}, media_output(job_, work.arguments.info), findings);
+  write_outputs(path, {leaf}, with_rate_of(work.arguments.info, media_), findings);
   return path.string();
 }
 

@@ -1,6 +1,7 @@
 // Turns finished items into their lines and files.
 #pragma once
 
+#include "formats/output_file.h"
 #include "jobs/batch/work.h"
 #include "values/labels.h"
 
@@ -19,6 +20,7 @@ class Answerer {
 
   const Job& job_;
   Ranking ranking_;
+  MediaOutput media_;
 };
 
 }  // namespace mpsrun

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/text.h"
 #include "model/source.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 
@@ -18,7 +18,7 @@ void ItemBinder::fill(Work& work) const {
   if (item.defect) throw Error(ExitCode::BadInput, *item.defect);
   work.arguments = complete_arguments(subject_, context_, [&](ValueReader& reader) {
     Given given = item.record.empty() ? bind_file(subject_.schema(), shared_, item.path, reader)
-                                      : bind_record(subject_.schema(), Json::parse(item.record), reader);
+                                      : bind_record(subject_.schema(), parse_json(item.record), reader);
     for (size_t i = 0; i < given.size(); ++i) {
       if (given[i]) work.own.push_back(i);
       if (!given[i]) given[i] = shared_[i];

@@ -1,8 +1,8 @@
 #include "jobs/batch/grouping.h"
 
+#include "base/text.h"
 #include "model/source.h"
 #include "passes/survey.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -5,7 +5,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

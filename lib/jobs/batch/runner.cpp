@@ -1,12 +1,12 @@
 #include "jobs/batch/runner.h"
 
+#include "base/text.h"
 #include "jobs/batch/joining.h"
 #include "jobs/model_output.h"
 #include "jobs/speed.h"
 #include "jobs/verdict.h"
 #include "model/source.h"
 #include "passes/survey.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -99,7 +99,6 @@ void ItemRunner::deploy_for(const Stack& inputs) {
     throw;
   }
   remove_repeats(progress_.report.findings);
-  require_known_outputs(job_.comparison, deployment_->outputs());
   deployment_->executable().reset_state();
   suited_forms_ = {form};
   calls_of_form_.clear();
@@ -164,6 +163,8 @@ void ItemRunner::run(Work& work) {
   } catch (const std::exception& error) {
     work.error = device_failure(error, device_);
   }
+  if (!work.outputs.empty() && !std::exchange(has_seen_outputs_, true))
+    require_known_outputs(job_.comparison, work.outputs);
 }
 
 void ItemRunner::check_if_due(Work& work) {

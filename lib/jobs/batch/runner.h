@@ -12,7 +12,7 @@ class ItemRunner {
  public:
   ItemRunner(Subject& subject, const Device& device, Progress& progress);
 
-  // Leaves the outputs or an error in `work`.
+  // Leaves the outputs or an error in `work`. Throws BadInput if a flag names an output that the first item lacks.
   void run(Work& work);
 
   // One call from the saved state, for items that have run alone before. Throws what the device throws.
@@ -47,6 +47,7 @@ class ItemRunner {
   std::map<std::string, int64_t> calls_of_form_;
   std::map<std::string, Error> refused_forms_;
   int64_t seen_ = 0;
+  bool has_seen_outputs_ = false;
   bool has_differed_ = false;
 };
 

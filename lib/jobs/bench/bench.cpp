@@ -1,6 +1,8 @@
 #include <ATen/Parallel.h>
 #include <ATen/Version.h>
 
+#include "base/text.h"
+#include "base/whole_file.h"
 #include "formats/dtype.h"
 #include "jobs/bench/profiling.h"
 #include "jobs/bench/sweep.h"
@@ -9,8 +11,6 @@
 #include "jobs/speed.h"
 #include "jobs/verdict.h"
 #include "model/source.h"
-#include "protocol/text.h"
-#include "protocol/whole_file.h"
 
 namespace mpsrun {
 namespace {
@@ -56,7 +56,8 @@ class Bench {
         measure(call_of_size(size), size);
       } catch (const Error& error) {
         if (error.code() == ExitCode::CannotWrite) throw;
-        record_failure(benchmark_.cases.emplace_back(BenchCase{"cpu", own_dtype_, size}), error);
+        const std::string device = error.code() == ExitCode::FailsOnDevice ? devices_.front()->type() : "cpu";
+        record_failure(benchmark_.cases.emplace_back(BenchCase{device, own_dtype_, size}), error);
       }
       benchmark_.crossovers = crossovers_of(benchmark_.cases);
       report_.bench = benchmark_;
@@ -86,8 +87,7 @@ class Bench {
 
   void record_failure(BenchCase& result, const Error& error) {
     result.error = error.problem();
-    if (!failure_)
-      failure_ = error.about(concat(result.device, " in ", result.dtype, " at batch size ", result.batch_size));
+    if (!failure_) failure_ = error.about(describe_case(result));
   }
 
   Contender prepare(const Device& device, const std::string& dtype, const Call& call, int64_t size) {

@@ -1,12 +1,12 @@
 #include "jobs/bench/profiling.h"
 
+#include "base/json.h"
+#include "base/text.h"
 #include "measure/profile.h"
 #include "measure/timing.h"
 #include "model/source.h"
 #include "plan/rewriting.h"
-#include "protocol/json.h"
 #include "protocol/statistics.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {

@@ -1,8 +1,9 @@
+#include "base/text.h"
+#include "base/wording.h"
 #include "jobs/bench/contender.h"
 #include "measure/memory.h"
 #include "measure/steady.h"
 #include "protocol/statistics.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -20,7 +21,7 @@ struct Lane {
 };
 
 void warn_of_unsteadiness(const BenchCase& result, Findings& findings) {
-  const std::string name = concat(result.device, " in ", result.dtype, " at batch size ", result.batch_size);
+  const std::string name = describe_case(result);
   const double drift = drift_of(result.round_medians_ms).value_or(1);
   if (std::max(drift, 1 / drift) > notable_drift) {
     findings.push_back(

@@ -1,5 +1,6 @@
 #include "jobs/doctor/self_test.h"
 
+#include "base/text.h"
 #include "device/mps_rules.h"
 #include "formats/dtype.h"
 #include "jobs/doctor/checks.h"
@@ -9,7 +10,6 @@
 #include "model/whole_graph.h"
 #include "passes/executable.h"
 #include "passes/intercept.h"
-#include "protocol/text.h"
 
 namespace mpsrun {
 namespace {
@@ -29,8 +29,7 @@ Program compiled(const std::string& expression) {
 }
 
 std::string broken_rule(const Node& node, const Stack& arguments) {
-  if (mps_rules::lacks_kernel(node.schema()) || mps_rules::hidden_missing_kernel(node.schema()))
-    return op_name(node) + " has no MPS kernel";
+  if (mps_rules::missing_kernel(node.schema())) return op_name(node) + " has no MPS kernel";
   return mps_rules::broken_limit(node.schema(), arguments).value_or("");
 }
 

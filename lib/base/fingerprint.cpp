@@ -1,4 +1,4 @@
-#include "protocol/fingerprint.h"
+#include "base/fingerprint.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -6,7 +6,7 @@
 #include <fstream>
 #include <iomanip>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "protocol/whole_file.h"
+#include "base/whole_file.h"
 
 #include <fcntl.h>
 
@@ -7,8 +7,10 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <mutex>
+#include <set>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 namespace {
@@ -29,6 +31,9 @@ std::string unfinished_prefix() {
   return concat(".mpsrun-", host.data(), '+');
 }
 
+std::mutex opening;
+std::set<fs::path> unfinished_paths;
+
 fs::path unfinished_path(const fs::path& path) {
   static std::atomic<uint64_t> count = 0;
   return destination_of(path).parent_path() / concat(unfinished_prefix(), getpid(), '-', count++, ".partial");
@@ -40,14 +45,24 @@ Error cannot_write(const fs::path& path, int cause) {
   return {ExitCode::CannotWrite, concat("cannot write ", path.string(), ": ", std::strerror(cause))};
 }
 
-WholeFile::WholeFile(fs::path path)
-    : path_(std::move(path)),
-      unfinished_(unfinished_path(path_)),
-      file_(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+WholeFile::WholeFile(fs::path path) : path_(std::move(path)), unfinished_(unfinished_path(path_)) {
+  const std::scoped_lock lock(opening);
+  file_ = Descriptor(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (file_.number() < 0) throw cannot_write(path_, errno);
+  unfinished_paths.insert(unfinished_);
 }
 
-WholeFile::~WholeFile() { unlink(unfinished_.c_str()); }
+WholeFile::~WholeFile() {
+  const std::scoped_lock lock(opening);
+  unlink(unfinished_.c_str());
+  unfinished_paths.erase(unfinished_);
+}
+
+void exit_without_unfinished_files(int status) {
+  const std::scoped_lock lock(opening);
+  for (const fs::path& path : unfinished_paths) unlink(path.c_str());
+  _exit(status);
+}
 
 void WholeFile::append(std::string_view bytes) const {
   if (!file_.write_all(bytes)) throw cannot_write(path_, errno);
@@ -73,15 +88,19 @@ void require_writable(const fs::path& path) {
   if (access(destination_of(path).parent_path().c_str(), W_OK) != 0) throw cannot_write(path, errno);
 }
 
-void remove_unfinished_files_beside(const fs::path& path) {
+void remove_unfinished_files_in(const fs::path& folder) {
   const std::string prefix = unfinished_prefix();
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(destination_of(path).parent_path(), ignored)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with(prefix) || !name.ends_with(".partial")) continue;
     const auto writer = parse_integer(split(name.substr(prefix.size()), '-').front());
     if (writer && kill(static_cast<pid_t>(*writer), 0) != 0 && errno == ESRCH) fs::remove(entry, ignored);
   }
+}
+
+void remove_unfinished_files_beside(const fs::path& path) {
+  remove_unfinished_files_in(destination_of(path).parent_path());
 }
 
 void require_writable_apart(const fs::path& path, const std::vector<std::string>& inputs) {

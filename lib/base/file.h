@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "protocol/error.h"
+#include "base/error.h"
 
 namespace mpsrun {
 

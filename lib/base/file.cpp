@@ -1,10 +1,10 @@
-#include "protocol/file.h"
+#include "base/file.h"
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
 
-#include "protocol/text.h"
+#include "base/text.h"
 
 namespace mpsrun {
 

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "protocol/descriptor.h"
-#include "protocol/error.h"
+#include "base/descriptor.h"
+#include "base/error.h"
 
 namespace mpsrun {
 
@@ -38,8 +38,12 @@ void require_writable_apart(const std::filesystem::path& path, const std::vector
 // With the folders above it. Throws CannotWrite.
 void make_folder(const std::filesystem::path& folder);
 
-// Removes what processes of this machine left beside `path` when they were killed in mid-write.
+// Remove what processes of this machine left when they were killed in mid-write.
+void remove_unfinished_files_in(const std::filesystem::path& folder);
 void remove_unfinished_files_beside(const std::filesystem::path& path);
+
+// Ends the process at once, from any thread.
+[[noreturn]] void exit_without_unfinished_files(int status);
 
 // `cause` is an errno.
 Error cannot_write(const std::filesystem::path& path, int cause);

@@ -1,10 +1,11 @@
-#include "protocol/limits.h"
+#include "base/limits.h"
 
 #include <algorithm>
 #include <array>
 
-#include "protocol/error.h"
-#include "protocol/text.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
 
 namespace mpsrun {
 namespace {
@@ -31,8 +32,7 @@ std::array<Rule, defaults.size()> rules = defaults;
 
 void set_limits(const LimitFlags& flags) {
   rules = defaults;
-  std::vector<std::string> names(rules.size());
-  std::ranges::transform(rules, names.begin(), &Rule::name);
+  const std::vector<std::string> names = texts_of(rules, &Rule::name);
   for (const auto& [name, value] : flags) {
     const auto found = std::ranges::find(names, name);
     if (found == names.end())

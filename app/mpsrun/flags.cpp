@@ -1,0 +1,61 @@
+#include "flags.h"
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <regex>
+
+namespace mpsrun {
+namespace {
+
+std::string check_device(std::string& name) {
+  name = lowercase(name);
+  if (std::regex_match(name, std::regex("auto|cpu|mps(:0)?|mps-emulated|cuda(:[0-9]{1,2})?"))) return {};
+  return concat('\'', name, "' is not one of auto, mps, cuda[:N], cpu, mps-emulated");
+}
+
+}  // namespace
+
+double parse_non_negative(const std::string& flag, const std::string& text) {
+  const double value = parse_decimal(text).value_or(NAN);
+  if (!std::isfinite(value) || value < 0) {
+    throw CLI::ValidationError(flag, concat('\'', text, "' is not a number from 0 up, such as 0.5 or 1e-3"));
+  }
+  return value;
+}
+
+CLI::Validator at_least(int least) {
+  const auto check = [least](const std::string& text) {
+    const bool valid = parse_integer(text).value_or(least - 1) >= least;
+    return valid ? std::string() : concat('\'', text, "' is not a whole number from ", least, " up");
+  };
+  return {check, ""};
+}
+
+CLI::Validator device_name() { return {check_device, ""}; }
+
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                          const std::string& help) {
+  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
+  return command.add_option(flag)
+      ->description(help)
+      ->expected(1)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&values](const std::string& value) { values.push_back(value); });
+}
+
+CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
+                      const std::string& help) {
+  return add_repeated(command, flag, values, help)->delimiter(',');
+}
+
+CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
+                        const std::string& help) {
+  return command.add_option_function<std::string>(
+      flag, [flag, set](const std::string& text) { set(parse_non_negative(flag, text)); }, help);
+}
+
+void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help) {
+  command.add_option(name, paths, help)->type_name("")->required();
+}
+
+}  // namespace mpsrun
