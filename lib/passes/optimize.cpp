@@ -79,7 +79,9 @@ bool freeze(std::vector<Program>& methods, std::vector<std::string> kept, Optimi
     }
     methods = copies;
   } catch (const std::exception& error) {
-    return stay_unfrozen(first_line(message_of(error)));
+    const std::string cause = first_line(message_of(error));
+    // That message goes on to print a whole tensor.
+    return stay_unfrozen(contains(cause, "values that overlaps") ? "some of its attributes share memory" : cause);
   }
   for (Program& method : methods) isolate_tensor_constants(method);
   return true;

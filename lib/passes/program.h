@@ -21,6 +21,7 @@ struct Program {
 std::unordered_map<const Node*, const Node*> origins(Graph& copy, Graph& original);
 
 // The values that something in the graph may write to, directly or through a view.
+// An input, attribute or constant that is a container counts if one of its items does.
 std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph);
 
 // The attributes in which a call can leave something behind for the next one.

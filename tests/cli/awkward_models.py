@@ -124,6 +124,17 @@ class RunningSum(nn.Module):
         return self.total, self.first_row * self.calls, torch.stack(self.history)
 
 
+class SumsInList(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.totals = [torch.ones(3, 6), torch.zeros(3, 6)]
+
+    def forward(self, x):
+        for total in self.totals:
+            total.add_(x)
+        return self.totals[0] * self.totals[1]
+
+
 class Chatty(nn.Module):
     def forward(self, x):
         print("said by the model")
@@ -314,6 +325,7 @@ CASES = {
     "uneven_pool": Case(trace_of(lambda x: functional.adaptive_avg_pool2d(x, 4)), images, mps_findings=FALLBACK),
     "uneven_max_pool": Case(trace_of(lambda x: functional.adaptive_max_pool2d(x, 2)), images, mps_findings=FALLBACK),
     "stateful": Case(script_of(RunningSum), findings={"moved_attribute"}),
+    "state_in_list": Case(script_of(SumsInList), findings={"moved_attribute"}),
     "mutates_and_prints": Case(script_of(Chatty), plain_works=True),
     "nested_values": Case(script_of(Structured), plain_works=True),
     "needs_gradients": Case(script_of(Gradient), plain_works=True, findings={"not_frozen"}),

@@ -45,6 +45,49 @@ class Total(nn.Module):
         return self.total
 
 
+class TotalInList(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.totals = [torch.zeros(1)]
+
+    def forward(self, x):
+        before = self.totals[0] * 1
+        self.totals[0].add_(x.sum())
+        return before + x.sum()
+
+
+class TotalInDict(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.totals = {"all": [torch.zeros(1)]}
+
+    def forward(self, x):
+        for totals in self.totals.values():
+            totals[0].add_(x.sum())
+        return self.totals["all"][0] * 1
+
+
+class TotalInEitherTuple(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gains, self.losses = (torch.zeros(1), 1), (torch.zeros(1), -1)
+
+    def forward(self, x):
+        total, sign = self.gains if x.sum() > 0 else self.losses
+        total.add_(x.sum() * sign)
+        return self.gains[0] - self.losses[0]
+
+
+class TotalUnderTwoNames(Total):
+    def __init__(self):
+        super().__init__()
+        self.totals = [self.total]
+
+    def forward(self, x):
+        self.totals[0].add_(x.sum())
+        return self.total * 1
+
+
 @pytest.fixture
 def double(save):
     return save(scripted(Scale()))
@@ -120,8 +163,9 @@ def test_a_model_that_cannot_group_runs_items_alone(save, function):
     assert "group_rejected" in result.kinds
 
 
-def test_state_is_reset_unless_it_is_carried(save):
-    model, items = save(scripted(Total())), records([[1.0]] * 20)
+@pytest.mark.parametrize("total", [Total, TotalInList, TotalInDict, TotalInEitherTuple, TotalUnderTwoNames])
+def test_state_is_reset_unless_it_is_carried(save, total):
+    model, items = save(scripted(total())), records([[1.0]] * 20)
     assert answers(model, items) == [[1]] * 20
     assert answers(model, items, "--carry-state") == [[i + 1] for i in range(20)]
 

@@ -34,9 +34,9 @@ def test_needs_no_repair_afterwards(save, name):
 
     result = run("fixed.pt", "-i", save(x), "--strict", "--fallback", "error", "-o", "out.npz", device="mps-emulated")
     assert_saved("out.npz", expected, case.tolerance)
-    # A list that the model appends to cannot be a buffer; the fixed code moves its items itself.
+    # A list that holds state cannot be a buffer; the fixed code moves its items itself.
     repairs = {finding["kind"] for finding in result.report["findings"] if finding["severity"] == "repaired"}
-    assert repairs == ({"moved_attribute"} if name == "stateful" else set())
+    assert repairs == ({"moved_attribute"} if name in {"stateful", "state_in_list"} else set())
 
 
 class Stream(nn.Module):

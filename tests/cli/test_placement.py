@@ -68,6 +68,17 @@ def test_repairs_name_their_tensors_and_lines(save):
     assert baked["where"] == line_of(adds_ones, "torch.ones")
 
 
+def doubles_its_list(xs: list[torch.Tensor]):
+    for x in xs:
+        x.mul_(2)
+    return xs[0] + xs[1]
+
+
+def test_a_list_of_inputs_that_the_model_changes_is_restored(save):
+    result = run(save(scripted(doubles_its_list)), "-i", "[[1.0],[2.0]]", "--iterations", 5, "-o", "out.npy")
+    assert (result.status, np.load("out.npy").tolist()) == ("match", [6])
+
+
 def test_what_the_model_prints_goes_once_to_standard_error(save):
     process = invoke(save(scripted(Chatty())), "-i", "3x6", "-d", DEVICE, "--iterations", 5)
     assert "said by the model" not in process.stdout
