@@ -87,7 +87,15 @@ std::string ZipReader::read(const std::string& name) const {
 }
 
 void ZipReader::verify() const {
-  for (size_t i = 0; i < names_.size(); ++i) stream(i, [](std::string_view) {});
+  constexpr zip_uint32_t dos_folder = 0x10;
+  for (size_t i = 0; i < names_.size(); ++i) {
+    zip_uint32_t attributes = 0;
+    zip_file_get_external_attributes(archive_.get(), i, 0, nullptr, &attributes);
+    // libtorch would read nothing from it, and go on with what its buffer held.
+    if ((attributes & dos_folder) != 0 && !names_[i].ends_with('/'))
+      throw ZipError(names_[i] + " is marked as a folder");
+    stream(i, [](std::string_view) {});
+  }
 }
 
 std::string make_zip(const std::vector<ZipEntry>& entries) {

@@ -53,6 +53,15 @@ def test_a_damaged_model_is_refused_or_gives_the_same_result():
     assert all(item["exit_code"] == 3 for item in items[::6])
 
 
+def test_weights_that_the_index_calls_a_folder(model):
+    damaged = bytearray(Path(model).read_bytes())
+    entry = damaged.rindex(b"PK\x01\x02", 0, damaged.rindex(b"/data/0"))
+    external_attributes, dos_folder = 38, 0x10
+    damaged[entry + external_attributes] |= dos_folder
+    Path(model).write_bytes(damaged)
+    assert "data/0 is marked as a folder" in run(model, code=3).complaint
+
+
 STAGES = {
     "probing the device": (1, 4),
     "loading the model": (2, 3),
