@@ -13,7 +13,26 @@ std::string check_device(std::string& name) {
   return concat('\'', name, "' is not one of auto, mps, cuda[:N], cpu, mps-emulated");
 }
 
+// CLI11 reads [a,b] as two values and [[11]] as [1]. This hides a word's closing bracket from it.
+constexpr char bracket_guard = '\0';
+
+std::string without_guard(std::string value) {
+  if (value.ends_with(bracket_guard)) value.pop_back();
+  return value;
+}
+
 }  // namespace
+
+void parse_words(CLI::App& app, std::vector<std::string> words) {
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) option->transform(without_guard);
+  }
+  for (std::string& word : words) {
+    if (word.ends_with(']')) word += bracket_guard;
+  }
+  std::ranges::reverse(words);
+  app.parse(words);
+}
 
 double parse_non_negative(const std::string& flag, const std::string& text) {
   const double value = parse_decimal(text).value_or(NAN);
@@ -35,7 +54,6 @@ CLI::Validator device_name() { return {check_device, ""}; }
 
 CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
                           const std::string& help) {
-  // Bound to a vector, CLI11 would split JSON such as [1,2] into two values.
   return command.add_option(flag)
       ->description(help)
       ->expected(1)

@@ -7,6 +7,9 @@
 
 namespace mpsrun {
 
+// Parses these words, each as it was typed. Throws CLI::ParseError.
+void parse_words(CLI::App& app, std::vector<std::string> words);
+
 // One value each time that the flag is given, so that it never swallows MODEL.
 CLI::Option* add_repeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
                           const std::string& help);
@@ -19,7 +22,7 @@ CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<st
 CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
                         const std::string& help);
 
-// One or more positional paths, taken as they are.
+// One or more positional paths.
 void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help);
 
 // Accepts a whole number from `least` up.

@@ -12,6 +12,7 @@
 #include "base/escaping.h"
 #include "base/text.h"
 #include "commands.h"
+#include "flags.h"
 #include "printing.h"
 #include "protocol/codec.h"
 #include "report/terminal.h"
@@ -48,7 +49,7 @@ bool parse(CLI::App& app, std::vector<std::string> arguments, Request& request) 
   imply_run(app, arguments);
   const std::string command = arguments.front().starts_with('-') ? "" : arguments.front() + ' ';
   try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
+    parse_words(app, arguments);
   } catch (const CLI::Success& help) {
     app.exit(help);
     return false;

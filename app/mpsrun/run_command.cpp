@@ -56,11 +56,10 @@ Job parse_run_flags(const std::string& model, const std::vector<std::string>& fl
   CLI::App app;
   Request request;
   add_run_command(app, request);
-  std::vector<std::string> reversed{"model"};
-  reversed.insert(reversed.end(), flags.rbegin(), flags.rend());
-  reversed.emplace_back("run");
+  std::vector<std::string> words{"run", "model"};
+  words.insert(words.end(), flags.begin(), flags.end());
   try {
-    app.parse(reversed);
+    parse_words(app, words);
   } catch (const CLI::ParseError& error) {
     throw Error(ExitCode::BadInput, error.what());
   }

@@ -35,6 +35,14 @@ def test_run_is_implied_wherever_the_flags_stand():
     assert mpsrun("-d", "cpu", "--once", *DIGITS).report["model"]["method"] == "forward"
 
 
+@pytest.mark.parametrize("name", ["[raw]", "[a,b]", "[[00]]"])
+def test_a_name_in_brackets_is_taken_as_it_is(save, name):
+    Path(save(linear())).rename(name)
+    assert [item["model"]["path"] for item in mpsrun("check", name, name).report["items"]] == [name, name]
+    mpsrun("bench", name, "-d", "cpu", "--iterations", 2, f"--csv=[{name}]")
+    assert Path(f"[{name}]").exists()
+
+
 def test_auto_says_what_it_chose():
     result = mpsrun(*DIGITS, "--once")
     (chosen,) = result.findings("device_chosen")

@@ -39,6 +39,8 @@ def echoed(save):
         ("scalar:0.5:float16", np.array(0.5, np.float16)),
         ("scalar:true", np.array(True)),
         ("[[1,2],[3,4]]", np.array([[1, 2], [3, 4]])),
+        ("[[11]]", np.array([[11]])),
+        ("[[2200]]", np.array([[2200]])),
         ("[1, 2.5]", np.array([1, 2.5], np.float32)),
         ("[9007199254740993]", np.array([9007199254740993])),
         ("x=[true,false]", np.array([True, False])),
