@@ -60,6 +60,10 @@ HiddenWeights hide(const Program& method, const Changes& changes) {
   return weights;
 }
 
+size_t count_non_constants(Graph& graph) {
+  return std::ranges::count_if(all_nodes(graph), [](const Node* node) { return node->kind() != c10::prim::Constant; });
+}
+
 }  // namespace
 
 std::vector<HiddenWeights> hide_weights(const std::vector<Program>& methods) {
@@ -79,9 +83,12 @@ void reveal_weights(std::shared_ptr<Graph>& graph, const HiddenWeights& weights)
     graph->inputs().back()->replaceAllUsesWith(graph->insertConstant(*weight));
     graph->eraseInput(graph->inputs().size() - 1);
   }
+  // On some graphs PeepholeOptimize reports a change for ever, so only a smaller graph earns another round.
+  size_t before = 0;
   do {
+    before = count_non_constants(*graph);
     torch::jit::ConstantPropagation(graph, true);
-  } while (torch::jit::PeepholeOptimize(graph, true));
+  } while (torch::jit::PeepholeOptimize(graph, true) && count_non_constants(*graph) < before);
   torch::jit::LowerSimpleTuples(graph);
   torch::jit::EliminateDeadCode(graph);
 }

@@ -6,6 +6,7 @@ import torch
 from awkward_models import CASES, Chatty, Factories, LooseTensors, adds_ones
 from building import as_if_saved_on, scripted, traced
 from harness import DEVICE, MPS_RULES, assert_saved, invoke, line_of, run
+from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 ON_EMULATOR = pytest.mark.skipif(DEVICE != "mps-emulated", reason="tests the emulator")
 
@@ -66,6 +67,22 @@ def test_repairs_name_their_tensors_and_lines(save):
 
     (baked,) = run(save(traced(adds_ones, torch.ones(3, 6)))).findings("baked_device")
     assert baked["where"] == line_of(adds_ones, "torch.ones")
+
+
+class Resizes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.transform = GeneralizedRCNNTransform(8, 10, [0.0], [1.0])
+
+    def forward(self, x):
+        return self.transform([x])[0].tensors
+
+
+def test_freezing_ends_on_a_graph_that_libtorch_never_finds_finished(save):
+    x = torch.rand(1, 3, 6)
+    model = scripted(Resizes())
+    assert "not_frozen" not in run(save(model), "-i", save(x), "--timeout", 60, "-o", "out.npz").kinds
+    assert_saved("out.npz", model(x))
 
 
 def doubles_its_list(xs: list[torch.Tensor]):
