@@ -27,7 +27,8 @@ void diff_model(const Job& job, Progress& progress) {
     if (!outputs_differ) return;
     throw Error(
         ExitCode::Mismatch, "the outputs differ, but every operator agrees with the CPU for the same inputs",
-        "Unless the model takes another branch on this device, rounding errors add up. Try a wider dtype, or --atol.");
+        "Unless the model takes another branch on this device, rounding errors add up. Try a wider dtype, or --atol.\n"
+        "Folding batch norms changes the rounding too; --optimize off leaves them as they are.");
   }
 
   Divergence& divergence = report.divergence.emplace(first->divergence);
