@@ -15,7 +15,7 @@ using Json = nlohmann::ordered_json;
 bool looks_like_json(std::string_view text);
 
 inline constexpr const char* json_syntax_hint =
-    R"(JSON is UTF-8 with straight double quotes, and has no trailing commas. Write NaN as "NaN".)";
+    R"(JSON is UTF-8 with straight double quotes, and has no comments, code fences or trailing commas. Write NaN as "NaN".)";
 
 // Throws BadInput, also for a key that is given twice.
 Json parse_json(std::string_view text, std::string_view syntax_hint = json_syntax_hint);

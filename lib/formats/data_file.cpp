@@ -40,10 +40,12 @@ void refuse_known_formats(std::string_view bytes) {
   }
 }
 
-// A title such as "[draft]" starts like JSON too.
 bool is_json(std::string_view bytes) {
-  if (!looks_like_json(bytes)) return false;
-  const std::string line = first_line(without_byte_order_mark(bytes.substr(0, 200)));
+  const std::string start(without_byte_order_mark(bytes.substr(0, 200)));
+  // Under a comment or a code fence it is invalid, but a table's errors would not say why.
+  if (!looks_like_json(bytes)) return std::regex_search(start, std::regex(R"(^(//|```).*\r?\n\s*[\[{]\s*["\[{])"));
+  // A title such as "[draft]" starts like JSON too.
+  const std::string line = first_line(start);
   return line.starts_with('{') || !std::regex_search(line, std::regex(R"(^\[(?!true|false|null|NaN|Inf)[A-Za-z])"));
 }
 

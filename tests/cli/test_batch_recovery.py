@@ -50,6 +50,13 @@ def test_a_bad_item_gets_an_error_line_and_the_rest_go_on(save, size, fault, fla
     assert found == [[[1, 0]]] * 9 + [code, 6] + [[[0.5, 0]]] * 80
 
 
+@pytest.mark.parametrize("text", ['[\n{"inputs": {"x": [1]}}\n]\n', '{"inputs": {"x": [1]}}\r' * 2])
+def test_records_that_are_not_one_to_a_line(save, text):
+    Path("items.jsonl").write_bytes(text.encode())
+    lines = batch(save(scripted(moody)), "items.jsonl", code=2).report["results"]
+    assert "Each line holds one whole record" in lines[0]["error"]["hint"]
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps an integer division by zero")
 def test_an_item_that_crashes_the_cpu_too_is_exit_6(save):
     assert answers(save(scripted(moody)), records([[[30.0]], [[1.0]]]), code=6) == [6, [[2]]]

@@ -64,6 +64,8 @@ def test_every_spelling_gives_the_same_numbers(read, spelling):
         ("[1, 2]\n[3, 4\n", "line 2"),
         ('{"a": 1}\n{"a": 1, "b": 2}\n', "row 2 has the key 'b'"),
         ('{"a": 1, "b": 2}\n{"a": null, "b": 2}\n', "row 2 has no value"),
+        ('```json\n{"x": [[1, 2]]}\n```\n', "code fences"),
+        ("// exported\r\n[\r\n [1, 2]]", "no comments"),
         ("[" * 1000, "levels of nesting"),
     ],
 )
