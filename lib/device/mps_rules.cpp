@@ -28,6 +28,17 @@ const std::set<std::string>& missing_kernels() {
   return missing;
 }
 
+// True for an overload with a CPU kernel and none for MPS, and for a custom operator that is not known to have one.
+bool lacks_kernel(const c10::FunctionSchema& schema) {
+  // torchvision's macOS build has MPS kernels for these.
+  static const std::set<std::string> known_custom{"torchvision::deform_conv2d", "torchvision::nms",
+                                                  "torchvision::ps_roi_align",  "torchvision::ps_roi_pool",
+                                                  "torchvision::roi_align",     "torchvision::roi_pool"};
+  if (!schema.name().starts_with("aten::") && !schema.name().starts_with("prim::"))
+    return !known_custom.contains(schema.name());
+  return missing_kernels().contains(c10::toString(schema.operator_name()));
+}
+
 bool is_convolution(const std::string& name) { return name.starts_with("aten::conv") || name == "aten::_convolution"; }
 
 bool is_dense_in_no_format(const c10::IValue& argument) {
@@ -86,16 +97,6 @@ void set_macos_version(MacosVersion version) { macos_version = version; }
 
 bool holds(c10::ScalarType dtype) { return !is_float64(dtype) && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype); }
 
-bool lacks_kernel(const c10::FunctionSchema& schema) {
-  // torchvision's macOS build has MPS kernels for these.
-  static const std::set<std::string> known_custom{"torchvision::deform_conv2d", "torchvision::nms",
-                                                  "torchvision::ps_roi_align",  "torchvision::ps_roi_pool",
-                                                  "torchvision::roi_align",     "torchvision::roi_pool"};
-  if (!schema.name().starts_with("aten::") && !schema.name().starts_with("prim::"))
-    return !known_custom.contains(schema.name());
-  return missing_kernels().contains(c10::toString(schema.operator_name()));
-}
-
 std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema) {
   if (lacks_kernel(schema)) return schema.name();
   static const std::map<std::string, std::string> callees{
@@ -107,6 +108,7 @@ std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema) {
       {"linalg_eigvals", "_linalg_eigvals"},
       {"linalg_eigvalsh", "_linalg_eigh"},
       {"linalg_lstsq", "linalg_lstsq.out"},
+      {"linalg_matrix_rank", "_linalg_svd"},
       {"linalg_pinv", "_linalg_svd"},
       {"linalg_svd", "_linalg_svd"},
       {"linalg_svdvals", "_linalg_svd"},

@@ -18,10 +18,7 @@ void set_macos_version(MacosVersion version);
 
 bool holds(c10::ScalarType dtype);
 
-// True for an overload with a CPU kernel and none for MPS, and for a custom operator that is not known to have one.
-bool lacks_kernel(const c10::FunctionSchema& schema);
-
-// This operator if it lacks a kernel, or else one that does and that this composite is known to call.
+// This operator if it has no MPS kernel, or else one without that this composite is known to call.
 std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema);
 
 // True if MPS accepts some arguments of this operator and then computes wrongly.

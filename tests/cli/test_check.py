@@ -98,6 +98,8 @@ HIDING = [
     lambda x: torch.linalg.eigvalsh(x),
     lambda x: torch.linalg.eigvals(x).abs().sum(),
     lambda x: torch.linalg.pinv(x),
+    lambda x: torch.pinverse(x),
+    lambda x: torch.linalg.matrix_rank(x),
     lambda x: torch.linalg.lstsq(x, x)[0],
     lambda x: torch.matrix_exp(x),
     lambda x: x.put(x[0].long() * 0, x[0] * 0),
@@ -105,8 +107,10 @@ HIDING = [
 ]
 
 
+@pytest.mark.parametrize("key", ["mps", "privateuse1"])
 @pytest.mark.parametrize("function", HIDING)
-def test_the_scan_and_the_emulator_agree_on_what_composites_hide(save, function):
+def test_the_scan_and_the_emulator_agree_on_what_composites_hide(save, monkeypatch, function, key):
+    monkeypatch.setenv("MPSRUN_EMULATOR_KEY", key)
     model = save(traced(function, torch.randn(4, 4)))
     foreseen = {
         entry["op"] for entry in mpsrun("inspect", model).report["inspection"]["operators"] if not entry["on_mps"]

@@ -57,8 +57,9 @@ bool may_be_on_host(const c10::OperatorHandle& op, size_t index, const at::Tenso
 
 void enforce_rules(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   const c10::FunctionSchema& schema = op.schema();
-  TORCH_CHECK_NOT_IMPLEMENTED(!mps_rules::lacks_kernel(schema), "The operator '", schema.operator_name(),
-                              "' is not currently implemented for the MPS device.");
+  if (const auto kernel = mps_rules::missing_kernel(schema))
+    C10_THROW_ERROR(NotImplementedError,
+                    "The operator '" + *kernel + "' is not currently implemented for the MPS device.");
   for (size_t i = 0; i < arguments.size(); ++i) {
     for (const at::Tensor& tensor : tensors_in(arguments[i])) {
       const std::string& name = schema.arguments()[i].name();
@@ -131,6 +132,13 @@ void register_kernels() {
   named.impl("empty.memory_format", TORCH_FN(empty));
   named.impl("empty_strided", TORCH_FN(empty_strided));
   for (const char* name : whole_operators) named.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+  if (!device().is_mps()) {
+    // Their parts hold tolerances in float64 on every device but one that is called mps.
+    for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
+      if (op.name == "aten::linalg_pinv" || op.name == "aten::linalg_matrix_rank")
+        named.impl(c10::toString(op).c_str(), torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+    }
+  }
 
   static torch::Library autograd(torch::Library::IMPL, "aten",
                                  c10::getAutogradKeyFromBackend(c10::toBackendComponent(dispatch_key())), __FILE__,
