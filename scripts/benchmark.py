@@ -261,12 +261,14 @@ def growth(setting: Setting) -> None:
     print_header("test over small models on the CPU", "models", *PROCESS_COLUMNS)
     compare_processes({n: [MPSRUN, "test", setting.folder / n, "-d", "cpu"] for n in ["50", "500"]}, 1)
 
-    commands = {}
+    commands, inputs = {}, setting.folder / "inputs.npz"
+    np.savez(inputs, torch.ones(1, 8))
     for count in [1000, 10_000]:
         path = setting.folder / f"deep{count}.pt"
         layers = (layer for _ in range(count // 2) for layer in (nn.Linear(8, 8), nn.ReLU(inplace=True)))
         torch.jit.trace(nn.Sequential(*layers), torch.ones(1, 8), check_trace=False).save(path)
         commands[f"{count:,}"] = [MPSRUN, path, "-d", "mps-emulated", "--iterations", 3, "--warmup", 1]
+        commands[f"{count:,}, one call in Python"] = [*PEER, "once", path, inputs]
     print_header("run over a deep graph on the emulator", "operators", *PROCESS_COLUMNS)
     compare_processes(commands, 1)
 
