@@ -6,6 +6,8 @@
 #include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
 
+#include <ranges>
+
 #include "formats/nested.h"
 #include "formats/storage.h"
 
@@ -78,9 +80,9 @@ std::vector<HiddenWeights> hide_weights(const std::vector<Program>& methods) {
 }
 
 void reveal_weights(std::shared_ptr<Graph>& graph, const HiddenWeights& weights) {
-  for (auto weight = weights.rbegin(); weight != weights.rend(); ++weight) {
+  for (const at::Tensor& weight : std::views::reverse(weights)) {
     const torch::jit::WithInsertPoint at_start(graph->param_node()->next());
-    graph->inputs().back()->replaceAllUsesWith(graph->insertConstant(*weight));
+    graph->inputs().back()->replaceAllUsesWith(graph->insertConstant(weight));
     graph->eraseInput(graph->inputs().size() - 1);
   }
   // On some graphs PeepholeOptimize reports a change for ever, so only a smaller graph earns another round.
