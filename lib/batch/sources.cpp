@@ -26,11 +26,12 @@ bool holds_records(const std::string& name) {
 }
 
 Item item_of_record(const std::string& line, const std::string& place) {
+  static const std::string hint =
+      concat("Each line holds one whole record, and ends with a line feed. ", json_syntax_hint);
   Item item{.id = json_string(place)};
   try {
     require_within(Limit::LineBytes, line.size());
-    const Json record =
-        parse_json(line, concat("Each line holds one whole record, and ends with a line feed. ", json_syntax_hint));
+    const Json record = parse_json(line, hint);
     if (record.contains("id") && !record.at("id").is_null()) item.id = print_json(record.at("id"));
     if (!record.contains("inputs") || !record.at("inputs").is_object())
       throw Error(ExitCode::BadInput, R"(it has no object "inputs")",

@@ -41,12 +41,14 @@ void refuse_known_formats(std::string_view bytes) {
 }
 
 bool is_json(std::string_view bytes) {
-  const std::string start(without_byte_order_mark(bytes.substr(0, 200)));
   // Under a comment or a code fence it is invalid, but a table's errors would not say why.
-  if (!looks_like_json(bytes)) return std::regex_search(start, std::regex(R"(^(//|```).*\r?\n\s*[\[{]\s*["\[{])"));
+  static const std::regex wrapped_json(R"(^(//|```).*\r?\n\s*[\[{]\s*["\[{])");
   // A title such as "[draft]" starts like JSON too.
+  static const std::regex title(R"(^\[(?!true|false|null|NaN|Inf)[A-Za-z])");
+  const std::string start(without_byte_order_mark(bytes.substr(0, 200)));
+  if (!looks_like_json(bytes)) return std::regex_search(start, wrapped_json);
   const std::string line = first_line(start);
-  return line.starts_with('{') || !std::regex_search(line, std::regex(R"(^\[(?!true|false|null|NaN|Inf)[A-Za-z])"));
+  return line.starts_with('{') || !std::regex_search(line, title);
 }
 
 Content content_of(std::string_view bytes) {
