@@ -91,7 +91,7 @@ def test_the_imagenet_preset_is_torchvisions(save, size):
     tensor, result = given(save(scripted(same)), "a.png", "--preprocess", "imagenet")
     preset, image = ImageClassification(crop_size=224), Image.open("a.png")
     # Pillow and torch round differently, by up to a level in each of the two passes.
-    torch.testing.assert_close(tensor[0], preset(image), rtol=0, atol=2.01 * LEVEL / 0.224)
+    torch.testing.assert_close(tensor, preset(image)[None], rtol=0, atol=2.01 * LEVEL / 0.224)
     # With the passes in one order they hardly differ. torch scales the width first, and Pillow 13 not always.
     width, height = (256 * side // min(image.size) for side in image.size)
     for step in [(width, image.height), (width, height)]:
