@@ -1,0 +1,128 @@
+#include "text/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "text/unicode.h"
+
+namespace mpsrun {
+namespace {
+
+// Older files name no type.
+std::string type_of_model(const Json& json) {
+  if (json.contains("type")) return json.at("type").get<std::string>();
+  if (json.contains("merges")) return "BPE";
+  if (json.contains("max_input_chars_per_word")) return "WordPiece";
+  return json.at("vocab").is_array() ? "Unigram" : "WordLevel";
+}
+
+WordEncoder read_model(const Json& json) {
+  const std::string type = type_of_model(json);
+  if (type == "WordPiece") return read_word_piece(json);
+  if (type == "BPE") return read_byte_pairs(json);
+  if (type == "Unigram") return read_unigram(json);
+  throw unsupported("model", type);
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(std::string_view file) {
+  constexpr const char* hint = "It must be a Hugging Face tokenizer.json, as tokenizer.save_pretrained writes one.";
+  if (!looks_like_json(file)) throw Error(ExitCode::BadInput, "it is not JSON", hint);
+  const Json json = parse_json(file);
+  if (!member(json, "model").is_object()) throw Error(ExitCode::BadInput, "it has no tokenizer's model", hint);
+  try {
+    read(json);
+  } catch (const Json::exception& error) {
+    throw Error(ExitCode::BadInput, concat("it is malformed (", excerpt(error.what(), 200), ')'), hint);
+  }
+}
+
+void Tokenizer::read(const Json& json) {
+  normalize_ = read_normalizer(member(json, "normalizer"));
+  split_into_words_ = read_pre_tokenizer(member(json, "pre_tokenizer"));
+  encode_word_ = read_model(json.at("model"));
+  templates_ = read_templates(member(json, "post_processor"));
+  read_added_tokens(member(json, "added_tokens"));
+  if (const Json& padding = member(json, "padding"); !padding.is_null()) pad_id_ = count_in(padding.at("pad_id"));
+  const Json& truncation = member(json, "truncation");
+  if (truncation.is_null()) return;
+  const std::string strategy = text_or(truncation, "strategy", "LongestFirst");
+  if (strategy != "LongestFirst") throw unsupported("strategy of truncation", strategy);
+  most_tokens_ = count_in(truncation.at("max_length"));
+  cuts_start_ = text_or(truncation, "direction", "Right") == "Left";
+}
+
+void Tokenizer::read_added_tokens(const Json& json) {
+  for (const Json& entry : json) {
+    AddedToken token{entry.at("content").get<std::string>(), count_in(entry.at("id")),
+                     flag_or(entry, "single_word", false), flag_or(entry, "lstrip", false),
+                     flag_or(entry, "rstrip", false)};
+    if (token.content == "[PAD]" || token.content == "<pad>") pad_id_ = token.id;
+    const bool is_normalized = flag_or(entry, "normalized", false);
+    if (is_normalized) token.content = normalize_(token.content);
+    (is_normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));
+  }
+}
+
+TokenIds Tokenizer::encode_plain(std::string_view text) const {
+  require_within(Limit::LineBytes, text.size());
+  characters_of(text);
+  TokenIds ids;
+  for (const TextOrToken& raw : raw_tokens_.cut(text)) {
+    if (raw.id) ids.push_back(*raw.id);
+    const std::string normalized = raw.id ? "" : normalize_(std::string(raw.text));
+    for (const TextOrToken& part : normalized_tokens_.cut(normalized)) {
+      if (part.id) {
+        ids.push_back(*part.id);
+        continue;
+      }
+      const bool starts_text = raw.text.data() == text.data() && part.text.data() == normalized.data();
+      for (const Word& word : split_into_words_({std::string(part.text), starts_text})) encode_word_(word.text, ids);
+    }
+  }
+  return ids;
+}
+
+// Of a pair, the longer is cut first. Where both are, it keeps the odd token.
+void Tokenizer::cut(std::vector<TokenIds>& texts, size_t room) const {
+  const auto keep = [&](TokenIds& ids, size_t count) {
+    const auto excess = static_cast<std::ptrdiff_t>(ids.size() - std::min(count, ids.size()));
+    ids.erase(cuts_start_ ? ids.begin() : ids.end() - excess, cuts_start_ ? ids.begin() + excess : ids.end());
+  };
+  if (texts.size() == 1) {
+    keep(texts.front(), room);
+    return;
+  }
+  const size_t shorter = texts[0].size() > texts[1].size() ? 1 : 0;
+  keep(texts[shorter], room / 2);
+  keep(texts[1 - shorter], room - texts[shorter].size());
+}
+
+Tokens Tokenizer::encode(const std::vector<std::string>& texts, std::optional<int64_t> most) const {
+  const std::vector<TemplatePart>& parts = texts.size() == 1 ? templates_.single : templates_.pair;
+  std::vector<TokenIds> plain(texts.size());
+  std::ranges::transform(texts, plain.begin(), [&](const std::string& text) { return encode_plain(text); });
+  Tokens tokens;
+  int64_t special_count = 0;
+  for (const TemplatePart& part : parts) {
+    special_count += std::ssize(part.special_ids);
+    tokens.uncut_length += part.text ? plain.at(*part.text).size() : part.special_ids.size();
+  }
+  if (most && *most <= special_count)
+    throw Error(
+        ExitCode::BadInput,
+        concat("a limit of ", count_of(*most, "token"), " leaves no room beside ", special_count, " special ones"),
+        "Raise --max-tokens.");
+  if (most) cut(plain, *most - special_count);
+  for (const TemplatePart& part : parts) {
+    const TokenIds& ids = part.text ? plain.at(*part.text) : part.special_ids;
+    tokens.ids.insert(tokens.ids.end(), ids.begin(), ids.end());
+    tokens.type_ids.resize(tokens.ids.size(), part.type_id);
+  }
+  return tokens;
+}
+
+}  // namespace mpsrun
