@@ -1,0 +1,65 @@
+#include "lowering/handlers.h"
+
+#include <sstream>
+
+namespace mpsrun::lowering {
+
+void Handlers::add(const std::string& names, const Handler& handler) {
+  std::istringstream words(names);
+  for (std::string name; words >> name;) {
+    if (!by_name_.emplace(name, handler).second) throw std::logic_error(name + " has two handlers");
+  }
+}
+
+void Handlers::add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler) {
+  add(names, [handler](Call& call) {
+    if (!call.follow_channels_last()) return Results(mx::broadcast_to(handler(call), call.shape()));
+    mx::Shape shape = call.shape();
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    return channels_last_result(mx::broadcast_to(handler(call), shape));
+  });
+}
+
+const Handler* Handlers::find(const std::string& name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : &found->second;
+}
+
+const Handlers& all_handlers() {
+  static const Handlers all = [] {
+    Handlers handlers;
+    for (const auto add_family : {add_activations, add_arithmetic, add_attention, add_convolutions, add_indexing,
+                                  add_logic, add_movement, add_norms, add_ordering, add_pooling, add_products,
+                                  add_recurrent_layers, add_reductions, add_resizing, add_sampling, add_views})
+      add_family(handlers);
+    return handlers;
+  }();
+  return all;
+}
+
+Array sliced(const Array& array, int axis, int start, int stop, int step) {
+  mx::Shape starts(array.ndim(), 0);
+  mx::Shape stops = array.shape();
+  mx::Shape steps(array.ndim(), 1);
+  const int position = axis_in(axis, array.ndim());
+  std::tie(starts[position], stops[position], steps[position]) = std::tuple(start, stop, step);
+  return mx::slice(array, starts, stops, steps);
+}
+
+Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias) {
+  return bias ? mx::addmm(*bias, x, mx::transpose(weight)) : mx::matmul(x, mx::transpose(weight));
+}
+
+Array taken(Call& call, const Array& array, int axis, const Ints& positions, const mx::Shape& shape) {
+  return mx::take(array, call.constants().table(positions, shape, mx::int32), axis);
+}
+
+mx::Shape along_axis(int size, int axis, size_t rank) {
+  mx::Shape shape(rank - axis, 1);
+  shape[0] = size;
+  return shape;
+}
+
+Array with_a_dimension(Call& call, mx::Dtype dtype) { return mx::atleast_1d(call.array("self", dtype)); }
+
+}  // namespace mpsrun::lowering

@@ -1,0 +1,76 @@
+// The table of ATen operators that MLX runs. Each family is a file of handlers/.
+#pragma once
+
+#include "lowering/call.h"
+
+namespace mpsrun::lowering {
+
+// Each is then given the shape and the dtype that libtorch's result has.
+struct Results {
+  Results(Array only) : arrays{std::move(only)} {}
+  Results(Arrays all) : arrays(std::move(all)) {}
+
+  Arrays arrays;
+  bool first_is_channels_last = false;
+};
+
+inline Results channels_last_result(Array array) {
+  Results results(std::move(array));
+  results.first_is_channels_last = true;
+  return results;
+}
+
+using Handler = std::function<Results(Call&)>;
+
+class Handlers {
+ public:
+  // `names` are between spaces.
+  void add(const std::string& names, const Handler& handler);
+
+  // For an operator that treats each element alone. It works in whichever layout its operands have.
+  void add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler);
+
+  // Null if there is none.
+  const Handler* find(const std::string& name) const;
+
+ private:
+  std::map<std::string, Handler> by_name_;
+};
+
+const Handlers& all_handlers();
+
+void add_activations(Handlers& handlers);
+void add_arithmetic(Handlers& handlers);
+void add_attention(Handlers& handlers);
+void add_convolutions(Handlers& handlers);
+void add_indexing(Handlers& handlers);
+void add_logic(Handlers& handlers);
+void add_movement(Handlers& handlers);
+void add_norms(Handlers& handlers);
+void add_ordering(Handlers& handlers);
+void add_pooling(Handlers& handlers);
+void add_products(Handlers& handlers);
+void add_recurrent_layers(Handlers& handlers);
+void add_reductions(Handlers& handlers);
+void add_resizing(Handlers& handlers);
+void add_sampling(Handlers& handlers);
+void add_views(Handlers& handlers);
+
+// What several families do.
+
+// Elements [start, stop) of one axis.
+Array sliced(const Array& array, int axis, int start, int stop, int step = 1);
+
+// x @ weight.T + bias
+Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias);
+
+// The elements at these positions of one axis, which takes their shape.
+Array taken(Call& call, const Array& array, int axis, const Ints& positions, const mx::Shape& shape);
+
+// The shape in which values that go along this axis broadcast against an array of this rank.
+mx::Shape along_axis(int size, int axis, size_t rank);
+
+// The first argument, with one dimension if it has none.
+Array with_a_dimension(Call& call, mx::Dtype dtype);
+
+}  // namespace mpsrun::lowering
