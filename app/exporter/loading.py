@@ -1,0 +1,54 @@
+"""Tells a model's task from its own configuration."""
+
+import re
+from collections.abc import Callable
+
+import image_models
+import speech_models
+import text_models
+from repository import Repository
+from subject import BAD_MODEL_FILE, RefusalError, Subject, require
+
+# By the end of the architecture's name.
+LOADERS: dict[str, Callable[[Repository], Subject]] = {
+    "ForSequenceClassification": text_models.classifier,
+    "ForImageClassification": image_models.classifier,
+    "ForImageClassificationWithTeacher": image_models.classifier,
+    "ForObjectDetection": image_models.detector,
+    "ForSemanticSegmentation": image_models.segmenter,
+    "ForCTC": speech_models.transcriber,
+}
+
+TASKS = (
+    "mpsrun export takes text classification, reranking, sentence embeddings, image classification, detection,\n"
+    "segmentation and CTC speech recognition. Export any other model in Python, with torch.export."
+)
+
+
+def task_in_words(architecture: str) -> str:
+    if re.search("(CausalLM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel)$", architecture):
+        return "text generation"
+    _, found, head = architecture.rpartition("For")
+    if not found or not head[:1].isupper():
+        return "no task of its own"
+    return re.sub("(?<=[a-z])(?=[A-Z])", " ", head).lower().replace("lm", "language modelling")
+
+
+def load_subject(name: str) -> Subject:
+    if name.startswith("torchvision:"):
+        return image_models.from_torchvision(name.partition(":")[2])
+    repository = Repository(name)
+    config = repository.json("config.json")
+    if not isinstance(config, dict):
+        raise RefusalError(f"{name} has no config.json", code=BAD_MODEL_FILE)
+    if "pretrained_cfg" in config:
+        return image_models.from_timm(repository, config)
+    if "auto_map" in config and config.get("model_type") not in require("transformers").CONFIG_MAPPING:
+        raise RefusalError(f"{name} needs code of its own, which mpsrun export does not run", TASKS)
+    architecture = (config.get("architectures") or ["a model"])[0]
+    for ending, load in LOADERS.items():
+        if architecture.endswith(ending):
+            return load(repository)
+    if modules := repository.json("modules.json"):
+        return text_models.embedder(repository, modules)
+    raise RefusalError(f"{name} is {architecture}, for {task_in_words(architecture)}", TASKS)
