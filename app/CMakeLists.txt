@@ -1,6 +1,9 @@
-add_executable(mpsrun-worker worker/main.cpp worker/last_words.cpp)
-target_link_libraries(mpsrun-worker PRIVATE mpsrun_jobs)
-precompile_libtorch(mpsrun-worker)
+add_library(worker_main OBJECT worker/main.cpp worker/crash_handler.cpp)
+target_link_libraries(worker_main PUBLIC mpsrun_commands)
+precompile_libtorch(worker_main)
+
+add_executable(mpsrun-worker)
+target_link_libraries(mpsrun-worker PRIVATE worker_main)
 set_target_properties(mpsrun-worker PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
 
 add_library(no_python SHARED worker/no_python.cpp)
@@ -18,3 +21,10 @@ target_compile_definitions(mpsrun PRIVATE
   MPSRUN_VERSION="${PROJECT_VERSION}" MPSRUN_LIBTORCH_VERSION="${LibTorch_VERSION}")
 set_target_properties(mpsrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_dependencies(mpsrun mpsrun-worker)
+
+set_source_files_properties(mpsrun/export_command.cpp PROPERTIES COMPILE_DEFINITIONS MPSRUN_PYTHON="${MPSRUN_PYTHON}")
+file(GLOB exporter_sources CONFIGURE_DEPENDS exporter/*.py)
+foreach(source IN LISTS exporter_sources)
+  cmake_path(GET source FILENAME name)
+  configure_file("${source}" "${PROJECT_BINARY_DIR}/libexec/exporter/${name}" COPYONLY)
+endforeach()

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "batch/dispatch.h"
+#include "batch/results.h"
 #include "commands.h"
 
 namespace mpsrun {
@@ -21,13 +22,24 @@ Report perform_batch(const Request& request, BatchRequest items, const LogSink& 
   const bool lines_on_terminal = items.results.empty() && isatty(STDOUT_FILENO) != 0;
   items.shows_progress =
       isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
-  return supervise_batch(request.job, items, log);
+  Job job = request.job;
+  job.batch.needs_values = Results::is_array(items.results);
+  if (job.batch.needs_values && (job.batch.no_values || !job.batch.output_dir.empty()))
+    throw Error(ExitCode::BadInput,
+                "one array of results needs the values that --no-values and --output-dir leave out");
+  if (!job.batch.needs_values && !items.array_output.empty())
+    throw Error(ExitCode::BadInput, "--array-output needs --results FILE.npy");
+  return supervise_batch(job, items, log);
 }
 
 void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& items) {
   const std::string group = "Outputs";
-  auto* results = batch.add_option("--results", items.results, "Writes the lines here, or a table if it ends in .csv");
+  auto* results =
+      batch.add_option("--results", items.results, "Writes the lines here; a .csv is a table, and a .npy one array");
   results->type_name("FILE")->group(group);
+  batch.add_option("--array-output", items.array_output, "The output that such an array holds, if there are several")
+      ->type_name("NAME")
+      ->group(group);
   auto* resume = batch.add_flag("--resume", items.resume, "Continues those results")->needs(results)->group(group);
   batch.add_flag("--overwrite", items.overwrite, "Replaces them")->needs(results)->excludes(resume)->group(group);
   auto* folder = batch.add_option("--output-dir", options.output_dir, "Saves each output tensor there as a file");
@@ -48,7 +60,7 @@ void add_batch_command(CLI::App& app, Request& request) {
   const auto items = std::make_shared<BatchRequest>();
   CLI::App& batch = add_command(app, "batch", "Run a model over many files or records", Command::Batch, request,
                                 [&request, items](const LogSink& log) { return perform_batch(request, *items, log); });
-  batch.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  batch.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_paths(batch, "SOURCE", items->sources, "Folders, files, or JSON Lines; - is standard input");
 
   const std::string group = "Items";
@@ -61,6 +73,10 @@ void add_batch_command(CLI::App& app, Request& request) {
       ->type_name("N")
       ->check(at_least(1))
       ->group(group);
+  batch.add_flag("--join-chunks", job.batch.joins_chunks, "Joins those outputs end to end, as one recording")
+      ->needs("--chunk")
+      ->group(group);
+  add_cutting_options(batch, items->cutting);
   batch
       .add_option_function<std::string>(
           "--shard", [items](const std::string& text) { items->shard = parse_shard(text); },
@@ -68,7 +84,9 @@ void add_batch_command(CLI::App& app, Request& request) {
       ->type_name("K/N")
       ->group(group);
   add_input_options(batch, job);
+  batch.remove_option(batch.get_option("--text"));
   add_device_option(batch, job);
+  add_engine_option(batch, job);
   add_adaptation_options(batch, job);
   add_result_options(batch, job.batch, *items);
   add_presentation_options(batch, job);
@@ -83,9 +101,10 @@ void add_batch_command(CLI::App& app, Request& request) {
   batch.get_option("--timeout")->description("Gives an item up after this long, with an error line");
   batch.footer(
       "Examples:\n"
-      "  mpsrun batch resnet18.pt photos --labels imagenet.txt --batch-size 32 --results photos.jsonl\n"
+      "  mpsrun batch resnet18.pt2 photos --labels imagenet.txt --batch-size 32 --results photos.jsonl\n"
+      "  mpsrun batch sst.pt2 reviews.csv --text-column review --batch-size 32 --results scores.csv\n"
       "  mpsrun batch vad.pt recordings -i sr=16000 --sample-rate 16000 --channels 1 --chunk 512\n"
-      "  echo '{\"id\": \"a\", \"inputs\": {\"x\": [[1, 2]]}}' | mpsrun batch model.pt -");
+      "  echo '{\"id\": \"a\", \"inputs\": {\"x\": [[1, 2]]}}' | mpsrun batch model.pt2 -");
 }
 
 }  // namespace mpsrun

@@ -42,11 +42,15 @@ void add_bench_command(CLI::App& app, Request& request) {
   const auto files = std::make_shared<BenchFiles>();
   CLI::App& bench = add_command(app, "bench", "Measure devices, dtypes and batch sizes side by side", Command::Bench,
                                 request, [&job, files](const LogSink& log) { return perform_bench(job, *files, log); });
-  bench.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  bench.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_input_options(bench, job);
   add_list(bench, "-d,--device", job.bench.devices, "Devices to set beside the CPU (default: auto)")
       ->type_name("DEVICE,...")
       ->transform(device_name())
+      ->group("Device");
+  add_list(bench, "--engine", job.bench.engines, "What computes on those devices (default: libtorch)")
+      ->transform(CLI::IsMember({"libtorch", "mlx"}, CLI::ignore_case))
+      ->type_name("")
       ->group("Device");
   add_adaptation_options(bench, job);
   bench.remove_option(bench.get_option("--dtype"));
@@ -91,9 +95,9 @@ void add_bench_command(CLI::App& app, Request& request) {
   add_general_options(bench, job, request.presentation);
   bench.footer(
       "Examples:\n"
-      "  mpsrun bench model.pt --batch-sizes 1,8,64 --dtype float32,float16 --html bench.html\n"
-      "  mpsrun bench model.pt --optimize tune --profile\n"
-      "  mpsrun bench model.pt --json > before.json; mpsrun bench model.pt --baseline before.json");
+      "  mpsrun bench model.pt2 --batch-sizes 1,8,64 --dtype float32,float16 --html bench.html\n"
+      "  mpsrun bench model.pt2 --optimize tune --profile\n"
+      "  mpsrun bench model.pt2 --json > before.json; mpsrun bench model.pt2 --baseline before.json");
 }
 
 }  // namespace mpsrun

@@ -24,8 +24,9 @@ void add_check_command(CLI::App& app, Request& request) {
   };
   CLI::App& check = add_command(app, "check", "Tell, on any machine, whether models will run on an Apple GPU",
                                 Command::Check, request, perform);
-  add_paths(check, "MODEL", *models, "TorchScript files");
+  add_paths(check, "MODEL", *models, ".pt2 or TorchScript files");
   add_input_options(check, job);
+  add_engine_option(check, job);
   add_adaptation_options(check, job);
   check.add_flag("--strict", job.strict, "Exits 5 unless a plain load and .to(\"mps\") would work")->group("Device");
   add_comparison_options(check, job);
@@ -33,7 +34,7 @@ void add_check_command(CLI::App& app, Request& request) {
   check.footer(
       "Examples:\n"
       "  mpsrun check models/*.pt\n"
-      "  mpsrun check model.pt -i 1x80x3000 --macos 14.5 --strict");
+      "  mpsrun check model.pt2 -i 1x80x3000 --macos 14.5 --strict");
 }
 
 }  // namespace mpsrun

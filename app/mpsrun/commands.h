@@ -13,6 +13,8 @@ void add_diff_command(CLI::App& app, Request& request);
 void add_fix_command(CLI::App& app, Request& request);
 void add_bench_command(CLI::App& app, Request& request);
 void add_batch_command(CLI::App& app, Request& request);
+void add_compare_command(CLI::App& app, Request& request);
+void add_export_command(CLI::App& app, Request& request);
 void add_test_command(CLI::App& app, Request& request);
 void add_doctor_command(CLI::App& app, Request& request);
 void add_print_command(CLI::App& app, Request& request);

@@ -1,16 +1,24 @@
 #include <CLI/CLI.hpp>
 
+#include "batch/self_test_report.h"
 #include "commands.h"
-#include "supervise/examination.h"
+#include "supervise/doctor.h"
 
 namespace mpsrun {
 
 void add_doctor_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& doctor = add_command(app, "doctor", "Tell whether this machine's GPU is usable", Command::Doctor, request,
-                                 [&job](const LogSink& log) { return examine_machine(job, log); });
+                                 [&job](const LogSink& log) {
+                                   const Report report = run_doctor(job, log);
+                                   return job.self_test ? finish_self_test(report, job, log) : report;
+                                 });
   doctor.add_flag_callback(
-      "--self-test", [&job] { job.self_test.emplace(); }, "Runs many operators, dtypes and strides against the CPU");
+      "--self-test", [&job] { job.self_test.emplace(); },
+      "Runs many operators and small models against the CPU, and saves a report");
+  doctor.add_option("-o,--output", job.output, "Where it saves that (default: mpsrun-self-test.json)")
+      ->type_name("FILE")
+      ->needs("--self-test");
   add_device_option(doctor, job, "Only this device: mps, cuda[:N], cpu or mps-emulated");
   add_general_options(doctor, job, request.presentation);
   for (const char* flag : {"--load-library", "--allow-file-access", "--limit"})
@@ -18,7 +26,7 @@ void add_doctor_command(CLI::App& app, Request& request) {
   doctor.footer(
       "Examples:\n"
       "  mpsrun doctor\n"
-      "  mpsrun doctor --self-test --json > doctor.json");
+      "  mpsrun doctor --self-test -o report.json");
 }
 
 }  // namespace mpsrun

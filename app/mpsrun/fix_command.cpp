@@ -8,7 +8,7 @@ void add_fix_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& fix =
       add_command(app, "fix", "Write a file that runs on MPS after a plain load and .to", Command::Fix, request);
-  fix.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  fix.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   fix.add_option("-o,--output", job.output, "The file to write")->type_name("FILE")->required();
   add_input_options(fix, job);
   fix.remove_option(fix.get_option("--call"));
@@ -19,8 +19,8 @@ void add_fix_command(CLI::App& app, Request& request) {
   add_general_options(fix, job, request.presentation);
   fix.footer(
       "Examples:\n"
-      "  mpsrun fix model.pt -o model-mps.pt\n"
-      "  mpsrun fix model.pt -o model-mps.pt -i 1x512 --float64 cast");
+      "  mpsrun fix model.pt2 -o model-mps.pt\n"
+      "  mpsrun fix model.pt2 -o model-mps.pt -i 1x512 --float64 cast");
 }
 
 }  // namespace mpsrun

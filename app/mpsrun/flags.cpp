@@ -66,6 +66,15 @@ CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<st
   return add_repeated(command, flag, values, help)->delimiter(',');
 }
 
+CLI::Option* add_fraction(CLI::App& command, const std::string& flag, std::optional<double>& value,
+                          const std::string& help) {
+  const auto set = [&value, flag](double fraction) {
+    if (fraction > 1) throw CLI::ValidationError(flag, concat(fraction, " is not a number from 0 to 1, such as 0.9"));
+    value = fraction;
+  };
+  return add_amount(command, flag, set, help)->type_name("X");
+}
+
 CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
                         const std::string& help) {
   return command.add_option_function<std::string>(

@@ -22,6 +22,10 @@ CLI::Option* add_list(CLI::App& command, const std::string& flag, std::vector<st
 CLI::Option* add_amount(CLI::App& command, const std::string& flag, const std::function<void(double)>& set,
                         const std::string& help);
 
+// A flag that takes a number from 0 to 1.
+CLI::Option* add_fraction(CLI::App& command, const std::string& flag, std::optional<double>& value,
+                          const std::string& help);
+
 // One or more positional paths.
 void add_paths(CLI::App& command, const std::string& name, std::vector<std::string>& paths, const std::string& help);
 

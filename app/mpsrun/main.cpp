@@ -20,10 +20,33 @@
 namespace mpsrun {
 namespace {
 
+bool is_command(const CLI::App& app, const std::string& word) {
+  return !app.get_subcommands([&](const CLI::App* command) { return command->check_name(word); }).empty();
+}
+
+bool takes_next_word(const CLI::App& app, const std::string& flag) {
+  return std::ranges::any_of(app.get_subcommands({}), [&](const CLI::App* command) {
+    const CLI::Option* option = command->get_option_no_throw(flag);
+    return option != nullptr && option->get_expected_max() > 0;
+  });
+}
+
+// `mpsrun -d cpu bench model.pt` means `mpsrun bench -d cpu model.pt`.
+void move_command_to_front(const CLI::App& app, std::vector<std::string>& arguments) {
+  size_t word = 0;
+  while (word < arguments.size() && arguments[word].starts_with('-') && arguments[word] != "--") {
+    if (arguments[word] == "--version") return;
+    word += takes_next_word(app, arguments[word]) ? 2 : 1;
+  }
+  if (word >= arguments.size() || !is_command(app, arguments[word])) return;
+  const auto command = arguments.begin() + static_cast<std::ptrdiff_t>(word);
+  std::rotate(arguments.begin(), command, command + 1);
+}
+
 // `mpsrun model.pt` is short for `mpsrun run model.pt`, wherever the flags stand.
 void imply_run(const CLI::App& app, std::vector<std::string>& arguments) {
   const std::string& first = arguments.front();
-  if (!app.get_subcommands([&](const CLI::App* command) { return command->check_name(first); }).empty()) return;
+  if (is_command(app, first)) return;
   const auto is_path = [](const std::string& word) { return word.find_first_of("./") != std::string::npos; };
   if (is_path(first) || (first.starts_with('-') && std::ranges::any_of(arguments, is_path))) {
     arguments.insert(arguments.begin(), "run");
@@ -38,14 +61,16 @@ bool parse(CLI::App& app, std::vector<std::string> arguments, Request& request) 
   app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
   app.require_subcommand(1);
   for (const auto add : {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command,
-                         add_bench_command, add_batch_command, add_test_command, add_doctor_command, add_print_command})
+                         add_bench_command, add_batch_command, add_compare_command, add_export_command,
+                         add_test_command, add_doctor_command, add_print_command})
     add(app, request);
   app.footer(
-      "A TorchScript file is a program. Run only those that you trust.\n\nExamples:\n  mpsrun model.pt\n  mpsrun check "
+      "A model file is a program. Run only those that you trust.\n\nExamples:\n  mpsrun model.pt2\n  mpsrun check "
       "models/*.pt\n  mpsrun run --help");
 
   if (arguments.empty())
-    throw Error(ExitCode::BadInput, "no model was given", "Try mpsrun model.pt, or mpsrun --help.");
+    throw Error(ExitCode::BadInput, "no model was given", "Try mpsrun model.pt2, or mpsrun --help.");
+  move_command_to_front(app, arguments);
   imply_run(app, arguments);
   const std::string command = arguments.front().starts_with('-') ? "" : arguments.front() + ' ';
   try {
@@ -63,11 +88,13 @@ LogSink make_log(const Presentation& presentation) {
   const auto logger = spdlog::stderr_logger_st("mpsrun");
   logger->set_pattern("[%T.%e] %v");
   logger->set_level(presentation.verbose ? spdlog::level::debug : spdlog::level::off);
-  return [logger](const std::string& line) { logger->debug("{}", printable(line)); };
+  return [logger](const std::string& line) { logger->debug("{}", without_ci_commands(printable(line))); };
 }
 
 ExitCode run_command_line(const std::vector<std::string>& arguments) {
-  CLI::App app("Runs TorchScript models on Apple GPUs, checks them against the CPU and times both.", "mpsrun");
+  CLI::App app(
+      "Runs PyTorch models, as .pt2 or TorchScript, on Apple GPUs, checks them against the CPU and times both.",
+      "mpsrun");
   Request request;
   Report report;
   try {

@@ -60,6 +60,13 @@ void add_presentation_options(CLI::App& command, Job& job) {
       ->type_name("K")
       ->check(at_least(1))
       ->group(group);
+  std::vector<std::pair<std::string, std::optional<Task>>> tasks;
+  tasks.reserve(task_names.size());
+  for (size_t i = 0; i < task_names.size(); ++i) tasks.emplace_back(task_names.at(i), static_cast<Task>(i));
+  add_choice(command, "--task", job.answer.task, tasks, "How outputs become an answer (default: the model's own)")
+      ->group(group);
+  add_fraction(command, "--threshold", job.answer.threshold, "The least score of a detection (default: 0.5)")
+      ->group(group);
   command.add_option("--output-rate", job.output_rate, "The sample rate of a WAV output (default: the input's)")
       ->type_name("HZ")
       ->check(at_least(1))
@@ -70,6 +77,22 @@ void add_input_options(CLI::App& command, Job& job) {
   const std::string group = "Inputs";
   add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a file, a value or JSON")
       ->type_name("[NAME=]VALUE")
+      ->group(group);
+  const auto allow_pair = [&job](const std::string& /*text*/) {
+    if (job.text.texts.size() > 2) throw CLI::ValidationError("--text", "give one text, or two for a pair");
+  };
+  add_repeated(command, "--text", job.text.texts, "Text for the tokenizer; twice for a pair")
+      ->each(allow_pair)
+      ->type_name("TEXT")
+      ->group(group);
+  command.add_option("--tokenizer", job.text.tokenizer, "A Hugging Face tokenizer.json (default: the model's own)")
+      ->type_name("FILE")
+      ->group(group);
+  command
+      .add_option("--max-tokens", job.text.max_tokens,
+                  "Cuts text there, with a warning (default: the tokenizer's limit)")
+      ->type_name("N")
+      ->check(at_least(1))
       ->group(group);
   command.add_option("--method", job.method, "The method to run (default: forward)")->type_name("NAME")->group(group);
   add_repeated(command, "--call", job.calls, "A method to call first, such as reset_states")
@@ -90,8 +113,32 @@ void add_input_options(CLI::App& command, Job& job) {
   }
 }
 
+void add_cutting_options(CLI::App& command, Cutting& cutting) {
+  const std::string group = "Items";
+  auto* lines = command.add_flag("--lines", cutting.lines, "Each line of a text file is an item")->group(group);
+  command.add_flag("--rows", cutting.rows, "Each row of a table is an item")->excludes(lines)->group(group);
+  const auto allow_pair = [&cutting](const std::string& /*name*/) {
+    if (cutting.text_columns.size() > 2) throw CLI::ValidationError("--text-column", "give one, or two for a pair");
+  };
+  add_repeated(command, "--text-column", cutting.text_columns, "The column with each row's text; twice for a pair")
+      ->each(allow_pair)
+      ->type_name("NAME")
+      ->excludes(lines)
+      ->group(group);
+  command.add_option("--id-column", cutting.id_column, "The column with each row's id (default: FILE:LINE)")
+      ->type_name("NAME")
+      ->excludes(lines)
+      ->group(group);
+}
+
 void add_device_option(CLI::App& command, Job& job, const std::string& help) {
   command.add_option("-d,--device", job.device, help)->type_name("DEVICE")->transform(device_name())->group("Device");
+}
+
+void add_engine_option(CLI::App& command, Job& job) {
+  add_choice<std::string>(command, "--engine", job.engine, {{"libtorch", "libtorch"}, {"mlx", "mlx"}},
+                          "What computes on the device (default: libtorch)")
+      ->group("Device");
 }
 
 void add_adaptation_options(CLI::App& command, Job& job) {
@@ -112,9 +159,9 @@ void add_adaptation_options(CLI::App& command, Job& job) {
              "For operators that the device cannot run (default: cpu)")
       ->group(group);
   for (const auto& [flag, selectors, help] :
-       {std::tuple{"--cpu-op", &job.remedies.cpu_ops, "Keeps this operator on the CPU"},
-        {"--contiguous-op", &job.remedies.contiguous_ops, "Gives this operator contiguous inputs"},
-        {"--float32-op", &job.remedies.float32_ops, "Computes this operator in float32"}}) {
+       {std::tuple{"--cpu-op", &job.workarounds.cpu_ops, "Keeps this operator on the CPU"},
+        {"--contiguous-op", &job.workarounds.contiguous_ops, "Gives this operator contiguous inputs"},
+        {"--float32-op", &job.workarounds.float32_ops, "Computes this operator in float32"}}) {
     add_repeated(command, flag, *selectors, help)->type_name("OP[@FILE:LINE]")->group(group);
   }
   add_choice(command, "--optimize", job.optimize,
@@ -127,6 +174,14 @@ void add_adaptation_options(CLI::App& command, Job& job) {
       ->type_name("SECONDS")
       ->group(group);
   command.add_flag("--portable", job.portable, "Optimises only in ways that every device has")->group(group);
+  for (const auto& [flag, steps, help] :
+       {std::tuple{"--with-step", &job.steps.with, "Takes this step of a plan, as tune names it"},
+        {"--without-step", &job.steps.without, "Leaves this step of a plan out"}}) {
+    add_repeated(command, flag, *steps, help)
+        ->check(CLI::IsMember(texts_of(plan_step_names)))
+        ->type_name("STEP")
+        ->group(group);
+  }
 }
 
 void add_comparison_options(CLI::App& command, Job& job) {
@@ -150,7 +205,7 @@ void add_general_options(CLI::App& command, Job& job, Presentation& presentation
     job.limits[parts[0]] = static_cast<int64_t>(std::min(value, 1e18));
   };
   command.add_option("--limit")
-      ->description("Moves tensor-bytes, image-pixels, archive-growth, nesting or line-bytes")
+      ->description("Moves tensor-bytes, image-pixels, archive-growth, nesting, line-bytes or memory-growth")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each(set_limit)
       ->type_name("NAME=N")

@@ -3,6 +3,7 @@
 
 #include <CLI/App.hpp>
 
+#include "batch/request.h"
 #include "flags.h"
 #include "protocol/job.h"
 #include "supervise/session.h"
@@ -31,9 +32,11 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
                       Request& request, Perform perform = nullptr);
 
 void add_input_options(CLI::App& command, Job& job);
+void add_cutting_options(CLI::App& command, Cutting& cutting);
 void add_device_option(CLI::App& command, Job& job,
                        const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");
 void add_presentation_options(CLI::App& command, Job& job);
+void add_engine_option(CLI::App& command, Job& job);
 void add_adaptation_options(CLI::App& command, Job& job);
 void add_timing_options(CLI::App& command, Job& job);
 void add_comparison_options(CLI::App& command, Job& job);

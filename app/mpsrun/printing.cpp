@@ -30,7 +30,7 @@ void print_text(const Report& report, const Presentation& presentation) {
   const auto options_for = [&](int descriptor) { return SummaryOptions{has_colour(descriptor), presentation.verbose}; };
   if (presentation.shows_text()) {
     // A batch without --results has standard output for its lines.
-    if (report.batch && report.batch->results.empty()) {
+    if (report.batch && !report.compare && report.batch->results.empty()) {
       std::cerr << render_summary(report, options_for(STDERR_FILENO));
     } else {
       print(render_summary(report, options_for(STDOUT_FILENO)));

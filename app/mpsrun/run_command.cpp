@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
-#include "supervise/demands.h"
+#include "supervise/assertions.h"
 
 namespace mpsrun {
 
@@ -9,9 +9,10 @@ void add_run_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& run =
       add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, request);
-  run.add_option("MODEL", job.model, "A TorchScript file")->type_name("")->required();
+  run.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_input_options(run, job);
   add_device_option(run, job);
+  add_engine_option(run, job);
   add_adaptation_options(run, job);
   auto* repair =
       run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
@@ -23,9 +24,9 @@ void add_run_command(CLI::App& app, Request& request) {
       ->group("Outputs");
   run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
   run.add_option("--expect-output")
-      ->description("Exits 1 unless an output has this form; ? is any size")
+      ->description("Exits 1 unless an output has this shape and dtype; ? is any size")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&job](const std::string& text) { job.demands.outputs.push_back(parse_output_form(text)); })
+      ->each([&job](const std::string& text) { job.assertions.outputs.push_back(parse_expected_shape(text)); })
       ->type_name("[NAME=]SHAPE[:DTYPE]")
       ->group("Outputs");
   add_presentation_options(run, job);
@@ -33,11 +34,11 @@ void add_run_command(CLI::App& app, Request& request) {
 
   add_timing_options(run, job);
   auto* most = add_amount(
-      run, "--max-ms", [&job](double ms) { job.demands.most_ms = ms; }, "Exits 8 if the median call takes longer");
+      run, "--max-ms", [&job](double ms) { job.assertions.most_ms = ms; }, "Exits 8 if the median call takes longer");
   auto* least = add_amount(
-      run, "--min-speedup", [&job](double factor) { job.demands.least_speedup = factor; },
+      run, "--min-speedup", [&job](double factor) { job.assertions.least_speedup = factor; },
       "Exits 8 if the speed-up over the CPU is less");
-  for (auto* demand : {most, least}) demand->type_name("X")->group("Timing");
+  for (auto* required : {most, least}) required->type_name("X")->group("Timing");
   run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
       ->excludes(run.get_option("--warmup"), run.get_option("--iterations"), repair, most, least)
       ->group("Timing");
@@ -45,11 +46,11 @@ void add_run_command(CLI::App& app, Request& request) {
   add_general_options(run, job, request.presentation);
   run.footer(
       "Examples:\n"
-      "  mpsrun model.pt\n"
-      "  mpsrun resnet18.pt -i cat.jpg --labels imagenet.txt\n"
-      "  mpsrun model.pt -i 8x3x224x224 --dtype float16\n"
-      "  mpsrun model.pt -i batch.npz -o outputs.npz --once\n"
-      "  mpsrun model.pt -d mps-emulated --strict --json");
+      "  mpsrun model.pt2\n"
+      "  mpsrun resnet18.pt2 -i cat.jpg --labels imagenet.txt\n"
+      "  mpsrun model.pt2 -i 8x3x224x224 --dtype float16\n"
+      "  mpsrun model.pt2 -i batch.npz -o outputs.npz --once\n"
+      "  mpsrun model.pt2 -d mps-emulated --strict --json");
 }
 
 Job parse_run_flags(const std::string& model, const std::vector<std::string>& flags) {

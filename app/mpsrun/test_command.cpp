@@ -34,6 +34,7 @@ Job job_of(const Case& subject, const Suite& suite, const Job& shared, const Tes
   Job job = about("case " + subject.name, [&] { return parse_run_flags(subject.model, subject.flags); });
   job.directory = suite.directory.string();
   if (options.device_is_given) job.device = shared.device;
+  if (!shared.engine.empty()) job.engine = shared.engine;
   if (shared.threads) job.threads = shared.threads;
   if (shared.timeout_seconds || !job.timeout_seconds)
     job.timeout_seconds = shared.timeout_seconds.value_or(default_timeout_seconds);
@@ -41,7 +42,7 @@ Job job_of(const Case& subject, const Suite& suite, const Job& shared, const Tes
     job.libraries.push_back(std::filesystem::absolute(library).string());
   for (const auto& [name, value] : shared.limits) job.limits[name] = value;
   job.allow_file_access = job.allow_file_access || shared.allow_file_access;
-  job.untimed = !job.demands.most_ms && !job.demands.least_speedup && !job.timing.iterations &&
+  job.untimed = !job.assertions.most_ms && !job.assertions.least_speedup && !job.timing.iterations &&
                 job.optimize != Optimization::Tune;
   job.in_suite = true;
   job.update = options.update && subject.expected_exit == ExitCode::Success;
@@ -120,6 +121,7 @@ void add_test_command(CLI::App& app, Request& request) {
       ->group("Cases");
   add_device_option(test, request.job, "For all cases: auto (default, a GPU), mps, cuda[:N], cpu or mps-emulated");
   test.get_option("--device")->each([options](const std::string& /*name*/) { options->device_is_given = true; });
+  add_engine_option(test, request.job);
   test.add_flag("--allow-emulator", options->allow_emulator, "Uses the emulator where no GPU is usable")
       ->group("Device");
   test.add_option("--junit", options->junit, "Writes JUnit XML")->type_name("FILE")->group("Outputs");

@@ -9,8 +9,10 @@
 #include <iostream>
 
 #include "base/text.h"
-#include "jobs/jobs.h"
-#include "last_words.h"
+#include "base/whole_file.h"
+#include "commands/commands.h"
+#include "crash_handler.h"
+#include "device/metal_errors.h"
 #include "protocol/codec.h"
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
@@ -22,21 +24,27 @@ int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the
   }
   Queue<Order> orders;
   follow_supervisor(channel, orders);
-  send_last_words_on(channel);
+  report_crashes_on(channel);
 
   // For the tests, which cannot hit a stage from outside.
   const char* fatal_stage = std::getenv("MPSRUN_WORKER_DIES_AT");
   const auto send = [&](const Event& event) {
-    if (event.stage) std::fflush(nullptr);  // The supervisor ends the worker right after its last event.
+    // The supervisor ends the worker right after its last event.
+    if (event.stage) {
+      std::fflush(nullptr);
+      flush_standard_error();
+    }
     channel.send(encode(event));
     if (event.stage && fatal_stage != nullptr && parse_integer(fatal_stage) == static_cast<int>(*event.stage))
       raise(SIGKILL);
   };
+  // Before any library of operators, torchvision's too, which may be loaded unasked.
+  dlopen(std::filesystem::path(argv[0]).replace_filename(MPSRUN_NO_PYTHON).c_str(), RTLD_LAZY);
   while (const std::optional<Job> job = orders.pop().value_or(Order()).job) {
-    if (!job->libraries.empty())
-      dlopen(std::filesystem::path(argv[0]).replace_filename(MPSRUN_NO_PYTHON).c_str(), RTLD_LAZY);
-    Progress progress(send, orders);
-    perform(*job, progress);
+    // A supervisor that is killed cannot remove its copy.
+    if (!job->model_copy.empty()) remove_at_sudden_exit(std::filesystem::path(job->model_copy).parent_path());
+    Context context(send, orders);
+    perform(*job, context);
   }
   _exit(0);  // Static destructors take long, and crash MPS.
 }

@@ -32,6 +32,13 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
+std::string without_ci_commands(std::string line) {
+  // The runner first drops every kind of space that Unicode has.
+  const auto first = std::ranges::find_if(line, [](unsigned char c) { return c > ' ' && c < 0x80; });
+  if (std::string_view(first, line.end()).starts_with("::")) line.replace(first, first + 1, "\\x3a");
+  return replace_all(std::move(line), "##[", "##\\x5b");
+}
+
 std::string shell_quote(std::string_view word) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || contains("_-+=.,/:@", std::string(1, static_cast<char>(c)));

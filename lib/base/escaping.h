@@ -9,6 +9,9 @@ namespace mpsrun {
 // Shows control characters as \xNN, so that none reaches the terminal.
 std::string printable(std::string_view text);
 
+// A line that GitHub Actions cannot take for a command, as it would "::error::" at the start or "##[error]" anywhere.
+std::string without_ci_commands(std::string line);
+
 // The word as it must be typed in bash or zsh.
 std::string shell_quote(std::string_view word);
 

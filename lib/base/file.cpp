@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 
@@ -19,6 +20,17 @@ std::string read_file(const std::filesystem::path& path, ExitCode code, uintmax_
   std::ifstream file(path, std::ios::binary);
   if (!file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()))) throw unreadable(std::strerror(errno));
   return bytes;
+}
+
+std::string file_stamp(const std::filesystem::path& path) {
+  std::error_code absent;
+  const auto written = std::filesystem::last_write_time(path, absent).time_since_epoch();
+  return concat(std::filesystem::file_size(path, absent), ' ', static_cast<int64_t>(written.count()));
+}
+
+std::filesystem::path expand_home(const std::string& text) {
+  const char* home = std::getenv("HOME");
+  return home && text.starts_with("~/") ? home + text.substr(1) : text;
 }
 
 uint64_t little_endian(std::string_view bytes) {

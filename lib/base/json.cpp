@@ -99,7 +99,8 @@ std::vector<int64_t> sizes_in(const Json& object, const char* key) {
 }
 
 std::string print_json(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+  // GitHub Actions obeys "##[error]" anywhere in a line. The escape reads back as the same string.
+  return replace_all(json.dump(indent, ' ', false, Json::error_handler_t::replace), "##[", "##\\u005b");
 }
 
 std::string json_string(std::string_view text) { return print_json(Json(std::string(text))); }

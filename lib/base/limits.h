@@ -7,7 +7,7 @@
 
 namespace mpsrun {
 
-enum class Limit : uint8_t { TensorBytes, ImagePixels, ArchiveGrowth, Nesting, LineBytes };
+enum class Limit : uint8_t { TensorBytes, ImagePixels, ArchiveGrowth, Nesting, LineBytes, MemoryGrowth };
 
 using LimitFlags = std::map<std::string, int64_t>;
 

@@ -26,6 +26,15 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
+std::string replace_all(std::string text, std::string_view old, std::string_view with) {
+  std::string replaced;
+  size_t start = 0;
+  for (size_t at = 0; (at = text.find(old, start)) != std::string::npos; start = at + old.size())
+    replaced.append(text, start, at - start).append(with);
+  if (start == 0) return text;
+  return replaced.append(text, start);
+}
+
 std::string_view trim(std::string_view text) {
   constexpr std::string_view space = " \t\r\n";
   const size_t begin = text.find_first_not_of(space);
@@ -69,10 +78,14 @@ std::vector<std::string> split_lines(std::string_view text) {
   return lines;
 }
 
+bool starts_like_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+}
+
 void require_text(std::string_view bytes) {
-  if (bytes.find('\0') == std::string_view::npos) return;
-  throw Error(ExitCode::BadInput, "it has zero bytes, so it is UTF-16 or in no format that mpsrun reads",
-              "Save text as UTF-8.");
+  if (starts_like_utf16(bytes)) throw Error(ExitCode::BadInput, "it is text in UTF-16", "Save text as UTF-8.");
+  if (bytes.find('\0') != std::string_view::npos)
+    throw Error(ExitCode::BadInput, "it has zero bytes, so it is not text in UTF-8");
 }
 
 std::optional<int64_t> parse_integer(std::string_view text) {

@@ -30,6 +30,7 @@ std::vector<std::string> texts_of(const Items& items, const Describe& describe =
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 std::vector<std::string> split(std::string_view text, char separator);
 
+std::string replace_all(std::string text, std::string_view old, std::string_view with);
 std::string_view trim(std::string_view text);
 std::string lowercase(std::string_view text);
 std::string first_line(std::string_view text);
@@ -38,6 +39,8 @@ inline bool contains(std::string_view text, std::string_view part) { return text
 // At LF, CRLF or CR, and without a byte-order mark.
 std::vector<std::string> split_lines(std::string_view text);
 std::string_view without_byte_order_mark(std::string_view text);
+
+bool starts_like_utf16(std::string_view bytes);
 
 // Throws BadInput if the bytes cannot be text in UTF-8.
 void require_text(std::string_view bytes);

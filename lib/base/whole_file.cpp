@@ -1,6 +1,7 @@
 #include "base/whole_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <atomic>
@@ -60,7 +61,8 @@ WholeFile::~WholeFile() {
 
 void exit_without_unfinished_files(int status) {
   const std::scoped_lock lock(opening);
-  for (const fs::path& path : unfinished_paths) unlink(path.c_str());
+  std::error_code ignored;
+  for (const fs::path& path : unfinished_paths) fs::remove_all(path, ignored);
   _exit(status);
 }
 
@@ -71,6 +73,31 @@ void WholeFile::append(std::string_view bytes) const {
 void WholeFile::commit() const {
   if (fsync(file_.number()) != 0 || std::rename(unfinished_.c_str(), destination_of(path_).c_str()) != 0)
     throw cannot_write(path_, errno);
+}
+
+TemporaryCopy::TemporaryCopy(const fs::path& original) {
+  std::error_code failure;
+  const fs::path temporary = fs::temp_directory_path(failure);
+  if (failure) return;
+  remove_unfinished_files_in(temporary);
+  const fs::path folder = unfinished_path(temporary / "copy");
+  if (mkdir(folder.c_str(), S_IRWXU) != 0) return;
+  folder_ = folder;
+  if (fs::copy_file(original, folder / "copy", failure)) {
+    path_ = folder / "copy";
+  } else {
+    fs::remove(folder / "copy", failure);
+  }
+}
+
+TemporaryCopy::~TemporaryCopy() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+void remove_at_sudden_exit(const fs::path& path) {
+  const std::scoped_lock lock(opening);
+  unfinished_paths.insert(path);
 }
 
 void write_whole_file(const fs::path& path, std::string_view bytes) {
@@ -95,7 +122,7 @@ void remove_unfinished_files_in(const fs::path& folder) {
     const std::string name = entry.path().filename().string();
     if (!name.starts_with(prefix) || !name.ends_with(".partial")) continue;
     const auto writer = parse_integer(split(name.substr(prefix.size()), '-').front());
-    if (writer && kill(static_cast<pid_t>(*writer), 0) != 0 && errno == ESRCH) fs::remove(entry, ignored);
+    if (writer && kill(static_cast<pid_t>(*writer), 0) != 0 && errno == ESRCH) fs::remove_all(entry, ignored);
   }
 }
 

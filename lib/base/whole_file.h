@@ -27,6 +27,26 @@ class WholeFile {
   Descriptor file_;
 };
 
+// A copy in the temporary folder, which only this user can read. It ends with this object or, after a kill, when the
+// next one is made.
+class TemporaryCopy {
+ public:
+  explicit TemporaryCopy(const std::filesystem::path& original);
+  TemporaryCopy(const TemporaryCopy&) = delete;
+  TemporaryCopy& operator=(const TemporaryCopy&) = delete;
+  ~TemporaryCopy();
+
+  // Empty if no copy could be made.
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path path_;
+};
+
+// Makes exit_without_unfinished_files remove this file or folder too.
+void remove_at_sudden_exit(const std::filesystem::path& path);
+
 void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
 
 // Throws CannotWrite now for what would stop write_whole_file after all the work.

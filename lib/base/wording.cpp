@@ -54,7 +54,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   const auto nearest = std::ranges::min_element(choices, {}, distance);
   if (nearest != choices.end() && distance(*nearest) <= std::max<size_t>(2, start.size() / 3))
     return concat("Did you mean '", *nearest, "'?");
-  return concat("There are ", list_some(choices, 20), '.');
+  return choices.empty() ? "There are none." : concat("There are ", list_some(choices, 20), '.');
 }
 
 std::string format_bytes(int64_t bytes) {

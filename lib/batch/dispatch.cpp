@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <deque>
 #include <map>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/whole_file.h"
 #include "base/wording.h"
+#include "batch/job_files.h"
 #include "batch/progress_bar.h"
 #include "batch/results.h"
 #include "batch/sources.h"
@@ -30,11 +32,11 @@ class History {
   }
 
   void add(Item item) {
-    item.replay = true;
+    item.rebuilds_state = true;
     if (!log_.send(encode(Order{.item = item}))) throw cannot_write("a temporary file", errno);
   }
 
-  void replay_to(Session& session) {
+  void resend_to(Session& session) {
     lseek(log_.number(), 0, SEEK_SET);
     while (const auto message = log_.receive()) session.send(decode_order(*message));
   }
@@ -43,15 +45,28 @@ class History {
   Channel log_;
 };
 
+Job reading_copy(Job job, const JobFiles& files) {
+  job.model_copy = files.model_copy();
+  return job;
+}
+
+// Keeps a window of items under way, and writes their lines in order. An item leaves `pending_` only with its line, so
+// a worker's death loses nothing. `replace_worker` says why deaths cannot go on for ever.
 class Dispatcher {
  public:
   Dispatcher(const Job& job, const BatchRequest& request, const LogSink& log)
-      : job_(job), request_(request), log_(log), results_(request, job), sources_(request, job) {
+      : files_(job),
+        job_(reading_copy(job, files_)),
+        request_(request),
+        log_(log),
+        results_(request, job_),
+        sources_(request, job) {
     if (job.batch.carry_state) history_.emplace();
     const bool resumed = results_.summary().items > 0;
     const bool countable = std::ranges::none_of(request.sources, is_stream);
     const auto total =
-        countable && (resumed || request.shows_progress) ? std::optional(count_items(resumed)) : std::nullopt;
+        countable && (resumed || request.shows_progress) ? std::optional(check_and_count_items()) : std::nullopt;
+    has_checked_items_ = total.has_value();
     if (request.shows_progress) bar_.emplace(total);
     if (job.batch.output_dir.empty()) return;
     make_folder(job.batch.output_dir);
@@ -69,6 +84,7 @@ class Dispatcher {
     }
     bar_.reset();
     Report report = session_ ? session_->last().report : Report();
+    for (const Finding& finding : findings_) add_once(report.findings, finding);
     if (failure) report.fail(*failure);
     results_.summarize(report);
     if (report.batch) report.batch->seconds = now_seconds() - start;
@@ -76,40 +92,49 @@ class Dispatcher {
   }
 
  private:
+  // How a new worker gets the items that the last one left unanswered.
+  enum class Resending : uint8_t { Together, OneAtATime };
+
   struct Pending {
     Item item;
+    std::string input{};  // Its fingerprint, where results can be resumed.
     std::optional<Answer> answer{};
   };
 
-  int64_t count_items(bool resumed) const {
+  // Before any line is added, so that a refusal leaves the results as they were.
+  int64_t check_and_count_items() {
     Sources sources(request_, job_);
+    EarlierLines earlier = results_.earlier();
     int64_t count = 0;
-    bool known = false;
-    for (; const auto item = sources.next(); ++count) known = known || results_.has_earlier(item->id);
-    if (resumed && !known) {
-      throw Error(ExitCode::BadInput,
-                  concat("cannot resume ", request_.results, ": none of its ids is among these items"),
-                  "Name the sources as the first command did.");
-    }
+    for (; const auto item = sources.next(); ++count)
+      take_line(earlier, *item, earlier.has(item->id) ? sources.fingerprint_of(*item) : "");
+    about("cannot resume " + request_.results, [&] { earlier.require_all_taken(); });
     return count;
+  }
+
+  std::optional<ExitCode> take_line(EarlierLines& earlier, const Item& item, const std::string& input) const {
+    return about("cannot resume " + request_.results, [&] { return earlier.take(item.id, input); });
   }
 
   void dispatch() {
     Session* session = &start_worker();
     for (bool ending = false; !reader_left_;) {
       send_more(*session);
-      if (!ending && pending_.empty() && !ahead_ && sources_.ended()) {
+      if (!ending && !is_retiring_ && pending_.empty() && !ahead_ && sources_.ended()) {
         session->send({});
         ending = true;
       }
-      const bool waits_for_pipe = pending_.empty() && !ending && session->takes_items();
-      const Outcome outcome =
-          session->listen(waits_for_pipe ? HUGE_VAL : heard_ + job_.timeout_seconds.value_or(HUGE_VAL),
-                          has_room() && !ahead_ ? sources_.awaited() : -1);
-      heard_ = now_seconds();
+      const bool waits_for_pipe = pending_.empty() && !ending && !is_retiring_ && session->takes_items();
+      // The limit starts here, so that time spent waiting for a slow reader of the lines is no item's.
+      const double limit = waits_for_pipe ? HUGE_VAL : job_.timeout_seconds.value_or(HUGE_VAL);
+      const Outcome outcome = session->listen(now_seconds() + limit, has_room() && !ahead_ ? sources_.awaited() : -1);
       collect(*session);
       // After the last answer, a worker that dies or hangs takes nothing with it.
       const bool lost = outcome == Outcome::Died || outcome == Outcome::OutOfTime;
+      if (outcome == Outcome::Done && is_retiring_ && !session->last().report.error) {
+        session = &renew_worker(*session);
+        continue;
+      }
       if (outcome == Outcome::Done || (ending && lost && session->takes_items())) break;
       if (outcome != Outcome::Heard) session = &replace_worker(*session, outcome);
     }
@@ -120,50 +145,92 @@ class Dispatcher {
   }
 
   Session& start_worker() {
+    files_.require_unchanged();
+    is_retiring_ = false;
     Session& session = session_.emplace(job_, log_);
-    if (history_) history_->replay_to(session);
-    heard_ = now_seconds();
+    tables_sent_ = 0;
+    send_first_tables(session);
+    if (history_) history_->resend_to(session);
     return session;
   }
 
-  // Any item under way may be to blame, so they go one at a time until one does it again.
+  // The old one has answered all that it was sent.
+  Session& renew_worker(const Session& retired) {
+    for (const Finding& finding : retired.last().report.findings) add_once(findings_, finding);
+    add_once(findings_, {.kind = FindingKind::WorkerRenewed,
+                         .message = "a new worker took over, since the memory of the last had grown past its limit",
+                         .hint = "--limit memory-growth=N moves that limit."});
+    return start_worker();
+  }
+
+  void send_first_tables(Session& session) {
+    while (tables_sent_ < sources_.first_tables().size())
+      session.send({.item = sources_.first_tables()[tables_sent_++]});
+  }
+
+  // A plan and a group only save time, so they are given up if they kill workers. Once may be chance, as when
+  // another program takes the memory.
+  void give_up_speed_after(Stage stage, const Error& error) {
+    if (stage == Stage::Plan) {
+      job_.without_plans = true;
+      findings_.push_back(plan_abandoned(error.problem()));
+    } else if (++unexplained_deaths_ == 2) {
+      job_.without_plans = true;
+      job_.batch.size = 1;
+      findings_.push_back({FindingKind::ItemsRunAlone, Severity::Warning,
+                           "items run one at a time and without a plan, since workers died that no item alone kills: " +
+                               error.problem().message,
+                           error.problem().where});
+    }
+  }
+
+  // Any item under way may be to blame. They become suspects, and run one at a time until one does it again. That one
+  // gets an error line and clears the others. So each death settles an item, or is followed by a run of suspects that
+  // settles them all, and the batch ends.
   Session& replace_worker(Session& session, Outcome outcome) {
     const Error error = session.stop(outcome);
     collect(session);
     if (received_stop_signal() != 0 || !session.takes_items()) throw Error(error);
-    const bool blamed = suspect_ && pending_.contains(*suspect_);
-    if (blamed) accept(failed_answer(pending_.at(*suspect_).item, error));
-    suspects_end_ = blamed ? 0 : next_index_;
-    suspect_.reset();
-    resend_from_ = pending_.empty() ? next_index_ : pending_.begin()->first;
-    // Later answers came from a state that is gone.
-    for (auto& entry : pending_) {
-      if (history_) entry.second.answer.reset();
+    for (const Finding& finding : session.last().report.findings) add_once(findings_, finding);
+    const Stage stage = session.last().stage;
+    const bool has_culprit = running_alone_ && pending_.contains(*running_alone_);
+    if (has_culprit) {
+      unexplained_deaths_ = std::max(unexplained_deaths_ - 1, 0);
+      accept(failed_answer(pending_.at(*running_alone_).item, error));
+    } else {
+      give_up_speed_after(stage, error);
+    }
+    const bool is_explained = has_culprit || stage == Stage::Plan;
+    resending_ = is_explained ? Resending::Together : Resending::OneAtATime;
+    running_alone_.reset();
+    to_resend_.clear();
+    for (auto& [index, pending] : pending_) {
+      // Later answers came from a state that is gone.
+      if (history_) pending.answer.reset();
+      if (!pending.answer) to_resend_.push_back(index);
     }
     return start_worker();
   }
 
   bool has_room() const {
-    const auto window = 64 + 8 * static_cast<size_t>(job_.batch.size);
-    return !suspect_ && pending_.size() < window;
+    return !running_alone_ && !is_retiring_ && std::ssize(pending_) < items_under_way(job_.batch.size);
   }
 
   void resend(Session& session) {
-    for (auto entry = pending_.lower_bound(resend_from_); entry != pending_.end() && !suspect_; ++entry) {
-      resend_from_ = entry->first + 1;
-      if (entry->second.answer) continue;
-      Item item = entry->second.item;
+    for (; !to_resend_.empty() && !running_alone_; to_resend_.pop_front()) {
+      Item item = pending_.at(to_resend_.front()).item;
       item.more_follows = false;
-      item.suspect = item.index < suspects_end_;
-      if (item.suspect) suspect_ = item.index;
+      item.suspect = resending_ == Resending::OneAtATime;
+      if (item.suspect) running_alone_ = item.index;
       session.send({.item = item});
     }
   }
 
   std::optional<Item> next_unanswered() {
     while (auto item = sources_.next()) {
-      const auto earlier = results_.take_earlier(item->id);
-      item->replay = earlier.has_value();
+      const bool compares = !has_checked_items_ && results_.earlier().has(item->id);
+      const auto earlier = take_line(results_.earlier(), *item, compares ? sources_.fingerprint_of(*item) : "");
+      item->rebuilds_state = earlier.has_value();
       if (!earlier || (history_ && shaped_state(*earlier))) return item;
     }
     return std::nullopt;
@@ -176,35 +243,44 @@ class Dispatcher {
     while (has_room() && (ahead_ || (ahead_ = next_unanswered()))) {
       Item item = std::exchange(ahead_, next_unanswered()).value_or(Item());
       item.more_follows = ahead_.has_value();
-      if (item.replay && history_) {
+      send_first_tables(session);
+      if (item.rebuilds_state && history_) {
         history_->add(item);
       } else {
         item.index = next_index_++;
-        resend_from_ = next_index_;
-        pending_[item.index] = {item};
+        pending_[item.index] = {item, request_.results.empty() ? "" : sources_.fingerprint_of(item)};
       }
       session.send({.item = item});
     }
   }
 
   void collect(Session& session) {
-    for (const Answer& answer : session.take_answers()) accept(answer);
+    bool has_grown = false;
+    for (const Answer& answer : session.take_answers()) {
+      has_grown = has_grown || answer.worker_has_grown;
+      accept(answer);
+    }
+    const bool has_more_to_send = ahead_ || !sources_.ended();
+    if (!has_grown || !has_more_to_send || is_retiring_ || !to_resend_.empty()) return;
+    is_retiring_ = true;
+    session.send({});
   }
 
   void accept(const Answer& answer) {
     pending_.at(answer.index).answer = answer;
-    if (suspect_ == answer.index) suspect_.reset();
+    if (running_alone_ == answer.index) running_alone_.reset();
     while (!pending_.empty() && !reader_left_) {
-      const auto& [item, first] = pending_.begin()->second;
+      const auto& [item, input, first] = pending_.begin()->second;
       if (!first) break;
-      reader_left_ = !results_.add(item, *first);
+      reader_left_ = !results_.add(item, input, *first);
       if (history_ && shaped_state(first->code)) history_->add(item);
       pending_.erase(pending_.begin());
     }
     if (bar_) bar_->show(results_.summary());
   }
 
-  const Job& job_;
+  JobFiles files_;
+  Job job_;
   const BatchRequest& request_;
   const LogSink& log_;
   Results results_;
@@ -214,11 +290,15 @@ class Dispatcher {
   std::optional<Session> session_;
   std::optional<Item> ahead_;
   std::map<int64_t, Pending> pending_;  // Sent, and not yet written.
+  Findings findings_;                   // Of workers that have died, and about their deaths.
+  int unexplained_deaths_ = 0;
+  size_t tables_sent_ = 0;
   int64_t next_index_ = 0;
-  int64_t resend_from_ = 0;
-  int64_t suspects_end_ = 0;
-  std::optional<int64_t> suspect_;  // The one that the worker has now.
-  double heard_ = 0;
+  std::deque<int64_t> to_resend_;
+  Resending resending_ = Resending::Together;
+  std::optional<int64_t> running_alone_;  // The suspect that the worker has now.
+  bool is_retiring_ = false;              // The worker has been told to end after the items that it has.
+  bool has_checked_items_ = false;
   bool reader_left_ = false;
 };
 

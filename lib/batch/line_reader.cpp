@@ -1,7 +1,7 @@
 #include "batch/line_reader.h"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cstring>
@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/waiting.h"
 
 namespace mpsrun {
 namespace {
@@ -32,15 +33,30 @@ LineReader::LineReader(const std::string& path, uint64_t longest)
   if (file_.number() < 0) throw unreadable(path);
 }
 
+// A file may grow. If it is saved over in place, what follows does not continue what was read.
+void LineReader::require_only_appended() {
+  struct stat now{};
+  if (is_pipe_ || fstat(file_.number(), &now) != 0) return;
+  const off_t size_before = std::exchange(size_, now.st_size);
+  std::string again(last_block_.size(), '\0');
+  const bool has_last_block =
+      pread(file_.number(), again.data(), again.size(), offset_ - std::ssize(again)) == std::ssize(again) &&
+      again == last_block_;
+  if (!has_last_block || now.st_size < size_before)
+    throw Error(ExitCode::BadInput, path_ + " changed while it was being read");
+}
+
 bool LineReader::read_more() {
-  pollfd source{file_.number(), POLLIN, 0};
-  if (ended_ || (is_pipe_ && poll(&source, 1, 0) <= 0)) return false;
+  if (ended_ || (is_pipe_ && !wait_for_input({file_.number()}, 0).front())) return false;
   std::array<char, 65536> block{};
   const ssize_t count = read(file_.number(), block.data(), block.size());
   if (count < 0) {
     if (errno == EINTR || errno == EAGAIN) return false;
     throw unreadable(path_);
   }
+  require_only_appended();
+  offset_ += count;
+  if (!is_pipe_) last_block_.assign(block.data(), static_cast<size_t>(count));
   buffer_.erase(0, start_);
   searched_ -= std::exchange(start_, 0);
   if (buffer_.size() > longest_) buffer_.resize(searched_ = longest_ + 1);

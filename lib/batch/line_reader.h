@@ -26,11 +26,15 @@ class LineReader {
 
  private:
   bool read_more();
+  void require_only_appended();
 
   std::string path_;
   uint64_t longest_;
   Descriptor file_;
   bool is_pipe_;
+  off_t size_ = 0;
+  off_t offset_ = 0;
+  std::string last_block_;  // It ends at the offset.
   std::string buffer_;
   size_t start_ = 0;
   size_t searched_ = 0;

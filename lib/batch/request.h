@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -12,13 +13,27 @@ struct Shard {
   int64_t count = 1;
 };
 
+// How a file is cut into items. Without any of these, it is one item, or holds records.
+struct Cutting {
+  bool lines = false;
+  bool rows = false;
+  std::vector<std::string> text_columns;  // One, or a pair.
+  std::string id_column;
+
+  bool takes_rows() const { return rows || !text_columns.empty() || !id_column.empty(); }
+};
+
 struct BatchRequest {
   std::vector<std::string> sources;
+  Cutting cutting;
+  bool is_one_call = false;  // The flags give the only item.
   Shard shard;
-  std::string results;  // Empty for standard output.
+  std::string results;       // Empty for standard output.
+  std::string array_output;  // The one that a .npy file of results holds; empty if there is only one.
   bool resume = false;
   bool overwrite = false;
-  bool lines_in_report = false;  // In place of standard output.
+  bool lines_in_report = false;                       // In place of standard output.
+  std::function<void(const std::string&)> take_line;  // Likewise.
   bool shows_progress = false;
 };
 

@@ -1,9 +1,9 @@
 // Where a batch's lines go: standard output, or a file that a later run can continue.
 #pragma once
 
-#include <unordered_map>
-
 #include "base/descriptor.h"
+#include "batch/earlier_lines.h"
+#include "batch/input_log.h"
 #include "batch/request.h"
 #include "protocol/item.h"
 #include "protocol/job.h"
@@ -19,15 +19,15 @@ class Results {
   // Every file that --results stands for.
   static std::vector<std::string> files_of(const std::string& results);
 
-  bool has_earlier(const std::string& id) const;
+  static bool is_array(const std::string& results);
 
-  // Whether an earlier run answered this item, and how. Each of its lines counts for one item.
-  std::optional<ExitCode> take_earlier(const std::string& id);
+  // Under --resume, the lines that were there.
+  EarlierLines& earlier() { return earlier_; }
 
-  // Returns false if the reader has left. Throws CannotWrite.
-  bool add(const Item& item, const Answer& answer);
+  // `input` is the item's fingerprint. Returns false if the reader has left. Throws CannotWrite.
+  bool add(const Item& item, const std::string& input, const Answer& answer);
 
-  // Makes the lines durable, and writes the table if one was asked for.
+  // Makes the lines durable, and writes the table or the array if one was asked for.
   void complete();
 
   // Adds the counts, and the first failure unless the report has one.
@@ -39,6 +39,7 @@ class Results {
   void open_file(const std::string& settings);
   void read_earlier();
   void begin_anew();
+  void require_in_place() const;
   void count(const std::string& id, ExitCode code, const std::string& message);
 
   const BatchRequest& request_;
@@ -46,8 +47,10 @@ class Results {
   Descriptor file_;
   std::string unwritten_settings_;
   off_t length_ = 0;
-  std::unordered_multimap<std::string, ExitCode> earlier_;
+  EarlierLines earlier_;
+  InputLog inputs_;
   std::vector<RawJson> lines_;
+  bool has_seen_outputs_ = false;
   BatchSummary summary_;
   std::optional<Error> first_failure_;
 };

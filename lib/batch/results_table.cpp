@@ -7,12 +7,13 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/whole_file.h"
+#include "base/wording.h"
 #include "batch/line_reader.h"
 
 namespace mpsrun {
 namespace {
 
-using Cells = std::vector<std::pair<std::string, std::string>>;
+using RowCells = std::vector<std::pair<std::string, std::string>>;
 
 std::string cell_of(const Json& value) {
   if (value.is_null()) return {};
@@ -24,7 +25,7 @@ void flatten(const Json& values, std::vector<std::string>& numbers) {
   for (size_t i = 0; values.is_array() && i < values.size(); ++i) flatten(values[i], numbers);
 }
 
-void add_output(const Json& output, Cells& cells) {
+void add_output(const Json& output, RowCells& cells) {
   const auto name = output.at("name").get<std::string>();
   if (output.contains("file")) cells.emplace_back(name, cell_of(output.at("file")));
   if (output.contains("value")) cells.emplace_back(name, cell_of(output.at("value")));
@@ -41,14 +42,34 @@ void add_output(const Json& output, Cells& cells) {
     cells.emplace_back(numbers.size() == 1 ? name : concat(name, '[', i, ']'), numbers[i]);
 }
 
+// "cup 0.99 [171,20,414,282]; spoon 0.9 [...]"
+void add_answer(const Json& answer, RowCells& cells) {
+  if (answer.contains("text")) cells.emplace_back("text", cell_of(answer.at("text")));
+  for (const auto& [key, measure] : {std::pair{"detections", "score"}, {"segments", "share"}}) {
+    if (!answer.contains(key)) continue;
+    std::vector<std::string> parts;
+    for (const Json& found : answer.at(key)) {
+      parts.push_back(concat(text_of(found.at("label")), ' ', format_number(found.at(measure).get<double>(), 4),
+                             found.contains("box") ? ' ' + print_json(found.at("box")) : ""));
+    }
+    cells.emplace_back(key, csv_text(join(parts, "; ")));
+  }
+}
+
 template <class Visit>
 void for_each_row(const std::string& path, const Visit& visit) {
   LineReader lines(path);
   while (const auto line = lines.next()) {
     const Json record = Json::parse(*line);
-    Cells cells{
+    RowCells cells{
         {"id", record.at("id").is_structured() ? csv_text(print_json(record.at("id"))) : cell_of(record.at("id"))}};
+    add_answer(record.value("answer", Json::object()), cells);
+    if (record.contains("picture")) cells.emplace_back("picture", cell_of(record.at("picture")));
     for (const Json& output : record.value("outputs", Json::array())) add_output(output, cells);
+    std::vector<std::string> warnings;
+    for (const Json& finding : record.value("findings", Json::array()))
+      warnings.push_back(text_of(finding.at("message")));
+    if (!warnings.empty()) cells.emplace_back("warning", csv_text(join(warnings, "; ")));
     visit(cells, record.contains("error") ? cell_of(record.at("error").at("message")) : "");
   }
 }
@@ -58,14 +79,14 @@ void for_each_row(const std::string& path, const Visit& visit) {
 void write_results_table(const std::string& lines, const std::string& table) {
   std::unordered_map<std::string, size_t> places{{"id", 0}};
   std::vector<std::string> header{"id"};
-  for_each_row(lines, [&](const Cells& cells, const std::string& /*error*/) {
+  for_each_row(lines, [&](const RowCells& cells, const std::string& /*error*/) {
     for (const auto& cell : cells) {
       if (places.emplace(cell.first, header.size()).second) header.push_back(csv_text(cell.first));
     }
   });
   const WholeFile file(table);
   file.append(join(header, ",") + ",error\n");
-  for_each_row(lines, [&](const Cells& cells, const std::string& error) {
+  for_each_row(lines, [&](const RowCells& cells, const std::string& error) {
     std::vector<std::string> row(header.size());
     for (const auto& [column, cell] : cells) row[places.at(column)] = cell;
     file.append(concat(join(row, ","), ',', error, '\n'));

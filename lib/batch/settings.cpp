@@ -6,6 +6,7 @@
 #include "base/fingerprint.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "batch/job_files.h"
 
 namespace mpsrun {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 // A file that -i names counts by its content too.
 std::vector<std::string> shared_inputs(const Job& job) {
   return texts_of(job.inputs, [](const std::string& input) {
-    return std::string(trim(concat(input, ' ', file_fingerprint(input.substr(input.find('=') + 1)))));
+    return std::string(trim(concat(input, ' ', file_fingerprint(file_of_input(input)))));
   });
 }
 
@@ -21,7 +22,7 @@ std::vector<std::string> shared_inputs(const Job& job) {
 
 // The device, the threads and the size of a group are left out: they change results only within tolerance.
 std::string describe_settings(const Job& job, const Shard& shard) {
-  Json settings{{"model", file_fingerprint(job.model)},
+  Json settings{{"model", file_fingerprint(job.model_copy.empty() ? job.model : job.model_copy)},
                 {"--method", job.method},
                 {"--call", job.calls},
                 {"--input", shared_inputs(job)},
@@ -39,6 +40,12 @@ std::string describe_settings(const Job& job, const Shard& shard) {
                 {"--output-format", job.batch.output_format},
                 {"--output-rate", job.output_rate.value_or(0)},
                 {"--shard", concat(shard.number, '/', shard.count)}};
+  // Only where they are given, since the settings of earlier releases lack them.
+  if (!job.text.tokenizer.empty()) settings["--tokenizer"] = file_fingerprint(job.text.tokenizer);
+  if (job.text.max_tokens) settings["--max-tokens"] = *job.text.max_tokens;
+  if (job.answer.task) settings["--task"] = task_names.at(static_cast<size_t>(*job.answer.task));
+  if (job.answer.threshold) settings["--threshold"] = *job.answer.threshold;
+  if (job.batch.joins_chunks) settings["--join-chunks"] = true;
   for (const auto& [name, value] : job.preprocessing) settings["--" + name] = value;
   return print_json({{"schema", 1}, {"settings", settings}}, 2) + '\n';
 }

@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "base/fingerprint.h"
 #include "base/json.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "batch/results.h"
 
@@ -16,41 +15,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool holds_records(const std::string& name) {
-  if (is_stream(name)) return true;
-  std::error_code ignored;
-  if (!fs::is_regular_file(name, ignored) || access(name.c_str(), R_OK) != 0) return false;
-  if (is_named_json_lines(name)) return true;
-  const std::string start = first_line(without_byte_order_mark(read_file(name, ExitCode::BadInput, 1024)));
-  return start.starts_with('{') && contains(start, "\"inputs\"");
-}
-
-Item item_of_record(const std::string& line, const std::string& place) {
-  static const std::string hint =
-      concat("Each line holds one whole record, and ends with a line feed. ", json_syntax_hint);
-  Item item{.id = json_string(place)};
-  try {
-    require_within(Limit::LineBytes, line.size());
-    const Json record = parse_json(line, hint);
-    if (record.contains("id") && !record.at("id").is_null()) item.id = print_json(record.at("id"));
-    if (!record.contains("inputs") || !record.at("inputs").is_object())
-      throw Error(ExitCode::BadInput, R"(it has no object "inputs")",
-                  R"(A line is {"id": "a", "inputs": {"NAME": VALUE}}.)");
-    item.record = print_json(record.at("inputs"));
-  } catch (const Error& error) {
-    item.defect = error.about(place).problem();
-  }
-  return item;
+// Only a worker can tell. The names spare it a look at the files of most batches.
+bool may_be_table(const std::string& file) {
+  static const std::set<std::string> others{".npy",  ".npz", ".safetensors", ".pt",   ".pth", ".jpg",
+                                            ".jpeg", ".png", ".wav",         ".flac", ".ogg", ".mp3"};
+  return !others.contains(lowercase(fs::path(file).extension().string()));
 }
 
 }  // namespace
 
 Sources::Sources(const BatchRequest& request, const Job& job)
-    : shard_(request.shard),
+    : cutting_(request.cutting),
+      table_options_(parse_preprocessing(job.preprocessing).table),
+      gives_one_call_(request.is_one_call),
+      shard_(request.shard),
       names_files_(!job.batch.output_dir.empty()),
       names_(request.sources.begin(), request.sources.end()) {
   std::vector<std::string> own = Results::files_of(request.results);
-  own.insert(own.end(), {job.model, job.labels, job.batch.output_dir});
+  own.insert(own.end(), {job.model, job.labels, job.text.tokenizer, job.batch.output_dir});
+  for (const Job& side : job.compared) own.push_back(side.model);
   for (const std::string& name : own) {
     if (!name.empty()) own_files_.push_back((fs::absolute(name) / "").lexically_normal().parent_path());
   }
@@ -83,39 +66,56 @@ void Sources::open(const std::string& name) {
   if (name != "-" && fs::is_directory(name, ignored)) {
     list_folder(name);
     std::ranges::sort(files_);
-  } else if (holds_records(name)) {
-    records_.emplace(name, limit(Limit::LineBytes));
-    records_name_ = name == "-" ? "stdin" : name;
-    line_ = 0;
+  } else if (cutting_.takes_rows() || cutting_.lines || holds_records(name)) {
+    cut_into_items(name);
   } else {
     files_.push_back(name);
   }
 }
 
-std::optional<Item> Sources::next_record() {
-  while (records_) {
-    std::optional<std::string> line = records_->next();
-    if (!line && !records_->ended()) break;
-    if (!line) {
-      line = records_->take_rest();
-      records_.reset();
-    }
-    if (++line_ == 1) about(records_name_, [&] { require_text(*line); });
-    if (!trim(without_byte_order_mark(*line)).empty()) return item_of_record(*line, concat(records_name_, ':', line_));
+void Sources::cut_into_items(const std::string& name) {
+  if (cutting_.takes_rows()) {
+    rows_.emplace(name, cutting_, table_options_);
+  } else {
+    lines_.emplace(name, cutting_.lines);
   }
-  return std::nullopt;
+}
+
+std::optional<Item> Sources::next_part() {
+  std::optional<Item> item;
+  if (lines_) item = lines_->next();
+  if (rows_) item = rows_->next();
+  if (!item) rows_.reset();
+  if (!item && lines_ && lines_->ended()) lines_.reset();
+  return item;
+}
+
+// In a folder, a file that cannot be cut is one item with a defect, so that the others go on.
+std::optional<Item> Sources::take_file() {
+  const std::string path = std::move(files_.front());
+  files_.pop_front();
+  if (!cutting_.takes_rows() && !cutting_.lines) return Item{.id = json_string(path), .path = path, .files = {path}};
+  try {
+    cut_into_items(path);
+    return next_part();
+  } catch (const Error& error) {
+    lines_.reset();
+    return Item{.id = json_string(path), .defect = error.problem()};
+  }
 }
 
 std::optional<Item> Sources::next_of_any_shard() {
-  while (files_.empty()) {
-    if (auto item = next_record()) return item;
-    if (records_ || names_.empty()) return std::nullopt;
-    open(names_.front());
-    names_.pop_front();
+  if (std::exchange(gives_one_call_, false)) return Item{.id = json_string("the inputs"), .is_whole_call = true};
+  while (true) {
+    if (auto item = next_part()) return item;
+    if (lines_ || (files_.empty() && names_.empty())) return std::nullopt;
+    if (files_.empty()) {
+      open(names_.front());
+      names_.pop_front();
+    } else if (auto item = take_file()) {
+      return item;
+    }
   }
-  Item item{.id = json_string(files_.front()), .path = files_.front()};
-  files_.pop_front();
-  return item;
 }
 
 // The hash keeps ids apart that a file system would not: in case, in accents, or past the length of a name.
@@ -126,8 +126,30 @@ std::string Sources::file_stem_for(const std::string& id) {
   return concat(safe_file_name(id.substr(id.rfind('/') + 1)), '-', hash, uses > 1 ? concat('-', uses) : "");
 }
 
+void Sources::note_tables_of(const Item& item) {
+  // Several, since notes and damaged files may come first.
+  constexpr size_t most = 16;
+  if (first_tables_.size() == most || (!item.row && std::ranges::none_of(item.files, may_be_table))) return;
+  if (first_tables_.empty())
+    first_header_ = item.row ? join(item.row->header) : first_line_of(*std::ranges::find_if(item.files, may_be_table));
+  first_tables_.push_back(item);
+  first_tables_.back().sets_columns = true;
+}
+
+std::string Sources::fingerprint_of(const Item& item) const {
+  std::string content = item.record;
+  for (const std::string& text : item.texts) content += json_string(text);
+  if (item.row)
+    content += print_json({item.row->header, item.row->cells, item.row->decimal.value_or(' ')}) + first_header_;
+  for (const std::string& file : item.files) content += '\n' + file_fingerprint(file);
+  // Another first table can give this one another order of columns.
+  if (std::ranges::any_of(item.files, may_be_table)) content += first_header_;
+  return fingerprint(content);
+}
+
 std::optional<Item> Sources::next() {
   while (auto item = next_of_any_shard()) {
+    note_tables_of(*item);
     if (names_files_) item->file_stem = file_stem_for(item->id);
     if (met_++ % shard_.count == shard_.number - 1) return item;
   }

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/arange.h>
 #include <c10/util/Exception.h>
+#include <torch/version.h>
 
 #include "base/text.h"
 #include "base/wording.h"
@@ -43,6 +44,8 @@ std::unique_ptr<Device> open_by_name(const std::string& name) {
 }
 
 }  // namespace
+
+EngineInfo Device::engine() const { return {"libtorch", TORCH_VERSION}; }
 
 bool Device::holds(c10::ScalarType dtype) const {
   if (follows_mps_rules()) return mps_rules::holds(dtype);
@@ -90,12 +93,12 @@ std::unique_ptr<Device> open_device(const std::string& name, Findings& findings)
   std::string chosen = name;
   if (name == "auto") chosen = present_gpus().empty() ? "cpu" : present_gpus().front();
   if (name == "auto" && chosen == "cpu") {
-    findings.push_back({.kind = "device_chosen",
+    findings.push_back({.kind = FindingKind::DeviceChosen,
                         .severity = Severity::Warning,
                         .message = "no GPU was found, so everything runs on the CPU",
                         .hint = emulator_hint});
   } else if (name == "auto") {
-    findings.push_back({"device_chosen", Severity::Note, "--device auto chose " + chosen});
+    findings.push_back({FindingKind::DeviceChosen, Severity::Note, "--device auto chose " + chosen});
   }
   try {
     std::unique_ptr<Device> device = open_by_name(chosen);

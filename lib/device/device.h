@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "protocol/progress.h"
 #include "protocol/report.h"
 
 namespace mpsrun {
@@ -31,7 +32,22 @@ class Device {
   const std::string& type() const { return info_.type; }
   bool is_cpu() const { return handle_.is_cpu(); }
 
-  // Waits for all the work that was queued.
+  // What computes there.
+  virtual EngineInfo engine() const;
+
+  // "mps", or "mps with mlx".
+  std::string label() const { return device_label(type(), engine().name); }
+
+  // Whether it is libtorch's CPU, which every other is compared with.
+  virtual bool is_reference() const { return is_cpu(); }
+
+  // The same hardware, with libtorch computing.
+  virtual const Device& with_libtorch() const { return *this; }
+
+  // Whether its times say something about hardware. An emulator's do not.
+  bool is_timed() const;
+
+  // Waits for all the work that was queued. Throws if some of it has failed.
   virtual void synchronize() const {}
 
   virtual bool follows_mps_rules() const { return false; }
@@ -42,6 +58,9 @@ class Device {
   // What the device says that a process may use.
   virtual std::optional<int64_t> memory_limit() const { return std::nullopt; }
 
+  // Frees what the device keeps for the shapes that it has met.
+  virtual void empty_caches() const {}
+
   virtual VendorKernels vendor_kernels() const { return VendorKernels::None; }
 
   // While this is on, the first call with each shape tries several kernels, and keeps the fastest.
@@ -50,7 +69,7 @@ class Device {
   // Null if the device cannot. `work` may be called more than once, and queues the same kernels each time.
   virtual std::unique_ptr<Replay> record(const std::function<void()>& /*work*/) const { return nullptr; }
 
-  bool holds(c10::ScalarType dtype) const;
+  virtual bool holds(c10::ScalarType dtype) const;
   bool holds(const at::Tensor& tensor) const;
 
   // A copy of a CPU tensor on this device, or on the CPU if the device cannot hold it.
@@ -68,6 +87,8 @@ class Device {
 };
 
 const Device& cpu_device();
+
+inline Stage stage_of_work_on(const Device& device) { return device.is_reference() ? Stage::Cpu : Stage::Device; }
 
 bool mps_is_present();
 

@@ -15,7 +15,11 @@ std::string system_name();
 // Whether this process is an Intel program under Rosetta.
 bool is_translated();
 
-// The most that this process has held in memory.
-int64_t peak_resident_bytes();
+// What this process holds in memory now, and the most that it has held. On a Mac, Metal's buffers count.
+int64_t memory_bytes();
+int64_t peak_memory_bytes();
+
+// What the dynamic loader replaces with the folder of this program.
+const char* loader_origin();
 
 }  // namespace mpsrun

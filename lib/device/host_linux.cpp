@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <fstream>
 
@@ -24,10 +25,19 @@ std::string system_name() {
 
 bool is_translated() { return false; }
 
-int64_t peak_resident_bytes() {
+int64_t memory_bytes() {
+  int64_t mapped_pages = 0;
+  int64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  return resident_pages * sysconf(_SC_PAGESIZE);
+}
+
+int64_t peak_memory_bytes() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return int64_t{usage.ru_maxrss} * 1024;
 }
+
+const char* loader_origin() { return "$ORIGIN"; }
 
 }  // namespace mpsrun

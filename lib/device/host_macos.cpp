@@ -1,5 +1,7 @@
+#include <libproc.h>
 #include <sys/resource.h>
 #include <sys/sysctl.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -14,6 +16,13 @@ std::string system_text(const char* name, const char* unknown) {
   return sysctlbyname(name, text.data(), &size, nullptr, 0) == 0 ? text.data() : unknown;
 }
 
+// The resident size of getrusage leaves out Metal's buffers.
+rusage_info_v4 own_usage() {
+  rusage_info_v4 usage{};
+  proc_pid_rusage(getpid(), RUSAGE_INFO_V4, reinterpret_cast<rusage_info_t*>(&usage));
+  return usage;
+}
+
 }  // namespace
 
 std::string chip_name() { return system_text("machdep.cpu.brand_string", "unnamed processor"); }
@@ -26,10 +35,10 @@ bool is_translated() {
   return sysctlbyname("sysctl.proc_translated", &translated, &size, nullptr, 0) == 0 && translated == 1;
 }
 
-int64_t peak_resident_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss;
-}
+int64_t memory_bytes() { return static_cast<int64_t>(own_usage().ri_phys_footprint); }
+
+int64_t peak_memory_bytes() { return static_cast<int64_t>(own_usage().ri_lifetime_max_phys_footprint); }
+
+const char* loader_origin() { return "@loader_path"; }
 
 }  // namespace mpsrun

@@ -1,8 +1,10 @@
 #include <ATen/detail/MPSHooksInterface.h>
+#include <torch/version.h>
 
 #include "device/backends.h"
 #include "device/emulator/emulator.h"
 #include "device/host.h"
+#include "device/metal_errors.h"
 
 namespace mpsrun {
 namespace {
@@ -10,11 +12,21 @@ namespace {
 // The emulator supplies libtorch's MPS hooks, so this class serves it unchanged.
 class MpsDevice : public Device {
  public:
-  using Device::Device;
+  MpsDevice(c10::Device handle, DeviceInfo info) : Device(handle, std::move(info)) {
+    constexpr bool libtorch_reports_failures = TORCH_VERSION_MINOR >= 15;
+    if (this->info().emulated || !libtorch_reports_failures) watch_standard_error();
+  }
 
   void synchronize() const override {
     if (handle().is_mps()) at::detail::getMPSHooks().deviceSynchronize();
+    require_no_failed_command_buffer();
   }
+
+  // That clears its cache of graphs too, which grows with each new shape.
+  void empty_caches() const override {
+    if (!info().emulated) at::detail::getMPSHooks().emptyCache();
+  }
+
   std::optional<int64_t> memory_limit() const override {
     if (info().emulated) return std::nullopt;
     return at::detail::getMPSHooks().getRecommendedMaxMemory();

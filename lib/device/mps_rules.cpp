@@ -6,15 +6,14 @@
 #include <set>
 
 #include "base/text.h"
-#include "base/wording.h"
 #include "device/operators/list.h"
-#include "formats/dtype.h"
+#include "device/rule_table.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun::mps_rules {
 namespace {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
-using Limit = std::optional<std::string> (*)(Arguments);
 
 std::optional<MacosVersion> macos_version;
 
@@ -53,40 +52,6 @@ bool mixes_half_and_float(Arguments arguments) {
   return is_half(arguments[0].toTensor()) && std::ranges::any_of(arguments, is_float);
 }
 
-std::optional<std::string> sizes_must_divide(Arguments arguments) {
-  const std::vector<int64_t> target = arguments[1].toIntVector();
-  const at::IntArrayRef sizes = arguments[0].toTensor().sizes();
-  if (sizes.size() < target.size()) return std::nullopt;
-  const std::vector<int64_t> source = sizes.slice(sizes.size() - target.size()).vec();
-  bool shrinks_evenly = true;
-  bool grows_evenly = true;
-  for (size_t i = 0; i < target.size(); ++i) {
-    if (source[i] == 0 || target[i] == 0) return std::nullopt;
-    shrinks_evenly = shrinks_evenly && source[i] % target[i] == 0;
-    grows_evenly = grows_evenly && target[i] % source[i] == 0;
-  }
-  if (shrinks_evenly || grows_evenly) return std::nullopt;
-  return concat("adaptive pooling on MPS needs sizes that divide, not ", format_shape(source), " to ",
-                format_shape(target));
-}
-
-std::optional<std::string> must_be_floating(Arguments arguments) {
-  const c10::ScalarType dtype = arguments[0].toTensor().scalar_type();
-  if (!c10::isIntegralType(dtype, true)) return std::nullopt;
-  return concat("MPS has no ", dtype_name(dtype), " convolution or linear layer");
-}
-
-std::optional<std::string> transposed_limits(Arguments arguments) {
-  const at::Tensor& weight = arguments[1].toTensor();
-  if (weight.dim() == 5 && is_half(weight))
-    return concat("MPS has no ", dtype_name(weight.scalar_type()), " conv_transpose3d");
-  return must_be_floating(arguments);
-}
-
-std::optional<std::string> convolution_limits(Arguments arguments) {
-  return arguments[6].toBool() ? transposed_limits(arguments) : must_be_floating(arguments);
-}
-
 bool is_adaptive_max_pool(const std::string& name) {
   return name == "aten::adaptive_max_pool1d" || name == "aten::adaptive_max_pool2d";
 }
@@ -98,7 +63,7 @@ void set_macos_version(MacosVersion version) { macos_version = version; }
 bool holds(c10::ScalarType dtype) { return !is_float64(dtype) && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype); }
 
 std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema) {
-  if (lacks_kernel(schema)) return schema.name();
+  if (lacks_kernel(schema) && !has_rule(schema, Effect::FallsBack)) return schema.name();
   static const std::map<std::string, std::string> callees{
       {"adaptive_avg_pool3d", "_adaptive_avg_pool3d"},
       {"ctc_loss", "_ctc_loss"},
@@ -109,39 +74,30 @@ std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema) {
       {"linalg_eigvalsh", "_linalg_eigh"},
       {"linalg_lstsq", "linalg_lstsq.out"},
       {"linalg_matrix_rank", "_linalg_svd"},
-      {"linalg_pinv", "_linalg_svd"},
-      {"linalg_svd", "_linalg_svd"},
       {"linalg_svdvals", "_linalg_svd"},
       {"logspace", "logspace.out"},
       {"matrix_exp", "linalg_matrix_exp"},
       {"pdist", "_pdist_forward"},
-      {"pinverse", "_linalg_svd"},
       {"put", "put_"},
-      {"rrelu", "rrelu_with_noise"},
-      {"svd", "_linalg_svd"}};
+      {"rrelu", "rrelu_with_noise"}};
   const auto callee = callees.find(schema.name().substr(schema.name().find("::") + 2));
   if (callee == callees.end() || !missing_kernels().contains("aten::" + callee->second)) return std::nullopt;
   return "aten::" + callee->second.substr(0, callee->second.find('.'));
 }
 
-bool can_be_silently_wrong(const c10::FunctionSchema& schema) { return is_adaptive_max_pool(schema.name()); }
+bool can_be_silently_wrong(const c10::FunctionSchema& schema) {
+  return is_adaptive_max_pool(schema.name()) && has_rule(schema, Effect::Wrong);
+}
+
+bool needs_sizes_that_divide(const c10::FunctionSchema& schema) {
+  static const std::set<std::string> pools{"aten::_adaptive_avg_pool2d", "aten::adaptive_avg_pool2d",
+                                           "aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d"};
+  return pools.contains(schema.name());
+}
 
 std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, Arguments arguments) {
-  static const std::map<std::string, Limit> limits{{"aten::_adaptive_avg_pool2d", sizes_must_divide},
-                                                   {"aten::adaptive_avg_pool2d", sizes_must_divide},
-                                                   {"aten::adaptive_max_pool1d", sizes_must_divide},
-                                                   {"aten::adaptive_max_pool2d", sizes_must_divide},
-                                                   {"aten::_convolution", convolution_limits},
-                                                   {"aten::convolution", convolution_limits},
-                                                   {"aten::conv1d", must_be_floating},
-                                                   {"aten::conv2d", must_be_floating},
-                                                   {"aten::conv3d", must_be_floating},
-                                                   {"aten::conv_transpose1d", transposed_limits},
-                                                   {"aten::conv_transpose2d", transposed_limits},
-                                                   {"aten::conv_transpose3d", transposed_limits},
-                                                   {"aten::linear", must_be_floating}};
-  const auto limit = limits.find(schema.name());
-  return limit == limits.end() ? std::nullopt : limit->second(arguments);
+  const std::optional<std::string> refusal = objection(schema, arguments, Effect::Refused);
+  return refusal ? refusal : objection(schema, arguments, Effect::Wrong);
 }
 
 std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const at::Tensor& result) {
@@ -155,10 +111,7 @@ std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const
 std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, Arguments arguments) {
   static const std::set<std::string> norms{"aten::batch_norm", "aten::group_norm", "aten::instance_norm",
                                            "aten::layer_norm", "aten::rms_norm"};
-  static const std::set<std::string> strided_before_15{"aten::addcdiv_", "aten::addcmul_", "aten::silu", "aten::silu_",
-                                                       "aten::softplus"};
   const std::string& name = schema.name();
-  const std::string make_contiguous = concat("Call .contiguous() first, or pass --contiguous-op ", name, '.');
   const auto is_huge = [](const c10::IValue& argument) {
     return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().numel() >= int64_t{1} << 32;
   };
@@ -166,6 +119,14 @@ std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, Arguments 
     return Hazard{"tensors of 2^32 elements or more", "Use a smaller batch."};
   if (norms.contains(name) && mixes_half_and_float(arguments))
     return Hazard{"a half input with float32 weights", "Give the input and the weights one dtype."};
+  return known_hazard_of_layout(schema, arguments);
+}
+
+std::optional<Hazard> known_hazard_of_layout(const c10::FunctionSchema& schema, Arguments arguments) {
+  static const std::set<std::string> strided_before_15{"aten::addcdiv_", "aten::addcmul_", "aten::silu", "aten::silu_",
+                                                       "aten::softplus"};
+  const std::string& name = schema.name();
+  const std::string make_contiguous = concat("Call .contiguous() first, or pass --contiguous-op ", name, '.');
   if (is_convolution(name) && is_dense_in_no_format(arguments[1]))
     return Hazard{"a weight that is not contiguous", make_contiguous};
   if (std::ranges::none_of(arguments, is_dense_in_no_format)) return std::nullopt;

@@ -21,10 +21,13 @@ bool holds(c10::ScalarType dtype);
 // This operator if it has no MPS kernel, or else one without that this composite is known to call.
 std::optional<std::string> missing_kernel(const c10::FunctionSchema& schema);
 
-// True if MPS accepts some arguments of this operator and then computes wrongly.
+// True if MPS computes this operator wrongly for ordinary sizes.
 bool can_be_silently_wrong(const c10::FunctionSchema& schema);
 
-// Why MPS's kernel cannot take these arguments, if it cannot.
+// Adaptive pooling, whose input size must be a multiple of the output's, or the other way round.
+bool needs_sizes_that_divide(const c10::FunctionSchema& schema);
+
+// Why MPS's kernel refuses these arguments, or gets them wrong, if it does.
 std::optional<std::string> broken_limit(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 // The same for a result that the kernel could not have made, on this version or, if none is set, on the oldest.
@@ -41,6 +44,9 @@ struct Hazard {
 
 // Arguments for which this kernel has been reported to give wrong numbers and no error.
 std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+
+// The part of that which is about strides.
+std::optional<Hazard> known_hazard_of_layout(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 // These three hold on CUDA too.
 bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index);

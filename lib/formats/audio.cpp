@@ -67,16 +67,33 @@ bool is_cut_wav(std::string_view bytes) {
   return bytes.starts_with("RIFF") && claimed > bytes.size() && claimed < unknown_length;
 }
 
+// An MP3 file without a tag starts with its first frame: 11 set bits, the version, layer III, and the two rates.
+bool starts_like_mp3_frame(std::string_view bytes) {
+  const auto byte = [&](size_t index) { return static_cast<unsigned char>(bytes[index]); };
+  const bool has_reserved_field = (byte(1) & 0x18U) == 0x08 || (byte(2) & 0xF0U) == 0xF0 || (byte(2) & 0x0CU) == 0x0C;
+  return byte(0) == 0xFF && (byte(1) & 0xE6U) == 0xE2 && !has_reserved_field;
+}
+
+// Its first chunk names the codec.
+bool is_compressed_caf(std::string_view bytes) {
+  constexpr size_t codec_offset = 28;
+  return bytes.starts_with("caff") && bytes.size() > codec_offset + 4 &&
+         !contains("lpcm alac ulaw alaw", bytes.substr(codec_offset, 4));
+}
+
 }  // namespace
 
 bool starts_like_audio(std::string_view bytes) {
   if (bytes.size() < 12) return false;
   return bytes.substr(8, 4) == "WAVE" || bytes.substr(8, 3) == "AIF" || bytes.starts_with("fLaC") ||
-         bytes.starts_with("OggS") || (bytes.starts_with("ID3") && bytes[3] < '\5');
+         bytes.starts_with("OggS") || (bytes.starts_with("ID3") && bytes[3] < '\5') || starts_like_mp3_frame(bytes) ||
+         bytes.starts_with(std::string_view("caff\0", 5)) || bytes.starts_with(std::string_view(".snd\0", 5));
 }
 
 Audio decode_audio(std::string_view bytes) {
   if (is_cut_wav(bytes)) throw unreadable("it is cut short");
+  if (is_compressed_caf(bytes))
+    throw Error(ExitCode::BadInput, "it is a CAF file with audio that only a Mac decodes", convert_audio_hint);
   Memory memory{std::string(bytes)};
   SF_INFO info{};
   const Sound sound = open_sound(memory, SFM_READ, info);

@@ -12,6 +12,9 @@ struct Audio {
   int64_t rate = 0;
 };
 
+inline constexpr const char* convert_audio_hint =
+    "Convert it to WAV or FLAC. On a Mac: afconvert -f WAVE -d LEI16 IN OUT.wav";
+
 bool starts_like_audio(std::string_view bytes);
 
 // Throws BadInput.

@@ -19,7 +19,8 @@ namespace {
 
 Error unknown_format() {
   return {ExitCode::BadInput, "it is in no format that mpsrun reads",
-          "Those are .npy, .npz, safetensors, torch.save, JPEG, PNG, WAV, FLAC, and tables or JSON in UTF-8."};
+          "Those are .npy, .npz, safetensors, torch.save, JPEG, PNG, HEIC, WebP, TIFF, WAV, FLAC, Ogg, MP3, CAF, and "
+          "tables, text or JSON in UTF-8."};
 }
 
 void refuse_known_formats(std::string_view bytes) {
@@ -29,11 +30,11 @@ void refuse_known_formats(std::string_view bytes) {
   if (starts_like_old_torch_save(bytes))
     throw Error(ExitCode::BadInput, "it is in torch.save's format from before PyTorch 1.6",
                 "Load it and save it again.");
-  for (const auto& [offset, magic, name] : {std::tuple{4U, "ftyphei", "HEIC"},
-                                            {4U, "ftypavif", "AVIF"},
-                                            {8U, "WEBP", "WebP"},
-                                            {0U, "GIF8", "GIF"},
-                                            {0U, "II*", "TIFF"}}) {
+  for (const std::string_view brand : {"ftypM4A", "ftypM4B", "ftypmp42", "ftypisom", "ftypqt", "ftyp3gp"}) {
+    if (bytes.size() > 4 && bytes.substr(4).starts_with(brand))
+      throw Error(ExitCode::BadInput, "it is audio in M4A format, or a video", convert_audio_hint);
+  }
+  for (const auto& [offset, magic, name] : {std::tuple{4U, "ftypavif", "AVIF"}, {0U, "GIF8", "GIF"}}) {
     if (bytes.size() > offset && bytes.substr(offset).starts_with(magic))
       throw Error(ExitCode::BadInput, concat("it is an image in ", name, " format"),
                   "Convert it to JPEG or PNG. On a Mac: sips -s format jpeg IN --out OUT.jpg");
@@ -53,9 +54,10 @@ bool is_json(std::string_view bytes) {
 
 Content content_of(std::string_view bytes) {
   if (bytes.starts_with(npy_magic) || starts_like_zip(bytes) || starts_like_safetensors(bytes)) return Content::Tensors;
-  if (starts_like_jpeg(bytes) || starts_like_png(bytes)) return Content::Image;
+  if (starts_like_image(bytes)) return Content::Image;
   if (starts_like_audio(bytes)) return Content::Audio;
   refuse_known_formats(bytes);
+  if (bytes.find('\0') != std::string_view::npos && !starts_like_utf16(bytes)) throw unknown_format();
   require_text(bytes);
   return is_json(bytes) ? Content::JsonText : Content::Table;
 }

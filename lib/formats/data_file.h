@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/json.h"
-#include "formats/nested.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 

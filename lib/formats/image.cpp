@@ -6,7 +6,6 @@ namespace mpsrun {
 namespace {
 
 int orientation_in(const std::string& exif) {
-  if (exif.empty()) return 1;
   const std::unique_ptr<ExifData, void (*)(ExifData*)> data(
       exif_data_new_from_data(reinterpret_cast<const unsigned char*>(exif.data()), exif.size()), exif_data_unref);
   const ExifEntry* entry = data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
@@ -22,11 +21,23 @@ at::Tensor upright(at::Tensor pixels, int orientation) {
   return pixels.flip(flips.at((orientation - 1) % 4)).contiguous();
 }
 
+StoredImage decode_as_stored(std::string_view bytes) {
+  if (starts_like_jpeg(bytes)) return decode_jpeg(bytes);
+  if (starts_like_heif(bytes)) return decode_heif(bytes);
+  if (starts_like_webp(bytes)) return decode_webp(bytes);
+  return starts_like_tiff(bytes) ? decode_tiff(bytes) : decode_png(bytes);
+}
+
 }  // namespace
 
+bool starts_like_image(std::string_view bytes) {
+  return starts_like_jpeg(bytes) || starts_like_png(bytes) || starts_like_heif(bytes) || starts_like_webp(bytes) ||
+         starts_like_tiff(bytes);
+}
+
 at::Tensor decode_image(std::string_view bytes) {
-  const StoredImage image = starts_like_jpeg(bytes) ? decode_jpeg(bytes) : decode_png(bytes);
-  return upright(image.pixels, orientation_in(image.exif));
+  const StoredImage image = decode_as_stored(bytes);
+  return upright(image.pixels, image.exif.empty() ? image.orientation : orientation_in(image.exif));
 }
 
 }  // namespace mpsrun

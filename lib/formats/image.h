@@ -1,4 +1,4 @@
-// JPEG and PNG.
+// JPEG, PNG, HEIC, WebP and TIFF.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,6 +9,10 @@ namespace mpsrun {
 
 inline bool starts_like_jpeg(std::string_view bytes) { return bytes.starts_with("\xFF\xD8\xFF"); }
 inline bool starts_like_png(std::string_view bytes) { return bytes.starts_with("\x89PNG"); }
+bool starts_like_heif(std::string_view bytes);
+bool starts_like_webp(std::string_view bytes);
+bool starts_like_tiff(std::string_view bytes);
+bool starts_like_image(std::string_view bytes);
 
 inline bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
@@ -16,12 +20,16 @@ inline bool is_channel_count(int64_t size) { return size == 1 || size == 3 || si
 // for an image of 16 bits.
 struct StoredImage {
   at::Tensor pixels;
-  std::string exif;  // From its "Exif" header on.
+  std::string exif{};   // From its "Exif" header on.
+  int orientation = 1;  // As EXIF counts, where there is no such data.
 };
 
 // These throw BadInput.
 StoredImage decode_jpeg(std::string_view bytes);
 StoredImage decode_png(std::string_view bytes);
+StoredImage decode_heif(std::string_view bytes);
+StoredImage decode_webp(std::string_view bytes);
+StoredImage decode_tiff(std::string_view bytes);
 
 // The pixels, turned upright as the EXIF data says.
 at::Tensor decode_image(std::string_view bytes);

@@ -1,8 +1,8 @@
 // Files of JSON and JSON Lines.
 #pragma once
 
+#include "base/cells.h"
 #include "base/json.h"
-#include "formats/cells.h"
 
 namespace mpsrun {
 

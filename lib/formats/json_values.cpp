@@ -10,8 +10,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/wording.h"
-#include "formats/dtype.h"
 #include "formats/raw.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun {
 namespace {

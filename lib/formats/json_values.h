@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "formats/nested.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 

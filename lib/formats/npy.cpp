@@ -108,18 +108,9 @@ at::Tensor decode_npy(std::string_view bytes) {
 bool npy_holds(c10::ScalarType dtype) { return std::ranges::find(codes, dtype, &Code::second) != codes.end(); }
 
 std::string encode_npy(const at::Tensor& tensor) {
-  std::string header = concat("{'descr': '", tensor.element_size() == 1 ? '|' : '<',
-                              std::ranges::find(codes, tensor.scalar_type(), &Code::second)->first,
-                              "', 'fortran_order': False, 'shape': (");
-  for (const int64_t size : tensor.sizes()) header += concat(size, ", ");
-  header += "), }";
-
-  // The data starts on a multiple of 64 bytes.
-  constexpr size_t preamble = 10;
-  header.resize((preamble + header.size() + 64) / 64 * 64 - preamble - 1, ' ');
-  header += '\n';
-  std::string bytes = concat(npy_magic, '\1', '\0', static_cast<char>(header.size() % 256),
-                             static_cast<char>(header.size() / 256), header);
+  const std::string type = concat(tensor.element_size() == 1 ? '|' : '<',
+                                  std::ranges::find(codes, tensor.scalar_type(), &Code::second)->first);
+  std::string bytes = npy_header(type, tensor.sizes().vec());
   append_bytes(bytes, tensor);
   return bytes;
 }

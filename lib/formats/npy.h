@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace mpsrun {
+#include "base/npy_header.h"
 
-inline constexpr std::string_view npy_magic = "\x93NUMPY";
+namespace mpsrun {
 
 // Returns a contiguous tensor, whatever the file's order and endianness. Throws BadInput.
 at::Tensor decode_npy(std::string_view bytes);

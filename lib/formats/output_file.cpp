@@ -7,12 +7,12 @@
 #include "base/whole_file.h"
 #include "base/wording.h"
 #include "formats/audio.h"
-#include "formats/dtype.h"
 #include "formats/image.h"
 #include "formats/json_values.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/torch_save.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun {
 namespace {
@@ -38,7 +38,7 @@ at::Tensor widened(const Leaf& leaf, Findings& findings) {
     throw misfit(concat("that format cannot hold ", leaf.name, ", which is ", describe_tensor(tensor)));
   const c10::ScalarType inexact = tensor.is_complex() ? at::kComplexFloat : at::kFloat;
   at::Tensor wide = tensor.to(c10::isIntegralType(tensor.scalar_type(), true) ? at::kLong : inexact);
-  findings.push_back({"output_widened", Severity::Note,
+  findings.push_back({FindingKind::OutputWidened, Severity::Note,
                       concat(leaf.name, " is saved as ", dtype_name(wide.scalar_type()), ", since the format has no ",
                              dtype_name(tensor.scalar_type()))});
   return wide;
@@ -68,7 +68,7 @@ at::Tensor as_image(const Leaf& leaf, double pixel_max, Findings& findings) {
   const at::Tensor levels = pixels.to(at::kFloat).mul(255 / white);
   const auto outside = levels.numel() - levels.gt(-0.5).logical_and(levels.lt(255.5)).count_nonzero().item<int64_t>();
   if (outside > 0) {
-    findings.push_back({.kind = "output_clipped",
+    findings.push_back({.kind = FindingKind::OutputClipped,
                         .severity = Severity::Warning,
                         .message = concat(leaf.name, " has ", count_of(outside, "value"), " outside 0 to ", white,
                                           ", which the image clips"),
@@ -170,7 +170,7 @@ Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& m
   if (kept.size() > 1 && (format == OutputFormat::Npy || format == OutputFormat::Png || format == OutputFormat::Wav))
     throw misfit(concat("the model returns ", kept.size(), " tensors, and that format holds one"));
   if (!left_out.empty()) {
-    findings.push_back({.kind = "output_not_saved",
+    findings.push_back({.kind = FindingKind::OutputNotSaved,
                         .message = concat("the file cannot hold ", list_some(left_out)),
                         .hint = "A .json or .pt file holds every output."});
   }

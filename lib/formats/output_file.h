@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "formats/nested.h"
 #include "protocol/report.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 

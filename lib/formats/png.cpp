@@ -15,7 +15,7 @@ namespace {
   throw Error(ExitCode::BadInput, concat("its PNG data cannot be read (", cause, ')'), copy_again_hint);
 }
 
-void read_bytes(png_structp decoder, png_bytep to, size_t count) {
+void read_png_bytes(png_structp decoder, png_bytep to, size_t count) {
   auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(decoder));
   if (count > rest.size()) fail(decoder, "it is cut short");
   std::memcpy(to, rest.data(), count);
@@ -36,7 +36,7 @@ StoredImage decode_png(std::string_view bytes) {
   png_infop info = png_create_info_struct(decoder);
   const auto release = c10::make_scope_exit([&] { png_destroy_read_struct(&decoder, &info, nullptr); });
   if (info == nullptr) throw std::bad_alloc();
-  png_set_read_fn(decoder, &bytes, read_bytes);
+  png_set_read_fn(decoder, &bytes, read_png_bytes);
   png_read_info(decoder, info);
   const int64_t height = png_get_image_height(decoder, info);
   const int64_t width = png_get_image_width(decoder, info);

@@ -11,31 +11,32 @@ namespace mpsrun {
 namespace {
 
 constexpr size_t length_width = 8;
-constexpr uint64_t longest_header = 100'000'000;  // The format's own limit.
+constexpr uint64_t longest_json_header = 100'000'000;  // The format's own limit.
 
-using Code = std::pair<std::string_view, c10::ScalarType>;
-constexpr std::array codes{Code{"BOOL", at::kBool},
-                           Code{"U8", at::kByte},
-                           Code{"I8", at::kChar},
-                           Code{"I16", at::kShort},
-                           Code{"U16", at::kUInt16},
-                           Code{"I32", at::kInt},
-                           Code{"U32", at::kUInt32},
-                           Code{"I64", at::kLong},
-                           Code{"U64", at::kUInt64},
-                           Code{"F16", at::kHalf},
-                           Code{"BF16", at::kBFloat16},
-                           Code{"F32", at::kFloat},
-                           Code{"F64", at::kDouble},
-                           Code{"C64", at::kComplexFloat},
-                           Code{"F8_E5M2", at::kFloat8_e5m2},
-                           Code{"F8_E4M3", at::kFloat8_e4m3fn}};
+using DtypeCode = std::pair<std::string_view, c10::ScalarType>;
+constexpr std::array dtype_codes{DtypeCode{"BOOL", at::kBool},
+                                 DtypeCode{"U8", at::kByte},
+                                 DtypeCode{"I8", at::kChar},
+                                 DtypeCode{"I16", at::kShort},
+                                 DtypeCode{"U16", at::kUInt16},
+                                 DtypeCode{"I32", at::kInt},
+                                 DtypeCode{"U32", at::kUInt32},
+                                 DtypeCode{"I64", at::kLong},
+                                 DtypeCode{"U64", at::kUInt64},
+                                 DtypeCode{"F16", at::kHalf},
+                                 DtypeCode{"BF16", at::kBFloat16},
+                                 DtypeCode{"F32", at::kFloat},
+                                 DtypeCode{"F64", at::kDouble},
+                                 DtypeCode{"C64", at::kComplexFloat},
+                                 DtypeCode{"F8_E5M2", at::kFloat8_e5m2},
+                                 DtypeCode{"F8_E4M3", at::kFloat8_e4m3fn}};
 
 at::Tensor decode_entry(const Json& entry, std::string_view data) {
   const std::vector<int64_t> offsets = sizes_in(entry, "data_offsets");
   const Json dtype = entry.value("dtype", Json());
-  const auto* code = std::ranges::find(codes, dtype.is_string() ? dtype.get<std::string>() : "", &Code::first);
-  if (code == codes.end()) throw Error(ExitCode::BadInput, "it has the unknown dtype " + print_json(dtype));
+  const auto* code =
+      std::ranges::find(dtype_codes, dtype.is_string() ? dtype.get<std::string>() : "", &DtypeCode::first);
+  if (code == dtype_codes.end()) throw Error(ExitCode::BadInput, "it has the unknown dtype " + print_json(dtype));
   if (offsets.size() != 2 || offsets[0] > offsets[1] || std::cmp_greater(offsets[1], data.size()))
     throw Error(ExitCode::BadInput, "it is cut short", copy_again_hint);
   return tensor_from_bytes(data.substr(offsets[0], offsets[1] - offsets[0]), sizes_in(entry, "shape"), code->second);
@@ -45,7 +46,7 @@ at::Tensor decode_entry(const Json& entry, std::string_view data) {
 
 bool starts_like_safetensors(std::string_view bytes) {
   return bytes.size() > length_width && bytes[length_width] == '{' &&
-         little_endian(bytes.substr(0, length_width)) < longest_header;
+         little_endian(bytes.substr(0, length_width)) < longest_json_header;
 }
 
 Leaves decode_safetensors(std::string_view bytes) {
@@ -63,7 +64,9 @@ Leaves decode_safetensors(std::string_view bytes) {
   return leaves;
 }
 
-bool safetensors_holds(c10::ScalarType dtype) { return std::ranges::find(codes, dtype, &Code::second) != codes.end(); }
+bool safetensors_holds(c10::ScalarType dtype) {
+  return std::ranges::find(dtype_codes, dtype, &DtypeCode::second) != dtype_codes.end();
+}
 
 std::string encode_safetensors(const Leaves& leaves) {
   // The widest elements go first, so that each tensor is aligned.
@@ -75,7 +78,7 @@ std::string encode_safetensors(const Leaves& leaves) {
   std::string data;
   for (const auto& [name, value] : by_width) {
     const at::Tensor& tensor = value.toTensor();
-    header[name] = {{"dtype", std::ranges::find(codes, tensor.scalar_type(), &Code::second)->first},
+    header[name] = {{"dtype", std::ranges::find(dtype_codes, tensor.scalar_type(), &DtypeCode::second)->first},
                     {"shape", tensor.sizes().vec()},
                     {"data_offsets", {data.size(), data.size() + tensor.nbytes()}}};
     append_bytes(data, tensor);

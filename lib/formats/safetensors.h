@@ -1,7 +1,7 @@
 // The safetensors format.
 #pragma once
 
-#include "formats/nested.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 

@@ -6,9 +6,9 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/spelled_number.h"
 #include "base/text.h"
 #include "base/wording.h"
-#include "formats/spelled_number.h"
 
 namespace mpsrun {
 namespace {

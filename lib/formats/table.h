@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "formats/cells.h"
+#include "base/cells.h"
 #include "protocol/preprocessing.h"
 
 namespace mpsrun {

@@ -1,8 +1,8 @@
 // The archives of torch.save.
 #pragma once
 
-#include "formats/nested.h"
 #include "formats/zip.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 

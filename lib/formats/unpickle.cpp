@@ -8,15 +8,15 @@
 #include "base/file.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/dtype.h"
 #include "formats/raw.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun {
 namespace {
 
 using Values = std::vector<c10::IValue>;
 
-Error damaged() { return {ExitCode::BadInput, "its pickle is damaged", copy_again_hint}; }
+Error damaged_pickle() { return {ExitCode::BadInput, "its pickle is damaged", copy_again_hint}; }
 
 Error not_data(const std::string& what) {
   return {ExitCode::BadInput, concat("it holds ", what, ", which only Python can load"),
@@ -93,7 +93,7 @@ class Machine {
 
  private:
   std::string_view take(uint64_t count) {
-    if (count > rest_.size()) throw damaged();
+    if (count > rest_.size()) throw damaged_pickle();
     return std::exchange(rest_, rest_.substr(count)).substr(0, count);
   }
   uint64_t number(size_t width) { return little_endian(take(width)); }
@@ -104,7 +104,7 @@ class Machine {
   }
 
   Values pop_from(size_t first) {
-    if (first > stack_.size()) throw damaged();
+    if (first > stack_.size()) throw damaged_pickle();
     Values items(stack_.begin() + static_cast<std::ptrdiff_t>(first), stack_.end());
     stack_.resize(first);
     return items;
@@ -113,7 +113,7 @@ class Machine {
   c10::IValue pop() { return pop(1).front(); }
   c10::IValue& top() { return stack_.at(stack_.size() - 1); }
   Values pop_to_mark() {
-    if (marks_.empty()) throw damaged();
+    if (marks_.empty()) throw damaged_pickle();
     const size_t mark = marks_.back();
     marks_.pop_back();
     return pop_from(mark);
@@ -256,7 +256,7 @@ c10::IValue unpickle(std::string_view pickle, const ReadStorage& read_storage) {
   } catch (const Error&) {
     throw;
   } catch (const std::exception&) {
-    throw damaged();
+    throw damaged_pickle();
   }
 }
 

@@ -86,6 +86,19 @@ std::string ZipReader::read(const std::string& name) const {
   return bytes;
 }
 
+uint64_t ZipReader::size_of(const std::string& name) const {
+  zip_stat_t stat;
+  if (!has(name) || zip_stat_index(archive_.get(), indices_.at(name), 0, &stat) != 0)
+    throw ZipError(name + " is missing");
+  return stat.size;
+}
+
+void ZipReader::read_into(const std::string& name, std::span<char> bytes) const {
+  stream(indices_.at(name),
+         [&](std::string_view part) { bytes = bytes.subspan(part.copy(bytes.data(), bytes.size())); });
+  if (!bytes.empty()) throw ZipError(name + " is shorter than the index says");
+}
+
 void ZipReader::verify() const {
   constexpr zip_uint32_t dos_folder = 0x10;
   for (size_t i = 0; i < names_.size(); ++i) {

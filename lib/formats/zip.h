@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -40,6 +41,10 @@ class ZipReader {
   bool has(const std::string& name) const { return indices_.contains(name); }
   const std::vector<std::string>& names() const { return names_; }
   std::string read(const std::string& name) const;
+
+  // Without a copy on the way. `bytes` has the entry's size.
+  uint64_t size_of(const std::string& name) const;
+  void read_into(const std::string& name, std::span<char> bytes) const;
 
   bool has_checksums() const { return has_checksums_; }
 

@@ -1,118 +1,144 @@
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/zeros.h>
-#include <torch/csrc/jit/ir/constants.h>
 
+#include "plan/attention_pattern.h"
+#include "plan/builder.h"
+#include "plan/guards.h"
 #include "plan/rewrites.h"
-#include "plan/rewriting.h"
 
 namespace mpsrun {
 namespace {
 
-struct Attention {
-  Node* scores = nullptr;
-  Node* result = nullptr;
-  Value* mask = nullptr;
-  double scale = 1;
-};
+// Below this, a row is masked as a whole. Softmax then gives NaN or even weights, and fused kernels may give zeros.
+constexpr double mask_limit = 5000;
 
-bool is_product(const Node* node) {
-  return (is_plain(node, c10::aten::matmul) || is_plain(node, c10::aten::bmm)) && sizes_of(node->input(1));
-}
+// A larger mask costs more to spread over the batch than the kernels that fusing saves.
+constexpr int64_t most_spread_mask_elements = int64_t{1} << 24U;
 
-// Neither side is broadcast.
-bool has_equal_batches(const Node& product) {
-  const Sizes left = sizes_of(product.input(0)).value_or(Sizes());
-  const Sizes right = sizes_of(product.input(1)).value_or(Sizes());
-  return left.size() >= 3 && left.size() == right.size() && std::equal(left.begin(), left.end() - 2, right.begin());
-}
-
-std::optional<double> factor_of(const Node* node) {
-  const bool divides = is_plain(node, c10::aten::div);
-  if ((!divides && !is_plain(node, c10::aten::mul)) || node->inputs().size() != 2) return std::nullopt;
-  c10::IValue factor = torch::jit::toIValue(node->input(1)).value_or(c10::IValue());
-  if (factor.isTensor() && factor.toTensor().dim() == 0) factor = factor.toTensor().item();
-  if (!factor.isInt() && !factor.isDouble()) return std::nullopt;
-  return divides ? 1 / factor.toScalar().toDouble() : factor.toScalar().toDouble();
-}
-
-bool adds_mask_to(const Node* sum, const Value* scores) {
-  return is_plain(sum, c10::aten::add) && sum->input(0) == scores &&
-         sizes_of(sum->input(1)).value_or(Sizes()).size() >= 2 && dtype_of(sum->input(1)) == dtype_of(scores) &&
-         sizes_of(sum->output()) == sizes_of(scores) &&
-         torch::jit::toIValue(sum->input(2)).value_or(0).toScalar().equal(1);
-}
-
-std::optional<Attention> attention_from(Node* scores) {
-  if (!is_product(scores) || !has_equal_batches(*scores)) return std::nullopt;
-  Attention found{scores};
-  Value* value = scores->output();
-  for (std::optional<double> factor; (factor = factor_of(sole_reader(value))); value = sole_reader(value)->output())
-    found.scale *= *factor;
-  if (Node* sum = sole_reader(value); adds_mask_to(sum, value)) {
-    found.mask = sum->input(1);
-    value = sum->output();
+// Fused kernels take batch x heads x rows x columns, and MPS's throws on a higher rank.
+Sizes batch_and_heads(const Attention& attention) {
+  for (const Sizes& sizes : {fixed_sizes(attention.queries), attention.score_sizes}) {
+    if (sizes.size() == 4) return {sizes[0], sizes[1]};
   }
-  Node* softmax = sole_reader(value);
-  if (!is_plain(softmax, c10::aten::softmax) || dtype_of(softmax->output()) != dtype_of(scores->output()) ||
-      !(found.scale > 0))
-    return std::nullopt;
-  const int64_t dimension = torch::jit::constant_as<int64_t>(softmax->input(1)).value_or(0);
-  found.result = sole_reader(softmax->output());
-  const bool over_keys = dimension == -1 || dimension + 1 == std::ssize(sizes_of(value).value_or(Sizes()));
-  if (!over_keys || !is_product(found.result) || found.result->input(0) != softmax->output() ||
-      !has_equal_batches(*found.result))
-    return std::nullopt;
-  return found;
+  const Sizes& sizes = attention.score_sizes;
+  const int64_t heads = sizes.size() > 2 ? sizes.end()[-3] : 1;
+  return {c10::multiply_integers(sizes.begin(), sizes.end() - 2) / heads, heads};
 }
 
-// The product took the keys transposed.
-Value* keys_of(Node& scores) {
-  Value* transposed = scores.input(1);
-  Node* maker = transposed->node();
-  const auto rank = std::ssize(sizes_of(transposed).value_or(Sizes()));
-  const auto from_end = [&](size_t input) {
-    return (torch::jit::constant_as<int64_t>(maker->input(input)).value_or(0) + rank) % rank - rank;
-  };
-  if (is_plain(maker, c10::aten::transpose) && from_end(1) * from_end(2) == 2) return maker->inputs()[0];
-  Graph& graph = *scores.owningGraph();
-  return insert_like(scores, c10::aten::transpose, {transposed, graph.insertConstant(-1), graph.insertConstant(-2)});
+// These leading sizes, with the matrices of `sizes`.
+Sizes with_matrices(Sizes leading, const Sizes& sizes) {
+  leading.insert(leading.end(), sizes.end() - 2, sizes.end());
+  return leading;
 }
 
-void fuse(const Attention& attention) {
-  Graph& graph = *attention.result->owningGraph();
-  const torch::jit::WithInsertPoint before(attention.result);
-  Value* no = graph.insertConstant(false);
-  replace(attention.result->output(),
-          insert_like(*attention.result, c10::aten::scaled_dot_product_attention,
-                      {attention.scores->input(0), keys_of(*attention.scores), attention.result->input(1),
-                       attention.mask ? attention.mask : graph.insertConstant(c10::IValue()), graph.insertConstant(0.0),
-                       no, graph.insertConstant(attention.scale), no}));
+Sizes with_rank(Sizes sizes, size_t rank) {
+  sizes.insert(sizes.begin(), rank - sizes.size(), 1);
+  return sizes;
 }
 
-// What scaled_dot_product_attention does with it.
-Value* additive_mask(Node& attention) {
-  Graph& graph = *attention.owningGraph();
-  const auto type = attention.input(0)->type()->expect<c10::TensorType>();
-  const at::Tensor zero = at::zeros({}, at::TensorOptions().dtype(type->scalarType()).device(type->device()));
-  const at::Tensor never = zero.sub(HUGE_VAL);
-  if (const auto mask = constant_tensor(attention.input(3))) return insert_tensor(graph, zero.where(*mask, never));
-  return insert_like(attention, c10::aten::where,
-                     {attention.input(3), insert_tensor(graph, zero), insert_tensor(graph, never)});
-}
+class Fuser {
+ public:
+  explicit Fuser(Graph& graph) : builder_(graph) {}
+
+  bool fuse(const Attention& attention) {
+    builder_.move_before(*attention.result);
+    const Sizes leading = batch_and_heads(attention);
+    Value* mask = nullptr;
+    for (const Mask& part : attention.masks) {
+      Value* next = regrouped(part, leading, attention.queries);
+      if (next == nullptr) return false;
+      mask = mask ? builder_.call(c10::aten::add, {mask, next}, at::infer_size(fixed_sizes(mask), fixed_sizes(next)))
+                  : next;
+    }
+    const auto known_mask = mask ? constant_tensor(mask) : std::nullopt;
+    if (known_mask && !known_mask->cpu().amax(-1).abs().le(mask_limit).all().item<bool>()) return false;
+
+    const auto in_heads = [&](Value* value) {
+      return builder_.reshape(value, with_matrices(leading, fixed_sizes(value)));
+    };
+    Value* keys = in_heads(attention.keys);
+    if (attention.keys_are_transposed) {
+      const Sizes sizes = fixed_sizes(keys);
+      keys = builder_.call(c10::aten::transpose, {keys, 2, 3}, {sizes[0], sizes[1], sizes[3], sizes[2]});
+    }
+    Value* fused = insert_attention(attention, {in_heads(attention.queries), keys, in_heads(attention.values)}, mask);
+    const Sizes sizes = fixed_sizes(attention.result->output());
+    fused->setType(
+        attention.result->output()->type()->expectRef<c10::TensorType>().withSizes(with_matrices(leading, sizes)));
+    require_exactness(*fused->node(), attention, mask && !known_mask);
+    replace(attention.result->output(), builder_.reshape(fused, sizes));
+    return true;
+  }
+
+  // scaled_dot_product_attention would do that in each layer.
+  void make_mask_additive(Node& attention) {
+    builder_.move_before(attention);
+    attention.replaceInput(3, additive(attention.input(3), true, attention.input(0)));
+  }
+
+ private:
+  Value* additive(Value* bools, bool true_is_open, const Value* like) {
+    auto& [open, closed] = fills_[dtype_of(like)];
+    if (open == nullptr) {
+      const at::Tensor zero = at::zeros({}, options_of(like));
+      const torch::jit::WithInsertPoint start(*bools->owningGraph()->nodes().begin());
+      open = insert_tensor(*bools->owningGraph(), zero);
+      closed = insert_tensor(*bools->owningGraph(), zero.sub(HUGE_VAL));
+    }
+    return builder_.call(c10::aten::where, {bools, true_is_open ? open : closed, true_is_open ? closed : open},
+                         fixed_sizes(bools));
+  }
+
+  // Null if that would take too much memory.
+  Value* regrouped(const Mask& mask, const Sizes& leading, const Value* like) {
+    Value* values = dtype_of(mask.values) == at::kBool ? additive(mask.values, mask.true_is_open, like) : mask.values;
+    const Sizes own = with_rank(fixed_sizes(values), mask.score_sizes.size());
+    const Sizes batch(mask.score_sizes.begin(), mask.score_sizes.end() - 2);
+    if (batch == leading) return builder_.reshape(values, own);
+    if (c10::multiply_integers(own.begin(), own.end() - 2) == 1)
+      return builder_.reshape(values, with_matrices({1, 1}, own));
+    const Sizes spread = with_matrices(batch, own);
+    if (c10::multiply_integers(spread) > most_spread_mask_elements) return nullptr;
+    return builder_.reshape(builder_.call(c10::aten::expand, {values, spread}, spread), with_matrices(leading, own));
+  }
+
+  static Value* insert_attention(const Attention& attention, std::vector<Value*> inputs, Value* mask) {
+    Graph& graph = *attention.result->owningGraph();
+    const torch::jit::WithInsertPoint before(attention.result);
+    Value* no = graph.insertConstant(false);
+    inputs.insert(inputs.end(), {mask ? mask : graph.insertConstant(c10::IValue()), graph.insertConstant(0.0), no,
+                                 graph.insertConstant(attention.scale), no});
+    return insert_like(*attention.result, c10::aten::scaled_dot_product_attention, inputs);
+  }
+
+  // It is exact while no score overflows or comes near a fill, all operands are finite, and no row is masked as a
+  // whole.
+  static void require_exactness(Node& fused, const Attention& attention, bool has_unknown_mask) {
+    const auto width = static_cast<double>(fixed_sizes(fused.input(0)).back());
+    const double largest_score = std::min(safe_magnitude(fused.output()), attention.least_fill / 2) - mask_limit;
+    const double most = std::sqrt(largest_score / (std::max(width, 1.0) * attention.largest_scale));
+    require_bounded(fused, 0, most);
+    require_bounded(fused, 1, most);
+    require_bounded(fused, 2, safe_magnitude(fused.input(2)));
+    if (has_unknown_mask) require_bounded_row_maxima(fused, 3, mask_limit);
+    set_averaged_input(fused, 2);
+  }
+
+  Builder builder_;
+  std::map<std::optional<c10::ScalarType>, std::pair<Value*, Value*>> fills_;  // Zero and minus infinity.
+};
 
 }  // namespace
 
 bool fuse_attention(Graph& graph) {
+  Fuser fuser(graph);
   bool changed = false;
-  std::map<std::pair<Value*, std::optional<c10::ScalarType>>, Value*> masks;
   for (Node* node : top_nodes(graph)) {
-    if (const auto attention = attention_from(node)) {
-      fuse(*attention);
-      changed = true;
-    } else if (is_plain(node, c10::aten::scaled_dot_product_attention) && dtype_of(node->input(3)) == at::kBool) {
-      const torch::jit::WithInsertPoint before(node);
-      Value*& mask = masks[{node->input(3), dtype_of(node->input(0))}];
-      if (mask == nullptr) mask = additive_mask(*node);
-      node->replaceInput(3, mask);
+    if (const auto attention = attention_around(node)) {
+      changed = fuser.fuse(*attention) || changed;
+    } else if (is_plain(node, c10::aten::scaled_dot_product_attention) && sizes_of(node->input(3)) &&
+               dtype_of(node->input(3)) == at::kBool) {
+      fuser.make_mask_additive(*node);
       changed = true;
     }
   }

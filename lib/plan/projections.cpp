@@ -26,7 +26,7 @@ void merge(const Projections& projections) {
   Value* whole =
       insert_like(first, c10::aten::linear,
                   {first.input(0), insert_tensor(graph, at::cat(weights)), insert_tensor(graph, at::cat(biases))});
-  Sizes sizes = sizes_of(first.output()).value_or(Sizes{0});
+  Sizes sizes = fixed_sizes(first.output());
   sizes.back() = std::accumulate(widths.begin(), widths.end(), int64_t{0});
   whole->setType(first.output()->type()->expect<c10::TensorType>()->withSizes(sizes));
   Value* parts =

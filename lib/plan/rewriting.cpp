@@ -2,6 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include <numeric>
+
 namespace mpsrun {
 namespace {
 
@@ -28,6 +30,12 @@ std::optional<Sizes> sizes_of(const Value* value) {
   return type ? type->sizes().concrete_sizes() : std::nullopt;
 }
 
+Sizes fixed_sizes(const Value* value) {
+  const std::optional<Sizes> sizes = sizes_of(value);
+  if (!sizes) throw std::logic_error("a rewrite took a tensor without fixed sizes");
+  return *sizes;
+}
+
 std::optional<c10::ScalarType> dtype_of(const Value* value) {
   const auto type = value->type()->cast<c10::TensorType>();
   return type ? type->scalarType() : std::nullopt;
@@ -36,6 +44,34 @@ std::optional<c10::ScalarType> dtype_of(const Value* value) {
 bool is_plain(const Node* node, c10::Symbol kind) {
   return node != nullptr && node->kind() == kind && node->outputs().size() == 1 && sizes_of(node->output()) &&
          sizes_of(node->input(0));
+}
+
+std::optional<double> number_of(const Value* value) {
+  c10::IValue number = torch::jit::toIValue(value).value_or(c10::IValue());
+  if (number.isTensor() && sizes_of(value) == Sizes()) number = number.toTensor().item();
+  return number.isInt() || number.isDouble() ? std::optional(number.toScalar().toDouble()) : std::nullopt;
+}
+
+bool is_unscaled(const Node* node, c10::Symbol kind) {
+  return is_plain(node, kind) && node->inputs().size() == 3 && number_of(node->input(2)) == 1;
+}
+
+std::optional<Sizes> permutation_of(const Node* node) {
+  const bool permutes = is_plain(node, c10::aten::permute);
+  if (!permutes && !is_plain(node, c10::aten::transpose)) return std::nullopt;
+  Sizes order(fixed_sizes(node->output()).size());
+  const int64_t rank = std::ssize(order);
+  const auto dimension = [&](int64_t index) { return (index + rank) % rank; };
+  std::iota(order.begin(), order.end(), 0);
+  if (rank == 0) return order;
+  if (permutes) {
+    std::ranges::transform(torch::jit::toIValue(node->input(1)).value_or(order).toIntVector(), order.begin(),
+                           dimension);
+  } else {
+    std::swap(order[dimension(torch::jit::constant_as<int64_t>(node->input(1)).value_or(0))],
+              order[dimension(torch::jit::constant_as<int64_t>(node->input(2)).value_or(0))]);
+  }
+  return order;
 }
 
 Node* sole_reader(const Value* value) {
@@ -72,7 +108,7 @@ std::optional<Convolution> as_convolution(Node& node) {
     return std::nullopt;
   const auto layer = as_layer(node);
   const Value* transposed = named_input(node, "transposed");
-  if (!layer || sizes_of(node.output()).value_or(Sizes()).size() != 4 || layer->weight.dim() != 4 ||
+  if (!layer || fixed_sizes(node.output()).size() != 4 || layer->weight.dim() != 4 ||
       (transposed && torch::jit::constant_as<bool>(transposed) != false)) {
     return std::nullopt;
   }
@@ -83,10 +119,9 @@ std::optional<Convolution> as_convolution(Node& node) {
 
 std::optional<Residual> residual_after(Value* value) {
   Node* sum = sole_reader(value);
-  if (!is_plain(sum, c10::aten::add) || sum->inputs().size() != 3) return std::nullopt;
+  if (!is_unscaled(sum, c10::aten::add)) return std::nullopt;
   Value* other = sum->input(sum->input(0) == value ? 1 : 0);
-  const bool unscaled = torch::jit::toIValue(sum->input(2)).value_or(0).toScalar().equal(1);
-  if (!unscaled || sizes_of(other) != sizes_of(value) || dtype_of(other) != dtype_of(value)) return std::nullopt;
+  if (sizes_of(other) != sizes_of(value) || dtype_of(other) != dtype_of(value)) return std::nullopt;
   return Residual{sum, other};
 }
 

@@ -1,7 +1,7 @@
 // What the rewrites of a specialized graph share.
 #pragma once
 
-#include "model/graph.h"
+#include "ir/graph.h"
 
 namespace mpsrun {
 
@@ -9,10 +9,22 @@ using Sizes = std::vector<int64_t>;
 
 // Nothing for a tensor that may not be rewritten.
 std::optional<Sizes> sizes_of(const Value* value);
+// For one that is known to have them, as the ends of an `is_plain` node do. Throws otherwise.
+Sizes fixed_sizes(const Value* value);
+
 std::optional<c10::ScalarType> dtype_of(const Value* value);
 
 // Whether the node is this operator, and both its first input and its result may be rewritten.
 bool is_plain(const Node* node, c10::Symbol kind);
+
+// A constant that is a real number, or a tensor of one with no dimensions.
+std::optional<double> number_of(const Value* value);
+
+// Whether it is `a + b` or `a - b` with no factor, as `kind` says.
+bool is_unscaled(const Node* node, c10::Symbol kind);
+
+// For a plain permute or transpose: the dimension of the input that each of the result is.
+std::optional<Sizes> permutation_of(const Node* node);
 
 // The one node that reads the value, if it is in the same block.
 Node* sole_reader(const Value* value);

@@ -1,7 +1,5 @@
 #include <torch/csrc/jit/ir/constants.h>
 
-#include <numeric>
-
 #include "plan/rewrites.h"
 #include "plan/rewriting.h"
 
@@ -9,25 +7,14 @@ namespace mpsrun {
 namespace {
 
 // A transposition that only moves dimensions of size 1 keeps the order of the elements.
-bool moves_only_ones(const Node& node) {
-  Sizes order(sizes_of(node.output()).value_or(Sizes()).size());
-  const auto rank = std::ssize(order);
-  const auto dimension = [&](int64_t index) { return (index + rank) % rank; };
-  std::iota(order.begin(), order.end(), 0);
-  if (rank == 0) return true;
-  if (node.kind() == c10::aten::permute) {
-    std::ranges::transform(torch::jit::toIValue(node.input(1)).value_or(order).toIntVector(), order.begin(), dimension);
-  } else {
-    std::swap(order[dimension(torch::jit::constant_as<int64_t>(node.input(1)).value_or(0))],
-              order[dimension(torch::jit::constant_as<int64_t>(node.input(2)).value_or(0))]);
-  }
-  const Sizes sizes = sizes_of(node.input(0)).value_or(Sizes());
+bool moves_only_ones(const Node& node, Sizes order) {
+  const Sizes sizes = fixed_sizes(node.input(0));
   std::erase_if(order, [&](int64_t index) { return sizes[index] == 1; });
   return std::ranges::is_sorted(order);
 }
 
 bool is_reshape(const Node* node) {
-  if (is_plain(node, c10::aten::permute) || is_plain(node, c10::aten::transpose)) return moves_only_ones(*node);
+  if (const auto order = permutation_of(node)) return moves_only_ones(*node, *order);
   const auto is = [&](c10::Symbol kind) { return is_plain(node, kind); };
   const std::array kinds{c10::aten::view,    c10::aten::reshape,   c10::aten::flatten, c10::aten::unflatten,
                          c10::aten::squeeze, c10::aten::unsqueeze, c10::aten::view_as, c10::aten::reshape_as};
@@ -35,14 +22,22 @@ bool is_reshape(const Node* node) {
 }
 
 // A reshape copies by itself where it must.
-bool only_feeds_reshape(const Node* node) {
-  return is_plain(node, c10::aten::contiguous) && is_reshape(sole_reader(node->output()));
+bool is_copy_for_reshape(const Node* node) {
+  if (!is_plain(node, c10::aten::contiguous) && !is_plain(node, c10::aten::clone)) return false;
+  const Node* reader = sole_reader(node->output());
+  while (permutation_of(reader)) reader = sole_reader(reader->output());
+  return is_reshape(reader);
 }
 
-bool makes_new_tensor(const Node& node) {
-  static const std::set<std::string> kinds{"aten::_convolution", "aten::conv1d", "aten::conv2d", "aten::linear",
-                                           "aten::batch_norm",   "aten::add",    "aten::add_"};
-  return kinds.contains(profiled_name(node));
+// A cache that starts empty is concatenated with the first keys.
+Value* only_part_of(Node& node) {
+  if (node.kind() != c10::aten::cat || !sizes_of(node.output()) || !sole_reader(node.input(0))) return nullptr;
+  Node* list = node.input(0)->node();
+  if (list->kind() != c10::prim::ListConstruct) return nullptr;
+  for (Value* part : list->inputs()) {
+    if (sizes_of(part) == sizes_of(node.output()) && dtype_of(part) == dtype_of(node.output())) return part;
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -50,52 +45,23 @@ bool makes_new_tensor(const Node& node) {
 bool merge_views(Graph& graph) {
   bool changed = false;
   for (Node* node : top_nodes(graph)) {
+    if (Value* part = only_part_of(*node)) node->output()->replaceAllUsesWith(part);
+    if (is_copy_for_reshape(node)) {
+      node->output()->replaceAllUsesWith(node->input(0));
+      node->destroy();
+      continue;
+    }
     if (!is_reshape(node)) continue;
     Value* source = node->input(0);
-    while ((is_reshape(source->node()) && sole_reader(source)) || only_feeds_reshape(source->node()))
-      source = source->node()->input(0);
+    while (is_reshape(source->node()) && sole_reader(source)) source = source->node()->input(0);
     if (source == node->input(0) && node->kind() != c10::aten::view) continue;
     const torch::jit::WithInsertPoint before(node);
-    const Sizes sizes = sizes_of(node->output()).value_or(Sizes());
+    const Sizes sizes = fixed_sizes(node->output());
     changed = changed || source != node->input(0);
     replace(node->output(), sizes == sizes_of(source)
                                 ? source
                                 : insert_like(*node, c10::aten::reshape, {source, graph.insertConstant(sizes)}));
     node->destroy();
-  }
-  return changed;
-}
-
-bool use_channels_last(Graph& graph) {
-  bool changed = false;
-  for (Node* node : top_nodes(graph)) {
-    const auto convolution = as_convolution(*node);
-    if (!convolution) continue;
-    const torch::jit::WithInsertPoint before(node);
-    // Unlike `contiguous`, this also restrides a kernel of 1x1.
-    node->replaceInput(1, insert_tensor(graph, convolution->weight.clone(at::MemoryFormat::ChannelsLast)));
-    changed = true;
-  }
-  return changed;
-}
-
-bool reuse_operands(Graph& graph) {
-  static const std::array kinds{c10::aten::relu,        c10::aten::add,      c10::aten::hardswish,
-                                c10::aten::hardsigmoid, c10::aten::hardtanh, c10::aten::silu};
-  bool changed = false;
-  for (Node* node : top_nodes(graph)) {
-    if (std::ranges::count(kinds, node->kind()) == 0 || !is_plain(node, node->kind())) continue;
-    const Value* operand = node->input(0);
-    if (sole_reader(operand) != node || !makes_new_tensor(*operand->node()) ||
-        sizes_of(operand) != sizes_of(node->output()) || dtype_of(operand) != dtype_of(node->output())) {
-      continue;
-    }
-    const torch::jit::WithInsertPoint before(node);
-    Value* result = insert_like(*node, c10::Symbol::fromQualString(op_name(*node) + '_'), node->inputs());
-    name_after(*result->node(), *node);
-    replace(node->output(), result);
-    node->destroy();
-    changed = true;
   }
   return changed;
 }

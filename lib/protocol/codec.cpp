@@ -100,7 +100,16 @@ Event decode_event(std::string_view bytes) { return from_bytes<Event>(bytes); }
 
 std::string to_json_text(const Report& report) { return print_json(write(report), 2) + '\n'; }
 std::string to_json_line(const Problem& problem) { return print_json(write(problem)); }
+std::string to_json_line(const Findings& findings) { return print_json(write(findings)); }
 std::string to_json_line(const std::vector<RankedClass>& classes) { return print_json(write(classes)); }
+std::string to_json_line(const TaskAnswer& answer) { return print_json(write(answer)); }
+std::string to_json_line(const std::vector<OutputAgreement>& outputs) { return print_json(write(outputs)); }
+
+std::vector<OutputAgreement> agreements_from_json(const Json& json) {
+  std::vector<OutputAgreement> outputs;
+  read(json, outputs);
+  return outputs;
+}
 
 Report report_from_json(std::string_view text) {
   const Json json = parse_json(text);

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "protocol/event.h"
 #include "protocol/job.h"
 
@@ -18,7 +19,11 @@ Event decode_event(std::string_view bytes);
 std::string to_json_text(const Report& report);
 
 std::string to_json_line(const Problem& problem);
+std::string to_json_line(const Findings& findings);
 std::string to_json_line(const std::vector<RankedClass>& classes);
+std::string to_json_line(const TaskAnswer& answer);
+std::string to_json_line(const std::vector<OutputAgreement>& outputs);
+std::vector<OutputAgreement> agreements_from_json(const Json& json);
 
 // Throws BadInput.
 Report report_from_json(std::string_view text);

@@ -7,12 +7,10 @@
 
 #include "protocol/item.h"
 #include "protocol/job.h"
+#include "protocol/progress.h"
 #include "protocol/report.h"
 
 namespace mpsrun {
-
-// The supervisor blames a crash on the stage that it interrupts.
-enum class Stage : uint8_t { Start, Probe, Load, Inputs, Cpu, Adapt, Device, Compare, Plan, Write, Items, Done };
 
 struct Event {
   std::optional<Stage> stage{};

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json.h"
 #include "protocol/event.h"
 #include "protocol/job.h"
 
@@ -23,6 +24,13 @@ NLOHMANN_JSON_SERIALIZE_ENUM(CaseStatus, {{CaseStatus::Passed, "passed"},
                                           {CaseStatus::Skipped, "skipped"}})
 // NOLINTEND(modernize-avoid-c-arrays,modernize-type-traits)
 
+inline void to_json(Json& json, FindingKind kind) { json = name_of(kind); }
+
+// Only a baseline can come from a later release, and its findings are not looked at.
+inline void from_json(const Json& json, FindingKind& kind) {
+  kind = finding_kind_named(json.get<std::string>()).value_or(FindingKind());
+}
+
 // Matches Record and const Record.
 template <class T, class Record>
 concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
@@ -38,15 +46,31 @@ void fields(Is<ComparisonOptions> auto& options, auto&& field) {
   field("ignored_outputs", options.ignored_outputs);
 }
 
+void fields(Is<TextOptions> auto& options, auto&& field) {
+  field("texts", options.texts);
+  field("tokenizer", options.tokenizer);
+  field("max_tokens", options.max_tokens);
+}
+
+void fields(Is<AnswerOptions> auto& options, auto&& field) {
+  field("task", options.task);
+  field("threshold", options.threshold);
+}
+
 void fields(Is<TimingOptions> auto& options, auto&& field) {
   field("warmup", options.warmup);
   field("iterations", options.iterations);
 }
 
-void fields(Is<Remedies> auto& remedies, auto&& field) {
-  field("contiguous_ops", remedies.contiguous_ops);
-  field("float32_ops", remedies.float32_ops);
-  field("cpu_ops", remedies.cpu_ops);
+void fields(Is<StepChoice> auto& choice, auto&& field) {
+  field("with", choice.with);
+  field("without", choice.without);
+}
+
+void fields(Is<Workarounds> auto& workarounds, auto&& field) {
+  field("contiguous_ops", workarounds.contiguous_ops);
+  field("float32_ops", workarounds.float32_ops);
+  field("cpu_ops", workarounds.cpu_ops);
 }
 
 void fields(Is<BatchOptions> auto& record, auto&& field) {
@@ -57,10 +81,13 @@ void fields(Is<BatchOptions> auto& record, auto&& field) {
   field("output_dir", record.output_dir);
   field("output_format", record.output_format);
   field("no_values", record.no_values);
+  field("joins_chunks", record.joins_chunks);
+  field("needs_values", record.needs_values);
 }
 
 void fields(Is<BenchOptions> auto& record, auto&& field) {
   field("devices", record.devices);
+  field("engines", record.engines);
   field("dtypes", record.dtypes);
   field("batch_sizes", record.batch_sizes);
   field("rounds", record.rounds);
@@ -88,11 +115,19 @@ void fields(Is<Disagreement> auto& record, auto&& field) {
   field("message", record.message);
 }
 
+void fields(Is<ModelCheck> auto& record, auto&& field) {
+  field("family", record.family);
+  field("steps", record.steps);
+  field("device_ms", record.device_ms);
+  field("cpu_ms", record.cpu_ms);
+}
+
 void fields(Is<SelfTest> auto& record, auto&& field) {
   field("checks", record.checks);
   field("agreed", record.agreed);
   field("refused", record.refused);
   field("disagreements", record.disagreements);
+  field("models", record.models);
   field("running", record.running);
 }
 
@@ -104,6 +139,7 @@ void fields(Is<DeviceHealth> auto& record, auto&& field) {
   field("dtypes", record.dtypes);
   field("memory_bytes", record.memory_bytes);
   field("self_test", record.self_test);
+  field("mlx_version", record.mlx_version);
   field("error", record.error);
 }
 
@@ -113,12 +149,15 @@ void fields(Is<Health> auto& record, auto&& field) {
   field("gpus", record.gpus);
   field("variables", record.variables);
   field("devices", record.devices);
+  field("mlx", record.mlx);
 }
 
 void fields(Is<Job> auto& job, auto&& field) {
   field("command", job.command);
   field("model", job.model);
+  field("model_copy", job.model_copy);
   field("device", job.device);
+  field("engine", job.engine);
   field("macos", job.macos);
   field("libraries", job.libraries);
   field("method", job.method);
@@ -128,7 +167,7 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("dtype", job.dtype);
   field("float64", job.float64);
   field("fallback", job.fallback);
-  field("remedies", job.remedies);
+  field("workarounds", job.workarounds);
   field("repair", job.repair);
   field("optimize", job.optimize);
   field("strict", job.strict);
@@ -140,6 +179,9 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("preprocessing", job.preprocessing);
   field("labels", job.labels);
   field("top", job.top);
+  field("text", job.text);
+  field("answer", job.answer);
+  field("compared", job.compared);
   field("output_rate", job.output_rate);
   field("batch", job.batch);
   field("bench", job.bench);
@@ -152,6 +194,8 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("self_test", job.self_test);
   field("tune_seconds", job.tune_seconds);
   field("portable", job.portable);
+  field("steps", job.steps);
+  field("without_plans", job.without_plans);
   field("comparison", job.comparison);
   field("timing", job.timing);
   field("inspect_runs", job.inspect_runs);
@@ -171,6 +215,11 @@ void fields(Is<DeviceInfo> auto& device, auto&& field) {
   field("type", device.type);
   field("name", device.name);
   field("emulated", device.emulated);
+}
+
+void fields(Is<EngineInfo> auto& engine, auto&& field) {
+  field("name", engine.name);
+  field("version", engine.version);
 }
 
 void fields(Is<RankedClass> auto& record, auto&& field) {
@@ -253,8 +302,12 @@ void fields(Is<PlanInfo> auto& record, auto&& field) {
   field("steps", record.steps);
   field("operators_before", record.operators_before);
   field("operators_after", record.operators_after);
+  field("kernels_before", record.kernels_before);
+  field("kernels_after", record.kernels_after);
+  field("regions", record.regions);
   field("candidates", record.candidates);
   field("seconds", record.seconds);
+  field("flags", record.flags);
 }
 
 void fields(Is<Ratio> auto& record, auto&& field) {
@@ -265,6 +318,7 @@ void fields(Is<Ratio> auto& record, auto&& field) {
 
 void fields(Is<BenchCase> auto& record, auto&& field) {
   field("device", record.device);
+  field("engine", record.engine);
   field("dtype", record.dtype);
   field("batch_size", record.batch_size);
   field("latency", record.latency);
@@ -282,6 +336,7 @@ void fields(Is<BenchCase> auto& record, auto&& field) {
 
 void fields(Is<Crossover> auto& record, auto&& field) {
   field("device", record.device);
+  field("engine", record.engine);
   field("dtype", record.dtype);
   field("batch_size", record.batch_size);
 }
@@ -342,6 +397,8 @@ void fields(Is<CheckResult> auto& check, auto&& field) {
   field("run_works", check.run_works);
   field("plain_works", check.plain_works);
   field("macos", check.macos);
+  field("plain_move", check.plain_move);
+  field("run_works_with", check.run_works_with);
 }
 
 void fields(Is<MethodInfo> auto& method, auto&& field) {
@@ -374,7 +431,23 @@ void fields(Is<ModuleInfo> auto& module, auto&& field) {
   field("parameters", module.parameters);
 }
 
+void fields(Is<AcceptedSize> auto& size, auto&& field) {
+  field("min", size.min);
+  field("max", size.max);
+  field("step", size.step);
+  field("equals", size.equals);
+}
+
+void fields(Is<AcceptedInput> auto& input, auto&& field) {
+  field("name", input.name);
+  field("dtype", input.dtype);
+  field("sizes", input.sizes);
+  field("value", input.value);
+}
+
 void fields(Is<Inspection> auto& inspection, auto&& field) {
+  field("format", inspection.format);
+  field("exported_with", inspection.exported_with);
   field("file_bytes", inspection.file_bytes);
   field("saved_on", inspection.saved_on);
   field("saved_in_training_mode", inspection.saved_in_training_mode);
@@ -385,6 +458,9 @@ void fields(Is<Inspection> auto& inspection, auto&& field) {
   field("state", inspection.state);
   field("extra_files", inspection.extra_files);
   field("modules", inspection.modules);
+  field("accepts", inspection.accepts);
+  field("conditions", inspection.conditions);
+  field("missing_operators", inspection.missing_operators);
   field("code", inspection.code);
 }
 
@@ -395,6 +471,50 @@ void fields(Is<BatchSummary> auto& record, auto&& field) {
   field("checked", record.checked);
   field("seconds", record.seconds);
   field("results", record.results);
+}
+
+void fields(Is<Detection> auto& record, auto&& field) {
+  field("label", record.label);
+  field("index", record.index);
+  field("score", record.score);
+  field("box", record.box);
+}
+
+void fields(Is<Segment> auto& record, auto&& field) {
+  field("label", record.label);
+  field("index", record.index);
+  field("share", record.share);
+}
+
+void fields(Is<TaskAnswer> auto& record, auto&& field) {
+  field("text", record.text);
+  field("detections", record.detections);
+  field("segments", record.segments);
+}
+
+void fields(Is<OutputAgreement> auto& record, auto&& field) {
+  field("name", record.name);
+  field("max_abs_error", record.max_abs_error);
+  field("min_cosine", record.min_cosine);
+  field("rows", record.rows);
+  field("rows_agreeing", record.rows_agreeing);
+  field("top_agreement", record.top_agreement);
+  field("worst_item", record.worst_item);
+}
+
+void fields(Is<ComparedModel> auto& record, auto&& field) {
+  field("path", record.path);
+  field("flags", record.flags);
+  field("device", record.device);
+  field("engine", record.engine);
+  field("file_bytes", record.file_bytes);
+  field("median_ms", record.median_ms);
+}
+
+void fields(Is<ModelComparison> auto& record, auto&& field) {
+  field("models", record.models);
+  field("outputs", record.outputs);
+  field("speedup", record.speedup);
 }
 
 void fields(Is<Report> auto& report, auto&& field) {
@@ -408,19 +528,23 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("machine", report.machine);
   field("model", report.model);
   field("device", report.device);
+  field("engine", report.engine);
   field("inputs", report.inputs);
   field("outputs", report.outputs);
+  field("answer", report.answer);
   field("findings", report.findings);
   field("comparison", report.comparison);
   field("optimization", report.optimization);
   field("timings", report.timings);
   field("bench", report.bench);
+  field("compare", report.compare);
   field("operators_checked", report.operators_checked);
   field("divergence", report.divergence);
   field("repair_flags", report.repair_flags);
   field("check", report.check);
   field("inspection", report.inspection);
   field("doctor", report.doctor);
+  field("task", report.task);
   field("saved", report.saved);
   field("batch", report.batch);
   field("results", report.results);
@@ -428,16 +552,28 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("error", report.error);
 }
 
+void fields(Is<TableRow> auto& record, auto&& field) {
+  field("header", record.header);
+  field("cells", record.cells);
+  field("line", record.line);
+  field("separator", record.separator);
+  field("decimal", record.decimal);
+}
+
 void fields(Is<Item> auto& record, auto&& field) {
   field("index", record.index);
   field("id", record.id);
   field("path", record.path);
   field("record", record.record);
+  field("texts", record.texts);
+  field("row", record.row);
   field("file_stem", record.file_stem);
   field("defect", record.defect);
   field("more_follows", record.more_follows);
   field("suspect", record.suspect);
-  field("replay", record.replay);
+  field("rebuilds_state", record.rebuilds_state);
+  field("sets_columns", record.sets_columns);
+  field("is_whole_call", record.is_whole_call);
 }
 
 void fields(Is<Answer> auto& record, auto&& field) {
@@ -446,6 +582,7 @@ void fields(Is<Answer> auto& record, auto&& field) {
   field("code", record.code);
   field("message", record.message);
   field("checked", record.checked);
+  field("worker_has_grown", record.worker_has_grown);
 }
 
 void fields(Is<Order> auto& record, auto&& field) {

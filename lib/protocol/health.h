@@ -23,11 +23,20 @@ struct Disagreement {
   std::string message{};
 };
 
+// A small model of one family, run through a plan, in a group and with a fallback.
+struct ModelCheck {
+  std::string family;
+  std::vector<std::string> steps{};
+  std::optional<double> device_ms{};  // None on an emulated device.
+  std::optional<double> cpu_ms{};
+};
+
 struct SelfTest {
   int64_t checks = 0;  // So far, which is also where it goes on after a crash.
   int64_t agreed = 0;
   int64_t refused = 0;  // As the rules foresee.
   std::vector<Disagreement> disagreements;
+  std::optional<std::vector<ModelCheck>> models;
   std::optional<Disagreement> running;  // What a crash would be.
 };
 
@@ -40,6 +49,7 @@ struct DeviceHealth {
   std::optional<int64_t> memory_bytes{};
   std::optional<SelfTest> self_test{};
   std::optional<Problem> error{};
+  std::string mlx_version{};  // If it is about MLX on that device.
 };
 
 struct Health {
@@ -48,6 +58,7 @@ struct Health {
   std::vector<std::string> gpus;  // Those that libtorch reports, usable or not.
   std::vector<Variable> variables;
   std::vector<DeviceHealth> devices;
+  std::optional<DeviceHealth> mlx;  // On the first of them.
 };
 
 }  // namespace mpsrun

@@ -8,37 +8,12 @@
 
 #include "base/limits.h"
 #include "protocol/health.h"
+#include "protocol/options.h"
 #include "protocol/preprocessing.h"
 
 namespace mpsrun {
 
-enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench, Doctor };
-enum class Float64Policy : uint8_t { Error, Cast, Cpu };
-enum class FallbackPolicy : uint8_t { Cpu, Error };
-enum class Optimization : uint8_t { Off, Auto, Tune };
-
-struct ToleranceOverride {
-  std::string output;  // Empty for all outputs.
-  double value = 0;
-};
-
-struct ComparisonOptions {
-  std::vector<ToleranceOverride> atol;
-  std::vector<ToleranceOverride> rtol;
-  std::vector<std::string> ignored_outputs;
-};
-
-struct TimingOptions {
-  std::optional<int> warmup;
-  std::optional<int> iterations;
-};
-
-// Operators, as "aten::gelu" or "aten::gelu@model.py:12", that get special treatment.
-struct Remedies {
-  std::vector<std::string> contiguous_ops;
-  std::vector<std::string> float32_ops;
-  std::vector<std::string> cpu_ops;
-};
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench, Doctor, Compare, Export };
 
 struct BatchOptions {
   int size = 1;
@@ -48,10 +23,13 @@ struct BatchOptions {
   std::string output_dir;
   std::string output_format = "npy";
   bool no_values = false;
+  bool joins_chunks = false;
+  bool needs_values = false;  // The results become one array.
 };
 
 struct BenchOptions {
   std::vector<std::string> devices;
+  std::vector<std::string> engines;
   std::vector<std::string> dtypes;
   std::vector<int64_t> batch_sizes;
   int rounds = 10;
@@ -59,7 +37,7 @@ struct BenchOptions {
   std::string trace;
 };
 
-struct OutputForm {
+struct ExpectedShape {
   std::string text;
   std::string name;  // Empty for the next output in order.
   std::vector<int64_t> shape;
@@ -67,8 +45,8 @@ struct OutputForm {
 };
 
 // The supervisor checks these, so they do not go to the worker.
-struct Demands {
-  std::vector<OutputForm> outputs;
+struct Assertions {
+  std::vector<ExpectedShape> outputs;
   std::optional<double> most_ms;
   std::optional<double> least_speedup;
 };
@@ -77,8 +55,10 @@ struct Job {
   Command command = Command::Run;
   std::string directory;  // Where its paths start; empty for the working folder.
   std::string model;
+  std::string model_copy;  // If there is one, it is read in place of the model's file.
   std::string device = "auto";
-  std::string macos;  // The version whose rules the emulator follows; empty for the newest.
+  std::string engine;  // Empty for libtorch, unless --optimize tune finds MLX faster.
+  std::string macos;   // The version whose rules the emulator follows; empty for the newest.
   std::vector<std::string> libraries;
   bool allow_file_access = false;
   LimitFlags limits;
@@ -88,15 +68,18 @@ struct Job {
   std::vector<std::string> inputs;
   uint64_t seed = 0;
   PreprocessingFlags preprocessing;
+  TextOptions text;
 
   std::string dtype;
   Float64Policy float64 = Float64Policy::Error;
   FallbackPolicy fallback = FallbackPolicy::Cpu;
-  Remedies remedies;
+  Workarounds workarounds;
   bool repair = false;
   Optimization optimize = Optimization::Auto;
   double tune_seconds = 20;
   bool portable = false;
+  StepChoice steps;
+  bool without_plans = false;  // Making one has killed an earlier worker.
   bool strict = false;
   bool once = false;
   bool reference_only = false;
@@ -109,13 +92,16 @@ struct Job {
   std::string repro;
   std::string labels;
   std::optional<int> top;
+  AnswerOptions answer;
   std::optional<int64_t> output_rate;
   BatchOptions batch;
   BenchOptions bench;
   ComparisonOptions comparison;
   TimingOptions timing;
-  Demands demands;
+  Assertions assertions;
   std::optional<SelfTest> self_test;  // What has been done of it.
+
+  std::vector<Job> compared;  // The two sides of `compare`.
 
   bool inspect_runs = false;
   bool inspect_code = false;

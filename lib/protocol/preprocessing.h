@@ -30,6 +30,8 @@ struct ImageOptions {
   std::optional<double> pixel_max;
   std::vector<double> mean;
   std::vector<double> deviation;
+  std::optional<int64_t> max_side;
+  std::string crop_rounding;
 };
 
 struct AudioOptions {

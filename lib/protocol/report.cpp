@@ -1,28 +1,23 @@
 #include "protocol/report.h"
 
-#include <algorithm>
-
 #include "base/text.h"
 
 namespace mpsrun {
-
-void add_once(Findings& findings, Finding finding) {
-  const auto is_same = [&](const Finding& other) {
-    return other.message == finding.message && other.where == finding.where;
-  };
-  if (std::ranges::none_of(findings, is_same)) findings.push_back(std::move(finding));
-}
-
-void remove_repeats(Findings& findings) {
-  for (Finding& finding : std::exchange(findings, {})) add_once(findings, std::move(finding));
-}
 
 bool names_output(const std::string& given, const std::string& output) {
   return output == given || output == "output." + given;
 }
 
+std::string device_label(const std::string& device, const std::string& engine) {
+  return engine.empty() || engine == "libtorch" ? device : concat(device, " with ", engine);
+}
+
+std::string device_label(const Report& report) {
+  return report.device ? device_label(report.device->type, report.engine ? report.engine->name : "") : "the device";
+}
+
 std::string describe_case(const BenchCase& result) {
-  return concat(result.device, " in ", result.dtype, " at batch size ", result.batch_size);
+  return concat(device_label(result.device, result.engine), " in ", result.dtype, " at batch size ", result.batch_size);
 }
 
 }  // namespace mpsrun

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "protocol/answer.h"
+#include "protocol/finding.h"
 #include "protocol/health.h"
 #include "protocol/inspection.h"
 #include "protocol/speed.h"
@@ -36,6 +38,11 @@ struct DeviceInfo {
   bool emulated = false;
 };
 
+struct EngineInfo {
+  std::string name;
+  std::string version;
+};
+
 struct RankedClass {
   std::optional<int64_t> row;  // Where the output has several.
   int64_t index = 0;
@@ -59,27 +66,6 @@ struct ValueInfo {
   std::optional<int64_t> sample_rate{};
   std::optional<std::vector<RankedClass>> top{};
 };
-
-enum class Severity : uint8_t { Note, Repaired, Warning, Error };
-
-struct Finding {
-  std::string kind;
-  Severity severity = Severity::Note;
-  std::string message;
-  std::string where{};
-  std::string op{};
-  std::string hint{};
-  std::optional<double> time_share{};      // Of a call on a real device, copies included.
-  std::optional<double> cpu_time_share{};  // Of a call on the CPU, where the device is emulated.
-};
-using Findings = std::vector<Finding>;
-
-// The one kind that turns a case of `test` into a skip.
-inline constexpr const char* speed_not_checked = "speed_not_checked";
-
-// Adds the finding unless an equal one is there, as for each layer of a stack.
-void add_once(Findings& findings, Finding finding);
-void remove_repeats(Findings& findings);
 
 enum class Status : uint8_t { Match, Mismatch, Random, Skipped };
 enum class Baseline : uint8_t { Cpu, Expected };
@@ -139,6 +125,8 @@ struct CheckResult {
   bool run_works = false;
   bool plain_works = false;
   std::string macos{};
+  std::string plain_move{};      // What `plain_works` is about.
+  std::string run_works_with{};  // The one flag that a failing run needs, if there is one.
 };
 
 struct BatchSummary {
@@ -168,19 +156,23 @@ struct Report {
   std::optional<MachineInfo> machine;
   std::optional<ModelInfo> model;
   std::optional<DeviceInfo> device;
+  std::optional<EngineInfo> engine;
   std::optional<std::vector<ValueInfo>> inputs;
   std::optional<std::vector<ValueInfo>> outputs;
+  std::optional<TaskAnswer> answer;
   Findings findings;
   std::optional<Comparison> comparison;
   std::optional<PlanInfo> optimization;
   std::optional<Timings> timings;
   std::optional<Benchmark> bench;
+  std::optional<ModelComparison> compare;
   std::optional<int64_t> operators_checked;
   std::optional<Divergence> divergence;
   std::optional<std::vector<std::string>> repair_flags;
   std::optional<CheckResult> check;
   std::optional<Inspection> inspection;
   std::optional<Health> doctor;
+  std::string task;  // Of the file that `export` wrote.
   std::string saved;
   std::optional<BatchSummary> batch;
   std::optional<std::vector<RawJson>> results;
@@ -195,6 +187,12 @@ struct Report {
 
 // "logits" and "output.logits" both name that output.
 bool names_output(const std::string& given, const std::string& output);
+
+// "mps" under libtorch, and "mps with mlx".
+std::string device_label(const std::string& device, const std::string& engine);
+
+// That of the report's device, or "the device".
+std::string device_label(const Report& report);
 
 // "cuda in float16 at batch size 8"
 std::string describe_case(const BenchCase& result);

@@ -9,6 +9,10 @@ namespace {
 template <class T>
 Json schema_of();
 
+// Later releases may add kinds of finding, so the schema does not list them.
+template <class T>
+constexpr bool is_text = std::is_same_v<T, std::string> || std::is_same_v<T, FindingKind>;
+
 // Later releases may add keys, so others are allowed.
 template <class T>
 Json schema_of_record() {
@@ -16,7 +20,7 @@ Json schema_of_record() {
   const T record{};
   fields(record, [&]<class Field>(const char* key, const Field& /*field*/) {
     schema["properties"][key] = schema_of<Field>();
-    if (!is_a<Field, std::optional> && !std::is_same_v<Field, std::string>) schema["required"].push_back(key);
+    if (!is_a<Field, std::optional> && !is_text<Field>) schema["required"].push_back(key);
   });
   return schema;
 }
@@ -49,10 +53,10 @@ Json schema_of() {
     return {{"type", "boolean"}};
   } else if constexpr (std::is_integral_v<T> || std::is_same_v<T, ExitCode>) {
     return {{"type", "integer"}};
-  } else if constexpr (std::is_enum_v<T>) {
+  } else if constexpr (std::is_enum_v<T> && !is_text<T>) {
     return {{"enum", names_of<T>()}};
   } else {
-    static_assert(std::is_same_v<T, std::string>);
+    static_assert(is_text<T>);
     return {{"type", "string"}};
   }
 }

@@ -30,21 +30,26 @@ struct PlanInfo {
   std::vector<std::string> steps;  // Empty if the general graph stays.
   std::optional<int64_t> operators_before;
   std::optional<int64_t> operators_after;
+  std::optional<int64_t> kernels_before;  // The operators that compute or copy, without the views.
+  std::optional<int64_t> kernels_after;
+  std::optional<int64_t> regions;  // The compiled functions that a call on MLX evaluates.
   std::vector<Candidate> candidates;
   double seconds = 0;
+  std::optional<std::vector<std::string>> flags;  // They repeat what --optimize tune chose.
 };
 
-// With its 95% confidence interval.
+// With its 95% confidence interval, if both sides were timed in rounds.
 struct Ratio {
   double value = 1;
-  double low = 1;
-  double high = 1;
+  std::optional<double> low{};
+  std::optional<double> high{};
 };
 
 struct BenchCase {
   std::string device;
   std::string dtype;
   int64_t batch_size = 1;
+  std::string engine{};              // A report of the first release has none.
   std::optional<Latency> latency{};  // None on an emulated device.
   std::optional<double> items_per_second{};
   std::optional<double> transfer_ms{};
@@ -62,11 +67,12 @@ struct Crossover {
   std::string device;
   std::string dtype;
   std::optional<int64_t> batch_size;  // None if the CPU wins at the largest.
+  std::string engine{};
 };
 
 struct ProfileRow {
   std::string name;
-  std::string role{};  // "fallback" or "transfer".
+  std::string role{};  // "fallback", "transfer", or "mlx" for a region.
   int64_t cpu_calls = 0;
   int64_t device_calls = 0;
   std::optional<double> cpu_ms{};

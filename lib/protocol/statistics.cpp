@@ -5,6 +5,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/text.h"
+#include "base/wording.h"
+
 namespace mpsrun {
 namespace {
 
@@ -69,6 +72,11 @@ Ratio unpaired_ratio(double ratio, const std::vector<double>& numerators, const 
   const Moments bottom = moments_of_logarithms(denominators);
   return around(ratio, top.variance / top.count + bottom.variance / bottom.count,
                 std::min(numerators.size(), denominators.size()));
+}
+
+std::string describe_interval(const Ratio& ratio) {
+  return ratio.low && ratio.high ? concat(" (", format_number(*ratio.low), " to ", format_number(*ratio.high), ')')
+                                 : "";
 }
 
 double relative_spread(const std::vector<double>& rounds) { return std::sqrt(moments_of_logarithms(rounds).variance); }

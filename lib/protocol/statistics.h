@@ -19,6 +19,9 @@ Ratio paired_ratio(const std::vector<double>& numerators, const std::vector<doub
 // The interval around the ratio of two separate runs, from the spread of each one's rounds.
 Ratio unpaired_ratio(double ratio, const std::vector<double>& numerators, const std::vector<double>& denominators);
 
+// " (1.4 to 1.6)", or nothing if the ratio has no interval.
+std::string describe_interval(const Ratio& ratio);
+
 // The deviation of the rounds, as a fraction of their mean.
 double relative_spread(const std::vector<double>& rounds);
 

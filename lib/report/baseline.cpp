@@ -11,16 +11,16 @@
 namespace mpsrun {
 namespace {
 
-// `run` has one timing of each side, whose percentiles stand in for rounds.
+bool is_reference(const BenchCase& result) { return device_label(result.device, result.engine) == "cpu"; }
+
+// A report of `run` has one timing, and no rounds.
 std::vector<BenchCase> cases_of(const Report& report) {
   if (report.bench) return report.bench->cases;
   if (!report.timings || !report.timings->device || !report.device) return {};
-  const Latency& latency = *report.timings->device;
-  BenchCase only{
-      .device = report.device->type,
-      .dtype = "",
-      .latency = latency,
-      .round_medians_ms = {latency.p10_ms, latency.median_ms, latency.median_ms, latency.median_ms, latency.p90_ms}};
+  BenchCase only{.device = report.device->type,
+                 .dtype = "",
+                 .engine = report.engine ? report.engine->name : "",
+                 .latency = report.timings->device};
   for (const ValueInfo& input : report.inputs.value_or(std::vector<ValueInfo>())) {
     if (!input.shape || input.shape->empty()) continue;
     only.batch_size = input.shape->front();
@@ -32,7 +32,7 @@ std::vector<BenchCase> cases_of(const Report& report) {
 void warn_of_differences(Report& report, const Report& baseline) {
   const auto compare = [&](const char* what, const std::string& before, const std::string& now) {
     if (before != now)
-      report.findings.push_back({"baseline_differs", Severity::Warning,
+      report.findings.push_back({FindingKind::BaselineDiffers, Severity::Warning,
                                  concat("the baseline has another ", what, ": ", before, ", not ", now)});
   };
   const auto shapes = [](const Report& of) {
@@ -65,31 +65,34 @@ void compare_with_baseline(Report& report, const Report& baseline, double most_p
   if (!report.bench) return;
   warn_of_differences(report, baseline);
   const std::vector<BenchCase> saved = cases_of(baseline);
-  const bool has_gpu = std::ranges::any_of(
-      report.bench->cases, [](const BenchCase& result) { return result.latency && result.device != "cpu"; });
+  const bool has_others = std::ranges::any_of(
+      report.bench->cases, [](const BenchCase& result) { return result.latency && !is_reference(result); });
   bool compared = false;
   for (BenchCase& result : report.bench->cases) {
     const auto before = std::ranges::find_if(saved, [&](const BenchCase& other) {
-      return other.device == result.device && other.batch_size == result.batch_size &&
-             (other.dtype.empty() || other.dtype == result.dtype);
+      return device_label(other.device, other.engine) == device_label(result.device, result.engine) &&
+             other.batch_size == result.batch_size && (other.dtype.empty() || other.dtype == result.dtype);
     });
     if (before == saved.end()) continue;
     const std::optional<Latency>& earlier = before->latency;
     if (!earlier || !result.latency) continue;
-    const Ratio ratio = unpaired_ratio(result.latency->median_ms / earlier->median_ms, result.round_medians_ms,
-                                       before->round_medians_ms);
+    const double factor = result.latency->median_ms / earlier->median_ms;
+    const bool has_rounds = before->round_medians_ms.size() > 1;
+    const Ratio ratio =
+        has_rounds ? unpaired_ratio(factor, result.round_medians_ms, before->round_medians_ms) : Ratio{factor};
+    const bool is_beyond_noise = has_rounds ? ratio.low > 1 : quantile(result.round_medians_ms, 0) > earlier->p90_ms;
     result.time_over_baseline = ratio;
-    if (has_gpu && result.device == "cpu") continue;
+    if (has_others && is_reference(result)) continue;
     compared = true;
-    if (report.error || ratio.low <= 1 || ratio.value <= 1 + most_percent / 100) continue;
-    report.fail(Error(
-        ExitCode::TooSlow,
-        concat(describe_case(result), " takes ", format_number(ratio.value), " times as long as in the baseline (",
-               format_number(ratio.low), " to ", format_number(ratio.high), ')'),
-        concat("--max-slowdown allows ", most_percent, "%.")));
+    if (report.error || !is_beyond_noise || ratio.value <= 1 + most_percent / 100) continue;
+    report.fail(Error(ExitCode::TooSlow,
+                      concat(describe_case(result), " takes ", format_number(ratio.value),
+                             " times as long as in the baseline", describe_interval(ratio)),
+                      concat("--max-slowdown allows ", most_percent, "%.")));
   }
   if (!compared && !report.error)
-    report.fail(Error(ExitCode::BadInput, "the baseline has no case with the same device, dtype and batch size"));
+    report.fail(
+        Error(ExitCode::BadInput, "the baseline has no case with the same device, engine, dtype and batch size"));
 }
 
 }  // namespace mpsrun

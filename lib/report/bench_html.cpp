@@ -18,7 +18,7 @@ table { border-collapse: collapse; display: block; overflow-x: auto; font-varian
 th, td { padding: 0.2rem 0.6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--grid) }
 th:first-child, td:first-child { text-align: left }
 svg { font-size: 12px }
-.bar { min-width: 8rem }
+.bar { min-width: 8rem; text-align: left }
 .bar div { height: 0.7rem; background: #0072B2 }
 .note { opacity: 0.7; margin-top: 0 }
 .warning { color: #D55E00 }
@@ -35,7 +35,7 @@ std::string bench_html(const Report& report) {
   if (!report.bench || !report.model || !report.device) return {};
   const Benchmark& benchmark = *report.bench;
   const std::string title =
-      xml_text(concat(report.model->path, " on ", report.device->type, " (", report.device->name, ')'));
+      xml_text(concat(report.model->path, " on ", device_label(report), " (", report.device->name, ')'));
   std::string page =
       concat(head, "<title>", title, "</title>\n<h1>", title, "</h1>\n", paragraph("note", describe_setting(report)));
   for (const std::string& line : conclusions(benchmark)) page += paragraph("result", line);
@@ -55,9 +55,9 @@ std::string bench_html(const Report& report) {
                    paragraph("note",
                              "At the smallest batch size. The device finishes each operator before the next, so the "
                              "sum exceeds a call's time."),
-                   html_table(profile_table(profile->operators, "operator", report.device->type, 25)),
+                   html_table(profile_table(profile->operators, "operator", device_label(report), 25)),
                    "<h2>Time by module</h2>\n",
-                   html_table(profile_table(profile->modules, "module", report.device->type, 25)));
+                   html_table(profile_table(profile->modules, "module", device_label(report), 25)));
   }
   return page + "</html>\n";
 }

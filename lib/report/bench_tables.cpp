@@ -5,14 +5,13 @@
 #include "base/escaping.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "protocol/statistics.h"
 
 namespace mpsrun {
 namespace {
 
 std::string describe(const std::optional<Ratio>& ratio) {
-  return ratio ? concat(format_number(ratio->value), "x (", format_number(ratio->low), " to ",
-                        format_number(ratio->high), ')')
-               : "";
+  return ratio ? concat(format_number(ratio->value), 'x', describe_interval(*ratio)) : "";
 }
 
 std::string time_or_blank(const std::optional<double>& ms) { return ms ? format_time(*ms) : ""; }
@@ -40,11 +39,14 @@ std::vector<ProfileRow> with_rest_summed(std::vector<ProfileRow> rows, size_t mo
 
 }  // namespace
 
-std::string case_name(const BenchCase& result) { return concat(result.device, ' ', result.dtype); }
+std::string case_name(const BenchCase& result) {
+  return concat(device_label(result.device, result.engine), ' ', result.dtype);
+}
 
 TextTable cases_table(const Benchmark& benchmark) {
   TextTable table{{"device", "batch", "median", "p90", "p99", "items/s", "memory", "speed-up (95%)", "with transfers",
                    "time over baseline"}};
+  table.bar_header = "throughput";
   for (const BenchCase& result : benchmark.cases) {
     std::vector<std::string> row{case_name(result), std::to_string(result.batch_size),
                                  result.error ? "failed" : "not timed"};
@@ -69,6 +71,7 @@ TextTable profile_table(const std::vector<ProfileRow>& rows, const std::string& 
                         size_t most) {
   TextTable table{{subject, "calls", "cpu", device}};
   const bool device_timed = std::ranges::any_of(rows, [](const ProfileRow& row) { return row.device_ms.has_value(); });
+  table.bar_header = "time on " + (device_timed ? device : "cpu");
   for (const ProfileRow& row : with_rest_summed(rows, most)) {
     table.rows.push_back({row.role.empty() ? row.name : concat(row.name, " (", row.role, ')'),
                           std::to_string(std::max(row.cpu_calls, row.device_calls)), time_or_blank(row.cpu_ms),
@@ -82,7 +85,8 @@ TextTable profile_table(const std::vector<ProfileRow>& rows, const std::string& 
 std::vector<std::string> conclusions(const Benchmark& benchmark) {
   std::vector<std::string> lines;
   lines.reserve(benchmark.crossovers.size());
-  for (const auto& [device, dtype, size] : benchmark.crossovers) {
+  for (const auto& [type, dtype, size, engine] : benchmark.crossovers) {
+    const std::string device = device_label(type, engine);
     lines.push_back(
         size ? concat(device, " in ", dtype, " beats the CPU from batch size ", *size, ", transfers included.")
              : concat(device, " in ", dtype,
@@ -106,7 +110,7 @@ std::string bench_markdown(const Report& report) {
   if (!report.bench || !report.model || !report.device) return {};
   std::string text =
       concat("## ", markdown_text(report.model->path), " on ",
-             markdown_text(concat(report.device->type, " (", report.device->name, ')')), "\n\n",
+             markdown_text(concat(device_label(report), " (", report.device->name, ')')), "\n\n",
              markdown_text(describe_setting(report)), "\n\n", markdown_table(cases_table(*report.bench)), '\n');
   for (const std::string& line : conclusions(*report.bench)) text += concat("- ", markdown_text(line), '\n');
   for (const Finding& finding : report.findings) {
@@ -114,8 +118,8 @@ std::string bench_markdown(const Report& report) {
   }
   if (report.error) text += concat("- **Error:** ", markdown_text(report.error->message), '\n');
   if (const auto& profile = report.bench->profile) {
-    text += concat('\n', markdown_table(profile_table(profile->operators, "operator", report.device->type, 15)), '\n',
-                   markdown_table(profile_table(profile->modules, "module", report.device->type, 15)));
+    text += concat('\n', markdown_table(profile_table(profile->operators, "operator", device_label(report), 15)), '\n',
+                   markdown_table(profile_table(profile->modules, "module", device_label(report), 15)));
   }
   return text;
 }
@@ -123,16 +127,16 @@ std::string bench_markdown(const Report& report) {
 std::string bench_csv(const Benchmark& benchmark) {
   std::string text =
       "device,dtype,batch_size,median_ms,p90_ms,p99_ms,items_per_second,peak_tensor_bytes,transfer_ms,speedup,speedup_"
-      "low,speedup_high,error\n";
+      "low,speedup_high,error,engine\n";
   const auto number = [](const std::optional<double>& value) { return value ? format_number(*value, 6) : ""; };
   for (const BenchCase& result : benchmark.cases) {
     const auto time = [&](double Latency::* field) { return result.latency ? number(*result.latency.*field) : ""; };
-    const auto speedup = [&](double Ratio::* field) { return result.speedup ? number(*result.speedup.*field) : ""; };
+    const auto speedup = [&](auto Ratio::* field) { return result.speedup ? number(*result.speedup.*field) : ""; };
     text += join({result.device, result.dtype, std::to_string(result.batch_size), time(&Latency::median_ms),
                   time(&Latency::p90_ms), time(&Latency::p99_ms), number(result.items_per_second),
                   result.peak_tensor_bytes ? std::to_string(*result.peak_tensor_bytes) : "", number(result.transfer_ms),
                   speedup(&Ratio::value), speedup(&Ratio::low), speedup(&Ratio::high),
-                  result.error ? csv_text(result.error->message) : ""},
+                  result.error ? csv_text(result.error->message) : "", result.engine},
                  ",") +
             '\n';
   }

@@ -53,7 +53,6 @@ std::string case_text(const Report& item, bool colour) {
              {"  " + item.name, Style::Bold},
              {"  " + format_time(item.seconds.value_or(0) * 1000), Style::Dim},
              {cause.empty() ? "" : "  " + cause}});
-  // Behind a bar, since GitHub Actions obeys a line that starts with two colons.
   for (const std::string& line : split_lines(failed && item.error ? item.error->hint : ""))
     page.line({{"      | " + line, Style::Dim}});
   return page.text();
@@ -62,7 +61,7 @@ std::string case_text(const Report& item, bool colour) {
 std::string tally(const std::vector<Report>& items) {
   std::set<std::string> devices;
   for (const Report& item : items) {
-    if (item.device) devices.insert(concat(item.device->type, " (", item.device->name, ')'));
+    if (item.device) devices.insert(concat(device_label(item), " (", item.device->name, ')'));
   }
   return concat(count(items, CaseStatus::Passed), " passed, ", count(items, CaseStatus::Failed), " failed, ",
                 count(items, CaseStatus::Skipped), " skipped",
@@ -73,7 +72,8 @@ std::vector<std::string> caveats(const std::vector<Report>& items) {
   std::set<std::string> lines;
   for (const Report& item : items) {
     for (const Finding& finding : item.findings) {
-      if (finding.kind == "emulator_used" || finding.kind == "nothing_recorded") lines.insert(finding.message);
+      if (finding.kind == FindingKind::EmulatorUsed || finding.kind == FindingKind::NothingRecorded)
+        lines.insert(finding.message);
     }
   }
   return {lines.begin(), lines.end()};
@@ -106,7 +106,7 @@ std::string cases_markdown(const std::vector<Report>& items, const std::string& 
   TextTable table{{"result", "case", "device", "median", "speed-up", "detail"}};
   for (const Report& item : items) {
     const Timings timings = item.timings.value_or(Timings());
-    table.rows.push_back({word_for(item), item.name, item.device ? item.device->type : "",
+    table.rows.push_back({word_for(item), item.name, item.device ? device_label(item) : "",
                           timings.device ? format_time(timings.device->median_ms) : "",
                           timings.speedup ? format_number(*timings.speedup) + 'x' : "", cause_of(item)});
   }

@@ -71,6 +71,27 @@ std::map<std::string, std::string> colours_of(const std::vector<BenchCase>& case
   return colours;
 }
 
+struct LineEnd {
+  double x;
+  double y;
+  std::string name;
+  std::string colour;
+};
+
+// Each name stands at the end of its line, or as little below as keeps it clear of the one above.
+std::string names_beside(std::vector<LineEnd> ends) {
+  constexpr double text_height = 14;
+  std::ranges::sort(ends, {}, &LineEnd::y);
+  std::string body;
+  double first_free = 0;
+  for (const LineEnd& end : ends) {
+    const double y = std::max(end.y, first_free);
+    body += label(end.x + 10, y, "start", end.name, end.colour);
+    first_free = y + text_height;
+  }
+  return body;
+}
+
 }  // namespace
 
 std::string sweep_chart(const std::vector<BenchCase>& all_cases) {
@@ -89,10 +110,10 @@ std::string sweep_chart(const std::vector<BenchCase>& all_cases) {
     body += line(80, y.at(tick), 700, y.at(tick)) + label(70, y.at(tick), "end", format_number(tick));
   for (const double size : std::set(sizes.begin(), sizes.end()))
     body += label(x.at(size), 298, "middle", format_number(size));
-  double legend = 20;
+  std::vector<LineEnd> ends;
   for (const auto& [name, colour] : colours_of(cases)) {
-    body += label(720, legend += 20, "start", name, colour);
-    for (size_t i = 0, last = SIZE_MAX; i < cases.size(); ++i) {
+    size_t last = SIZE_MAX;
+    for (size_t i = 0; i < cases.size(); ++i) {
       if (case_name(cases[i]) != name) continue;
       if (last != SIZE_MAX)
         body += line(x.at(sizes[last]), y.at(rates[last]), x.at(sizes[i]), y.at(rates[i]), colour, 2);
@@ -100,8 +121,9 @@ std::string sweep_chart(const std::vector<BenchCase>& all_cases) {
           concat(R"(<circle r="4" cx=")", x.at(sizes[i]), R"(" cy=")", y.at(rates[i]), R"(" fill=")", colour, R"("/>)");
       last = i;
     }
+    ends.push_back({x.at(sizes[last]), y.at(rates[last]), name, colour});
   }
-  return chart(330, "Throughput by batch size", body);
+  return chart(330, "Throughput by batch size", body + names_beside(ends));
 }
 
 std::string distribution_chart(const std::vector<BenchCase>& all_cases) {

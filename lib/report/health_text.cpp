@@ -36,6 +36,26 @@ Rows self_test_rows(const DeviceHealth& device, const SelfTest& test, bool compl
   return rows;
 }
 
+Rows mlx_rows(const DeviceHealth& mlx, bool complete) {
+  if (mlx.error) return {{{mlx.error->message, Style::Dim}}};
+  const std::string place = mlx.emulated ? "the CPU" : mlx.type;
+  Rows rows{{{concat(mlx.mlx_version, " is usable on ", place)}}};
+  if (mlx.self_test)
+    std::ranges::copy(self_test_rows({.type = place}, *mlx.self_test, complete), std::back_inserter(rows));
+  return rows;
+}
+
+Rows model_rows(const std::vector<ModelCheck>& models) {
+  Rows rows;
+  for (const ModelCheck& model : models) {
+    rows.push_back({{model.family},
+                    {model.device_ms ? format_time(*model.device_ms) : "not timed"},
+                    {model.cpu_ms ? "CPU " + format_time(*model.cpu_ms) : ""},
+                    {join(model.steps), Style::Dim}});
+  }
+  return rows;
+}
+
 }  // namespace
 
 void add_health_sections(Page& page, const Report& report, bool complete) {
@@ -52,8 +72,11 @@ void add_health_sections(Page& page, const Report& report, bool complete) {
   Rows devices;
   for (const DeviceHealth& device : health.devices) devices.push_back(device_row(device));
   page.section({"Devices", Style::Bold}, devices);
+  if (health.mlx) page.section({"MLX", Style::Bold}, mlx_rows(*health.mlx, complete));
   for (const DeviceHealth& device : health.devices) {
-    if (device.self_test) page.section({"Self-test", Style::Bold}, self_test_rows(device, *device.self_test, complete));
+    if (!device.self_test) continue;
+    page.section({"Self-test", Style::Bold}, self_test_rows(device, *device.self_test, complete));
+    page.section({"Models", Style::Bold}, model_rows(device.self_test->models.value_or(std::vector<ModelCheck>())));
   }
 }
 

@@ -30,6 +30,30 @@ Rows wrapped(const std::vector<std::string>& items) {
   return rows;
 }
 
+// "3", "1..64", "any", or "x.shape[0] + 1"
+std::string describe_size(const AcceptedSize& size) {
+  if (!size.equals.empty()) return size.equals;
+  if (!size.min && !size.max) return "any";
+  if (size.min == size.max) return concat(size.min.value_or(0));
+  return concat(size.min.value_or(1), "..", size.max ? concat(*size.max) : "",
+                size.step > 1 ? concat(" by ", size.step.value_or(1)) : "");
+}
+
+Rows accepted_rows(const Inspection& inspection) {
+  Rows rows;
+  for (const AcceptedInput& input : inspection.accepts.value_or(std::vector<AcceptedInput>())) {
+    const std::string sizes = join(texts_of(input.sizes, describe_size));
+    if (!input.dtype.empty()) {
+      rows.push_back({{input.name}, {concat(input.dtype, " [", sizes, ']')}});
+    } else {
+      rows.push_back({{input.name}, {input.sizes.empty() ? input.value + " only" : "int " + sizes}});
+    }
+  }
+  for (const std::string& condition : inspection.conditions.value_or(std::vector<std::string>()))
+    rows.push_back({{"if " + excerpt(condition, 200), Style::Dim}});
+  return rows;
+}
+
 size_t depth_of(const ModuleInfo& module) { return module.path.empty() ? 0 : split(module.path, '.').size(); }
 
 Rows module_rows(const std::vector<ModuleInfo>& modules, bool complete) {
@@ -56,19 +80,25 @@ Rows module_rows(const std::vector<ModuleInfo>& modules, bool complete) {
 }  // namespace
 
 void add_file_sections(Page& page, const ModelInfo& model, const Inspection& inspection) {
-  page.section({"File", Style::Bold},
-               {{{concat(model.path, ": ", format_bytes(inspection.file_bytes), ", saved on ", inspection.saved_on,
-                         " in ", inspection.saved_in_training_mode ? "training" : "eval", " mode")}}});
+  std::string file = concat(model.path, ": ", inspection.format,
+                            inspection.exported_with.empty() ? "" : " of PyTorch " + inspection.exported_with, ", ",
+                            format_bytes(inspection.file_bytes), ", saved on ", inspection.saved_on);
+  if (inspection.saved_in_training_mode)
+    file += *inspection.saved_in_training_mode ? " in training mode" : " in eval mode";
+  page.section({"File", Style::Bold}, {{{file}}});
   Rows methods;
   for (const MethodInfo& method : inspection.methods) {
-    methods.push_back(
-        {{concat(method.signature, " -> ", method.returns), method.name == model.method ? Style::Plain : Style::Dim}});
+    methods.push_back({{method.signature + (method.returns.empty() ? "" : " -> " + method.returns),
+                        method.name == model.method ? Style::Plain : Style::Dim}});
   }
   page.section({"Methods", Style::Bold}, methods);
+  page.section({"Accepts", Style::Bold}, accepted_rows(inspection));
+  page.section({"Missing", Style::Caution}, wrapped(inspection.missing_operators.value_or(std::vector<std::string>())));
 }
 
 void add_content_sections(Page& page, const Inspection& inspection, bool complete) {
-  Rows weights{{{with_commas(inspection.parameters) + " parameters"}}};
+  Rows weights;
+  if (inspection.parameters) weights.push_back({{with_commas(*inspection.parameters) + " parameters"}});
   for (const WeightTotal& total : inspection.weights) {
     weights.push_back({{total.dtype},
                        {count_of(static_cast<size_t>(total.tensors), "tensor")},
@@ -94,7 +124,7 @@ void add_content_sections(Page& page, const Inspection& inspection, bool complet
   page.section({"Modules", Style::Bold}, module_rows(inspection.modules, complete));
 
   if (inspection.code.empty()) {
-    page.section({"Code", Style::Bold}, {{{"--code prints it", Style::Dim}}});
+    if (inspection.parameters) page.section({"Code", Style::Bold}, {{{"--code prints it", Style::Dim}}});
     return;
   }
   page.line({});

@@ -55,6 +55,7 @@ std::string markdown_table(const TextTable& table) {
 std::string html_table(const TextTable& table) {
   std::string text = "<table><tr>";
   for (const std::string& cell : table.header) text += concat("<th>", xml_text(cell), "</th>");
+  if (!table.bars.empty()) text += concat(R"(<th class="bar">)", xml_text(table.bar_header), "</th>");
   for (size_t i = 0; i < table.rows.size(); ++i) {
     text += "</tr>\n<tr>";
     for (const std::string& cell : table.rows[i]) text += concat("<td>", xml_text(cell), "</td>");

@@ -16,6 +16,7 @@ std::string markdown_text(std::string_view text);
 struct TextTable {
   std::vector<std::string> header;
   std::vector<std::vector<std::string>> rows{};
+  std::string bar_header{};    // What the bars show.
   std::vector<double> bars{};  // For each row, from 0 to 1; or empty.
 };
 

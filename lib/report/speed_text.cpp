@@ -27,12 +27,12 @@ Page::Cell verdict(const std::string& device, double speedup, double with_transf
   return {concat(gain, " (", format_number(with_transfer), " with transfers)."), Style::Good};
 }
 
-Rows timing_rows(const Timings& timings, const DeviceInfo& device) {
+Rows timing_rows(const Timings& timings, const DeviceInfo& device, const std::string& label) {
   Rows rows;
   if (timings.speedup && timings.speedup_with_transfer) {
-    rows.push_back({verdict(device.type, *timings.speedup, *timings.speedup_with_transfer)});
+    rows.push_back({verdict(label, *timings.speedup, *timings.speedup_with_transfer)});
   }
-  if (timings.device && device.type != "cpu") rows.push_back(latency_row(device.type, *timings.device, ""));
+  if (timings.device && label != "cpu") rows.push_back(latency_row(label, *timings.device, ""));
   if (timings.cpu) {
     const auto threads = static_cast<size_t>(timings.cpu_threads.value_or(1));
     rows.push_back(latency_row("cpu", *timings.cpu, "; " + count_of(threads, "thread")));
@@ -46,22 +46,25 @@ Rows timing_rows(const Timings& timings, const DeviceInfo& device) {
     if (time) steps.push_back(concat(name, ' ', format_time(*time)));
   }
   if (!steps.empty()) rows.push_back({{join(steps), Style::Dim}});
-  if (device.emulated) rows.push_back({{"An emulated device is not timed.", Style::Dim}});
+  if (device.emulated && !timings.device) rows.push_back({{"An emulated device is not timed.", Style::Dim}});
   return rows;
 }
 
 std::string name_of(const std::vector<std::string>& steps) { return steps.empty() ? "the general graph" : join(steps); }
 
 Rows plan_rows(const PlanInfo& plan, bool complete) {
-  Rows rows{{{name_of(plan.steps) + (plan.operators_after ? concat(": ", *plan.operators_after, " operators, from ",
-                                                                   plan.operators_before.value_or(0))
-                                                          : "")}}};
+  const std::string counts = plan.kernels_after ? concat(": ", count_of(*plan.kernels_after, "kernel"), ", from ",
+                                                         plan.kernels_before.value_or(0))
+                                                : "";
+  const std::string regions = plan.regions ? ", in " + count_of(*plan.regions, "region") : "";
+  Rows rows{{{name_of(plan.steps) + counts + regions}}};
   for (const Candidate& candidate : plan.candidates) {
     if (candidate.median_ms)
       rows.push_back({{format_time(*candidate.median_ms), Style::Dim}, {name_of(candidate.steps), Style::Dim}});
     if (complete && !candidate.dropped.empty())
       rows.push_back({{"dropped", Style::Dim}, {concat(join(candidate.steps), ": ", candidate.dropped), Style::Dim}});
   }
+  if (plan.flags) rows.push_back({{std::string(trim("repeat it with --optimize auto " + join(*plan.flags, " ")))}});
   return rows;
 }
 
@@ -69,7 +72,7 @@ Rows table_rows(const TextTable& table) {
   constexpr double longest_bar = 16;
   Rows rows(table.rows.size() + 1);
   for (const std::string& cell : table.header) rows[0].push_back({cell, Style::Dim});
-  rows[0].emplace_back();
+  rows[0].push_back({table.bar_header, Style::Dim});
   for (size_t i = 0; i < table.rows.size(); ++i) {
     for (const std::string& cell : table.rows[i]) rows[i + 1].push_back({cell});
     rows[i + 1].push_back(
@@ -87,9 +90,9 @@ void add_bench_sections(Page& page, const Report& report, const Benchmark& bench
   if (!benchmark.profile || !report.device) return;
   const size_t most = complete ? SIZE_MAX : 10;
   page.section({"Profile", Style::Bold},
-               table_rows(profile_table(benchmark.profile->operators, "operator", report.device->type, most)));
+               table_rows(profile_table(benchmark.profile->operators, "operator", device_label(report), most)));
   page.section({"", Style::Bold},
-               table_rows(profile_table(benchmark.profile->modules, "module", report.device->type, most)));
+               table_rows(profile_table(benchmark.profile->modules, "module", device_label(report), most)));
 }
 
 }  // namespace
@@ -99,7 +102,7 @@ void add_speed_sections(Page& page, const Report& report, bool complete) {
   if (report.bench) {
     add_bench_sections(page, report, *report.bench, complete);
   } else if (report.timings && report.outputs && report.device) {
-    page.section({"Time", Style::Bold}, timing_rows(*report.timings, *report.device));
+    page.section({"Time", Style::Bold}, timing_rows(*report.timings, *report.device, device_label(report)));
   }
 }
 

@@ -1,11 +1,12 @@
 #include "report/summary.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/escaping.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "report/answer_text.h"
+#include "report/findings_text.h"
 #include "report/health_text.h"
 #include "report/inspection_text.h"
 #include "report/speed_text.h"
@@ -14,7 +15,6 @@ namespace mpsrun {
 namespace {
 
 constexpr size_t most_leaves = 8;
-constexpr size_t most_findings_of_a_kind = 4;
 
 void shorten(Rows& rows, const SummaryOptions& options) {
   if (options.complete || rows.size() <= most_leaves + 1) return;
@@ -78,34 +78,6 @@ Rows batch_rows(const BatchSummary& batch) {
   return {{{join(parts), batch.failed > 0 ? Style::Bad : Style::Good}}};
 }
 
-std::string describe_finding(const Finding& finding) {
-  std::string text = finding.where.empty() ? finding.message : concat(finding.where, ": ", finding.message);
-  if (finding.time_share) text += concat(" (", format_number(*finding.time_share * 100, 2), "% of the time)");
-  if (finding.cpu_time_share) text += concat(" (", format_number(*finding.cpu_time_share * 100, 2), "% of a CPU run)");
-  return text;
-}
-
-Rows finding_rows(const Findings& findings, Severity severity, const SummaryOptions& options) {
-  Rows rows;
-  std::map<std::string, size_t> seen;
-  std::string last_hint;
-  size_t hidden = 0;
-  for (const Finding& finding : findings) {
-    if (finding.severity != severity) continue;
-    if (++seen[finding.kind] > most_findings_of_a_kind && !options.complete) {
-      ++hidden;
-      continue;
-    }
-    rows.push_back({{describe_finding(finding)}});
-    for (const std::string& line : split(finding.hint, '\n')) {
-      if (!line.empty() && finding.hint != last_hint) rows.push_back({{"  " + line, Style::Dim}});
-    }
-    last_hint = finding.hint;
-  }
-  if (hidden > 0) rows.push_back({{concat("and ", hidden, " more like these (-v lists them)"), Style::Dim}});
-  return rows;
-}
-
 std::string describe_error(const LeafComparison& leaf) {
   if (!leaf.max_abs_error || !leaf.atol || !leaf.rtol) return {};
   return concat("largest error ", format_number(*leaf.max_abs_error, 2), " (atol ", format_number(*leaf.atol, 2),
@@ -167,34 +139,48 @@ Rows divergence_rows(const Report& report, const SummaryOptions& options) {
 
 Rows check_rows(const Report& report) {
   if (!report.check) return {};
-  const std::string plain = report.check->plain_works ? "works" : "fails";
-  return {{{concat("mpsrun run ", report.check->run_works ? "works" : "fails", ", and a plain .to(\"mps\") ", plain,
-                   report.check->ran ? ", under MPS's rules" : ", as far as a scan can tell"),
-            report.exit_code == ExitCode::Success ? Style::Good : Style::Bad}}};
+  const CheckResult& check = *report.check;
+  std::string run = check.run_works ? "works" : "fails";
+  if (!check.run_works_with.empty()) run = concat("works only with ", check.run_works_with);
+  const std::string verdict =
+      concat("mpsrun run ", run, ", and a plain .to(\"mps\") ", check.plain_works ? "works" : "fails",
+             check.ran ? ", under MPS's rules" : ", as far as a scan can tell");
+  return {{{verdict, report.exit_code == ExitCode::Success ? Style::Good : Style::Bad}},
+          {{concat("The plain way is ", check.plain_move, '.'), Style::Dim}}};
+}
+
+std::string describe_device(const DeviceInfo& device, const std::optional<EngineInfo>& engine) {
+  std::string text = concat(device.type, " (", device.name, ')');
+  if (engine && engine->name == "mlx")
+    text += concat(" with MLX ", engine->version, device.emulated ? ", on the CPU" : "");
+  return text;
 }
 
 }  // namespace
 
 std::string render_summary(const Report& report, const SummaryOptions& options) {
   Page page(options.colour);
-  if (!report.doctor && (!report.model || (!report.inputs && !report.check && !report.inspection && !report.batch)))
-    return {};
+  const bool has_met_model = report.model && (report.inputs || report.check || report.inspection || report.batch);
+  if (!has_met_model && !report.doctor && !report.compare && report.task.empty()) return {};
   const auto section = [&](const std::string& title, const Rows& rows, Style style = Style::Bold) {
     page.section({title, style}, rows);
   };
   add_health_sections(page, report, options.complete);
+  add_compare_sections(page, report);
+  if (!report.task.empty()) section("Task", {{{report.task}}});
   if (report.model && report.inspection) {
     add_file_sections(page, *report.model, *report.inspection);
   } else if (report.model) {
     section("Model", {{{concat(report.model->path, ": ", report.model->signature)}}});
   }
-  if (report.device) section("Device", {{{concat(report.device->type, " (", report.device->name, ')')}}});
+  if (report.device) section("Device", {{{describe_device(*report.device, report.engine)}}});
   if (report.inputs) section("Inputs", value_rows(*report.inputs, options));
   if (report.outputs) section("Outputs", value_rows(*report.outputs, options));
   if (report.outputs) section("Top", top_rows(*report.outputs, options));
-  section("Notes", finding_rows(report.findings, Severity::Note, options));
-  section("Repaired", finding_rows(report.findings, Severity::Repaired, options), Style::Good);
-  section("Warnings", finding_rows(report.findings, Severity::Warning, options), Style::Caution);
+  if (report.answer) section("Answer", answer_rows(*report.answer));
+  section("Notes", finding_rows(report.findings, Severity::Note, options.complete));
+  section("Repaired", finding_rows(report.findings, Severity::Repaired, options.complete), Style::Good);
+  section("Warnings", finding_rows(report.findings, Severity::Warning, options.complete), Style::Caution);
   if (report.comparison) {
     for (const Baseline baseline : {Baseline::Cpu, Baseline::Expected})
       section("Check", comparison_rows(*report.comparison, baseline, options));
@@ -202,7 +188,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
   section("Diff", divergence_rows(report, options));
   add_speed_sections(page, report, options.complete);
   if (report.repair_flags) section("Repeat", {{{"with " + join(texts_of(*report.repair_flags, shell_quote), " ")}}});
-  if (report.batch) section("Batch", batch_rows(*report.batch));
+  if (report.batch && !report.compare) section("Batch", batch_rows(*report.batch));
   if (report.batch && !report.batch->results.empty()) section("Saved", {{{report.batch->results}}});
   section("Verdict", check_rows(report));
   if (!report.saved.empty()) section("Saved", {{{report.saved}}});
@@ -216,7 +202,8 @@ std::string render_error(const Report& report, const SummaryOptions& options) {
   Page page(options.colour);
   page.line({{"error: ", Style::Bad}, {problem.message}});
   if (!problem.where.empty()) page.line({{"  at " + problem.where}});
-  for (const Page::Row& row : finding_rows(report.findings, Severity::Error, options)) page.line({{"  "}, row.front()});
+  for (const Page::Row& row : finding_rows(report.findings, Severity::Error, options.complete))
+    page.line({{"  "}, row.front()});
   if (problem.fails_on_cpu) {
     page.line({{*problem.fails_on_cpu ? "  It fails on the CPU too, so no GPU is to blame."
                                       : "  The same call works on the CPU."}});

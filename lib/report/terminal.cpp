@@ -27,8 +27,9 @@ std::string Page::styled(const Cell& cell) const {
 }
 
 void Page::line(const Row& cells) {
-  for (const Cell& cell : cells) text_ += styled(cell);
-  text_ += '\n';
+  std::string shown;
+  for (const Cell& cell : cells) shown += styled(cell);
+  text_ += without_ci_commands(std::move(shown)) + '\n';
 }
 
 void Page::section(const Cell& title, const std::vector<Row>& rows) {

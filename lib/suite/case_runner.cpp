@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "supervise/examination.h"
+#include "supervise/doctor.h"
 
 namespace mpsrun {
 namespace {
@@ -17,7 +17,7 @@ bool has(const DeviceHealth& device, const std::string& capability) {
 }
 
 void judge(const Case& subject, Report& report) {
-  const auto unchecked = std::ranges::find(report.findings, speed_not_checked, &Finding::kind);
+  const auto unchecked = std::ranges::find(report.findings, FindingKind::SpeedNotChecked, &Finding::kind);
   if (report.exit_code != subject.expected_exit) {
     if (!report.error)
       report.fail(Error(ExitCode::Mismatch, concat("it should end with exit code ",
@@ -41,7 +41,7 @@ const DeviceHealth& CaseRunner::health_of(const Job& job, const std::string& dev
   probe.threads = job.threads;
   probe.timeout_seconds = probe_seconds;
   if (device != "auto") return devices_[device] = examine_device(supervisor_, probe);
-  const Report survey = survey_machine(supervisor_, probe);
+  const Report survey = describe_machine(supervisor_, probe);
   if (survey.doctor && !survey.doctor->gpus.empty())
     return devices_[device] = health_of(job, survey.doctor->gpus.front());
   return devices_[device] = {.type = device, .error = survey.error.value_or(Problem{"there is no GPU"})};
@@ -72,7 +72,7 @@ Report CaseRunner::perform(const Case& subject, Job job) {
   }
   if (emulates && wanted.error)
     report.findings.push_back(
-        {"emulator_used", Severity::Warning, "the emulator stands in for a GPU: " + wanted.error->message});
+        {FindingKind::EmulatorUsed, Severity::Warning, "the emulator stands in for a GPU: " + wanted.error->message});
   return report;
 }
 

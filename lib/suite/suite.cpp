@@ -21,7 +21,7 @@ Names capabilities() { return {"gpu", "float64", "float16", "bfloat16"}; }
 Json own_keys() {
   const Json capability{{"enum", capabilities()}};
   return {{"name", {{"description", "Names the case (default: its model)"}, {"type", "string"}}},
-          {"model", {{"description", "A TorchScript file"}, {"type", "string"}}},
+          {"model", {{"description", "A .pt2 or TorchScript file"}, {"type", "string"}}},
           {"description", {{"description", "For the reader"}, {"type", "string"}}},
           {"requires",
            {{"description", "Skips the case on a device without these"},
@@ -99,7 +99,7 @@ Case case_of(const Json& keys, const std::vector<FlagKey>& flags) {
 }
 
 void add_models(const fs::path& root, const fs::path& folder, bool updating, std::vector<Case>& cases) {
-  static const std::set<std::string> extensions{".pt", ".pth", ".ptl", ".jit", ".ts", ".torchscript"};
+  static const std::set<std::string> extensions{".pt2", ".pt", ".pth", ".ptl", ".jit", ".ts", ".torchscript"};
   std::error_code failure;
   const fs::directory_iterator entries(root / folder, failure);
   require(!failure, concat("cannot read ", (root / folder).string(), ": ", failure.message()));
@@ -156,7 +156,7 @@ Suite read_suite(const fs::path& path, const std::vector<FlagKey>& flags, bool u
   Suite suite{fs::absolute(path), {}};
   add_models(path, {}, updating, suite.cases);
   require(!suite.cases.empty(), "there are no models in " + path.string(),
-          "Their names end in .pt, .pth, .ptl, .jit, .ts or .torchscript.");
+          "Their names end in .pt2, .pt, .pth, .ptl, .jit, .ts or .torchscript.");
   std::ranges::sort(suite.cases, {}, &Case::name);
   return suite;
 }

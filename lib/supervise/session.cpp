@@ -1,11 +1,9 @@
 #include "supervise/session.h"
 
-#include <poll.h>
-
-#include <array>
-#include <cmath>
+#include <algorithm>
 
 #include "base/clock.h"
+#include "base/waiting.h"
 #include "base/whole_file.h"
 #include "protocol/codec.h"
 #include "supervise/stop_signals.h"
@@ -54,15 +52,14 @@ void Session::absorb(Event event) {
 
 Session::Outcome Session::poll_once(double deadline, int signals, int other) {
   Channel& channel = worker_.channel();
-  std::array<pollfd, 3> sources{pollfd{channel.number(), POLLIN, 0}, pollfd{signals, POLLIN, 0},
-                                pollfd{other, POLLIN, 0}};
-  for (int ready = 0; ready <= 0;) {
+  std::vector<bool> ready;
+  while (std::ranges::count(ready, true) == 0) {
     const double seconds_left = deadline - now_seconds();
     if (seconds_left <= 0) return Outcome::OutOfTime;
-    ready = poll(sources.data(), sources.size(), static_cast<int>(std::ceil(std::min(seconds_left, 3600.0) * 1000)));
+    ready = wait_for_input({channel.number(), signals, other}, seconds_left);
   }
-  if (sources[1].revents != 0) return Outcome::Signalled;
-  if (sources[0].revents != 0 && !channel.read_more()) return Outcome::Died;
+  if (ready[1]) return Outcome::Signalled;
+  if (ready[0] && !channel.read_more()) return Outcome::Died;
   while (const auto message = channel.take_message()) absorb(decode_event(*message));
   return last_.stage == Stage::Done ? Outcome::Done : Outcome::Heard;
 }

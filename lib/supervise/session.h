@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "supervise/ending.h"
+#include "supervise/crash_diagnosis.h"
 #include "supervise/worker_process.h"
 
 namespace mpsrun {

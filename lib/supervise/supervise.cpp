@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/wording.h"
-#include "supervise/demands.h"
+#include "supervise/assertions.h"
 #include "supervise/stop_signals.h"
 
 namespace mpsrun {
@@ -47,7 +47,15 @@ LastKnown Supervisor::run_worker(const Job& job, double deadline) {
 
 Report Supervisor::perform(const Job& job) {
   const double deadline = now_seconds() + job.timeout_seconds.value_or(HUGE_VAL);
-  auto [stage, report, where] = run_worker(job, deadline);
+  LastKnown last = run_worker(job, deadline);
+  const bool died_planning = last.stage == Stage::Plan && last.report.exit_code == ExitCode::FailsOnDevice;
+  if (const std::optional<Problem> ending = died_planning ? last.report.error : std::nullopt) {
+    Job unplanned = job;
+    unplanned.without_plans = true;
+    last = run_worker(unplanned, deadline);
+    last.report.findings.push_back(plan_abandoned(*ending));
+  }
+  auto& [stage, report, where] = last;
 
   // --once has no CPU reference, so it takes a second worker to learn whose fault a failure is.
   const bool unattributed = report.exit_code == ExitCode::FailsOnDevice ||
@@ -59,7 +67,7 @@ Report Supervisor::perform(const Job& job) {
   if (report.error && (report.exit_code == ExitCode::FailsOnCpu || report.exit_code == ExitCode::FailsOnDevice)) {
     report.error->fails_on_cpu = report.exit_code == ExitCode::FailsOnCpu;
   }
-  check_demands(job.demands, report);
+  check_assertions(job.assertions, report);
   return report;
 }
 

@@ -33,6 +33,12 @@ std::vector<std::string> environment_for(const Job& job) {
   return texts_of(variables, [](const auto& variable) { return variable.second; });
 }
 
+std::vector<char*> as_c_array(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
 // Both ends lie above the numbers that the worker's descriptors are copied to, and close on exec.
 std::array<Descriptor, 2> connected_sockets() {
   std::array<int, 2> ends{};
@@ -47,23 +53,25 @@ std::array<Descriptor, 2> connected_sockets() {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(const Job& job) {
+WorkerProcess::WorkerProcess(const Job& job)
+    : WorkerProcess(job, {(own_path().parent_path().parent_path() / "libexec" / "mpsrun-worker").string()},
+                    "Keep bin/ and libexec/ together, and link to mpsrun instead of copying it.") {}
+
+WorkerProcess::WorkerProcess(const Job& job, std::vector<std::string> command, const std::string& hint) {
   std::vector<std::string> entries = environment_for(job);
-  std::vector<char*> environment(entries.size() + 1);
-  std::ranges::transform(entries, environment.begin(), [](std::string& entry) { return entry.data(); });
+  std::vector<char*> environment = as_c_array(entries);
   auto [ours, theirs] = connected_sockets();
-  std::string program = (own_path().parent_path().parent_path() / "libexec" / "mpsrun-worker").string();
-  std::array<char*, 2> arguments{program.data(), nullptr};
+  const std::string& program = command.front();
+  std::vector<char*> arguments = as_c_array(command);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, theirs.number(), worker_channel_number);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);  // Standard output is the report's.
-  const int failure = posix_spawn(&id_, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
+  const int failure = posix_spawnp(&id_, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
-    throw Error(ExitCode::InternalFault, concat("cannot start ", program, ": ", std::strerror(failure)),
-                "Keep bin/ and libexec/ together, and link to mpsrun instead of copying it.");
+    throw Error(ExitCode::InternalFault, concat("cannot start ", program, ": ", std::strerror(failure)), hint);
   }
   theirs = Descriptor();
   channel_ = Channel(std::move(ours));

@@ -13,6 +13,10 @@ namespace mpsrun {
 class WorkerProcess {
  public:
   explicit WorkerProcess(const Job& job);
+
+  // Another program in its place. `hint` is for the error if it does not start.
+  WorkerProcess(const Job& job, std::vector<std::string> command, const std::string& hint);
+
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   ~WorkerProcess() { finish(); }

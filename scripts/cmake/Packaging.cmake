@@ -27,6 +27,12 @@ endforeach()
 
 install(TARGETS mpsrun DESTINATION bin)
 install(TARGETS mpsrun-worker no_python DESTINATION libexec)
+if(TARGET mpsrun-mlx)
+  set_target_properties(mpsrun-mlx PROPERTIES INSTALL_RPATH "${MPSRUN_MLX}/lib" BUILD_WITH_INSTALL_RPATH ON)
+  add_dependencies(mpsrun-worker mpsrun-mlx)
+  install(TARGETS mpsrun-mlx DESTINATION libexec)
+endif()
+install(DIRECTORY app/exporter DESTINATION libexec FILES_MATCHING PATTERN "*.py")
 install(DIRECTORY schemas DESTINATION share/mpsrun)
 
 foreach(shell bash zsh)

@@ -9,8 +9,10 @@
 #include "formats/safetensors.h"
 #include "formats/table.h"
 #include "formats/unpickle.h"
+#include "import/pt2/source.h"
+#include "inputs/value_reader.h"
 #include "suite/suite.h"
-#include "values/value_reader.h"
+#include "text/tokenizer.h"
 
 namespace mpsrun {
 namespace {
@@ -46,6 +48,32 @@ void read_text_table(std::string_view text) {
   }
 }
 
+// The input is the program's JSON, a zero byte, and the weights' JSON. A whole archive would fail at its checksums.
+void read_pt2(std::string_view text) {
+  const size_t end = std::min(text.find('\0'), text.size());
+  const std::string archive =
+      make_zip({{"m/models/model.json", std::string(text.substr(0, end))},
+                {"m/data/weights/model_weights_config.json", std::string(text.substr(std::min(end + 1, text.size())))},
+                {"m/data/constants/model_constants_config.json", R"({"config": {}})"},
+                {"m/data/weights/weight_0", std::string(16, '\1')},
+                {"m/data/weights/weight_1", std::string(16, '\1')}});
+  const std::unique_ptr<ModelSource> source = pt2::open_source(ZipReader::in_memory(archive));
+  Inspection inspection;
+  source->describe(inspection);
+  if (const auto example = source->example_shapes("forward")) source->objection_to(example->arguments);
+  Findings findings;
+  source->load(ModelSource::Purpose::Fix, findings);
+}
+
+// The input is a tokenizer.json, a zero byte, and a text.
+void read_tokenizer(std::string_view input) {
+  const size_t end = std::min(input.find('\0'), input.size());
+  const Tokenizer tokenizer(input.substr(0, end));
+  const std::string text(input.substr(std::min(end + 1, input.size())));
+  tokenizer.encode({text}, std::nullopt);
+  tokenizer.encode({text, text}, tokenizer.most_tokens());
+}
+
 const std::function<void(std::string_view)>& chosen_parser() {
   static const std::map<std::string, std::function<void(std::string_view)>> parsers{
       {"value", read_value},
@@ -55,11 +83,13 @@ const std::function<void(std::string_view)>& chosen_parser() {
        [](std::string_view bytes) {
          unpickle(bytes, [](const std::string& /*key*/) { return std::string(24, '\1'); });
        }},
+      {"pt2", read_pt2},
       {"table", read_text_table},
+      {"tokenizer", read_tokenizer},
       {"suite", [](std::string_view text) {
          parse_suite(text, {{"input", FlagKey::Takes::Many}, {"seed"}, {"strict", FlagKey::Takes::Nothing}});
        }}};
-  set_limits({{"tensor-bytes", 1 << 16}});
+  set_limits({{"tensor-bytes", 1 << 16}, {"line-bytes", 1 << 16}});
   const char* name = std::getenv("MPSRUN_FUZZ");
   return parsers.at(name != nullptr ? name : "");
 }

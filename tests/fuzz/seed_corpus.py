@@ -1,6 +1,9 @@
 """Writes a few valid inputs of each parser into FOLDER/PARSER."""
 
+import base64
 import io
+import json
+import struct
 import sys
 import zipfile
 from collections import OrderedDict
@@ -22,9 +25,80 @@ def pickle_of(value, protocol):
     return zipfile.ZipFile(io.BytesIO(archive)).read("archive/data.pkl")
 
 
+class Small(torch.nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.weight = body, torch.nn.Parameter(torch.ones(2, 2))
+        self.register_buffer("total", torch.zeros(4))
+
+    def forward(self, x, more):
+        self.total += more["step"]
+        return self.body(x @ self.weight)
+
+
+def pt2_of(body, decomposed):
+    """Without the parts that mpsrun does not read, so that more mutations hit those that it does."""
+    rows = torch.export.Dim("rows", max=9)
+    shapes = [{0: 2 * rows}, {"step": None}]
+    program = torch.export.export(Small(body), (torch.ones(4, 2), {"step": 1}), dynamic_shapes=shapes)
+    archive = zipfile.ZipFile(
+        io.BytesIO(saved(lambda file: torch.export.save(program.run_decompositions() if decomposed else program, file)))
+    )
+
+    def read(name):
+        unread = {"stack_trace", "torch_fn", "from_node", "kind", "requires_grad", "is_hop_single_tensor_return"}
+        parsed = json.loads(archive.read(f"archive/{name}"), object_hook=lambda o: {k: o[k] for k in o.keys() - unread})
+        return json.dumps(parsed, separators=(",", ":")).encode()
+
+    return read("models/model.json") + b"\0" + read("data/weights/model_weights_config.json")
+
+
+BODIES = [
+    lambda y: {"a": y[y > 0], "b": [y.split(1, 1), y.size(0) // 2]},
+    lambda y: torch.cond(y.sum() > 0, lambda z: z.sin(), lambda z: z * 1, (y,)),
+    lambda y: torch.while_loop(lambda z: z.sum() < 9, lambda z: (z + 1,), (y,)),
+    torch.autocast("cpu")(lambda y: (y.t() @ y).softmax(0).float()),
+]
 matrix = torch.ones(2, 3)
 nested = OrderedDict(a=[matrix.t(), 2**40, 0.5, None], b=(torch.nn.Parameter(matrix), "text", True))
+CHARACTER_MAP = base64.b64encode(struct.pack("<257I", 1024, *[0] * 97, 0x561, *[0] * 158) + b"b\0").decode()
+TOKENIZER_STEPS = {
+    "added_tokens": [{"id": 3, "content": "<m>", "lstrip": True, "single_word": True, "normalized": True}],
+    "truncation": {"max_length": 6, "direction": "Left"},
+    "normalizer": {
+        "type": "Sequence",
+        "normalizers": [
+            {"type": "Precompiled", "precompiled_charsmap": CHARACTER_MAP},
+            {"type": "Replace", "pattern": {"Regex": r"[\w-]{2,}\s"}, "content": "x"},
+            *({"type": name} for name in ["BertNormalizer", "NFKC", "Strip"]),
+        ],
+    },
+    "pre_tokenizer": {
+        "type": "Sequence",
+        "pretokenizers": [
+            {"type": "Split", "pattern": {"String": "-"}, "behavior": "MergedWithNext", "invert": True},
+            {"type": "Metaspace", "replacement": "_", "prepend_scheme": "first"},
+            {"type": "ByteLevel"},
+        ],
+    },
+    "post_processor": {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "s", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "pair": [{"Sequence": {"id": "B", "type_id": 1}}],
+        "special_tokens": {"s": {"ids": [1]}},
+    },
+}
+TOKENIZER_MODELS = [
+    {"type": "WordPiece", "vocab": {"?": 0, "b": 1, "##b": 2}, "unk_token": "?", "max_input_chars_per_word": 9},
+    {"type": "BPE", "vocab": {"?": 0, "b": 1, "bb": 2, "<0x5F>": 4}, "merges": ["b b"], "byte_fallback": True},
+    {"type": "Unigram", "vocab": [["?", 0], ["b", -1.5], ["bb", -2]], "unk_id": 0},
+]
 SEEDS = {
+    "tokenizer": [
+        (json.dumps(steps | {"model": model}) + "\0abb <m> é-中 ").encode()
+        for model in TOKENIZER_MODELS
+        for steps in ({}, TOKENIZER_STEPS)
+    ],
     "value": [
         b"01x3:int64:0..9",
         b"0scalar:0.5:half",
@@ -38,6 +112,7 @@ SEEDS = {
     "pickle": [
         pickle_of(value, protocol) for value in [nested, torch.ones(12, dtype=torch.uint16)] for protocol in (2, 4)
     ],
+    "pt2": [pt2_of(body, decomposed) for body in BODIES for decomposed in (False, True)],
     "table": [
         b'@T\r\na;b\r\n1.234,5;"-2"\r\n',
         b"@,0,1\n0,1e3,nan\n",

@@ -1,4 +1,4 @@
-#include "measure/compare.h"
+#include "measure/compare/compare.h"
 
 #include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>

@@ -7,6 +7,8 @@
 #include <ATen/ops/linear.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/pdist.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <torch/version.h>
 
 #include "device/backends.h"
 #include "testing.h"
@@ -20,12 +22,26 @@ at::Tensor ones(at::IntArrayRef shape, c10::ScalarType dtype = at::kFloat) {
 
 doctest::Contains says(const char* text) { return doctest::Contains(text); }
 
+TEST_CASE("before PyTorch 2.16, a mask of the lowest float closes a row of attention") {
+  const auto attend = [](float mask) {
+    const at::Tensor x = ones({1, 1, 2, 2});
+    return at::scaled_dot_product_attention(x, x, x, ones({2, 2}).mul(mask)).cpu();
+  };
+  CHECK(attend(-2e38F).eq(1).all().item<bool>());
+  CHECK(attend(std::numeric_limits<float>::lowest()).eq(1).all().item<bool>() == (TORCH_VERSION_MINOR >= 16));
+}
+
 TEST_CASE("the emulator refuses what MPS refuses") {
   CHECK_THROWS_WITH(ones({2}).to(at::kDouble), says("no float64"));
   CHECK_THROWS_WITH(ones({2}, at::kLong).mul(at::ones({}, at::kDouble)), says("no float64"));
   CHECK_THROWS_WITH(ones({2}).mode(), says("'aten::mode' is not currently implemented for the MPS device"));
   CHECK_THROWS_WITH(at::pdist(ones({2, 2})), says("_pdist_forward"));
-  CHECK_THROWS_WITH(at::adaptive_avg_pool2d(ones({1, 1, 5, 5}), {3, 3}), says("sizes that divide"));
+  const auto pool_unevenly = [] { return at::adaptive_avg_pool2d(ones({1, 1, 5, 5}), {3, 3}); };
+  if (TORCH_VERSION_MINOR < 16) {
+    CHECK_THROWS_WITH(pool_unevenly(), says("sizes that divide"));
+  } else {
+    CHECK_NOTHROW(pool_unevenly());
+  }
   CHECK_THROWS_WITH(at::linear(ones({2, 2}, at::kLong), ones({2, 2}, at::kLong)), says("no int64"));
   CHECK_THROWS_WITH(at::conv2d(ones({1, 1, 2, 2}, at::kLong), ones({1, 1, 1, 1}, at::kLong)), says("no int64"));
   CHECK_THROWS_WITH(at::conv_transpose3d(ones({1, 1, 2, 2, 2}, at::kHalf), ones({1, 1, 1, 1, 1}, at::kHalf)),

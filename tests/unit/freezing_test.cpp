@@ -1,7 +1,7 @@
 #include <ATen/ops/ones.h>
 
-#include "model/whole_graph.h"
-#include "passes/hidden_weights.h"
+#include "adapt/hidden_weights.h"
+#include "ir/whole_graph.h"
 #include "testing.h"
 
 namespace mpsrun {

@@ -1,13 +1,12 @@
-#include "passes/placement.h"
-
 #include <ATen/ops/ones.h>
 
+#include "adapt/freeze.h"
+#include "adapt/placement/place.h"
+#include "adapt/support/probe.h"
 #include "base/text.h"
 #include "device/backends.h"
-#include "model/whole_graph.h"
-#include "passes/intercept.h"
-#include "passes/optimize.h"
-#include "passes/survey.h"
+#include "ir/whole_graph.h"
+#include "runtime/intercept.h"
 #include "testing.h"
 
 namespace mpsrun {
@@ -19,10 +18,10 @@ std::string steps_of(const std::string& body) {
   module.register_parameter("weight", at::ones({4, 4}), false);
   module.define("def forward(self, x):\n  " + body + '\n');
   Findings findings;
-  const Program program = optimize({whole_graph(module, "forward"), module}, Optimization::Auto, findings);
+  const Program program = freeze_and_fold({whole_graph(module, "forward"), module}, Optimization::Auto, findings);
   const auto device = open_emulated_mps();
   const Stack inputs{at::ones({4, 4})};
-  const Placement placed = place(program, inputs, *device, survey(program, inputs, *device).directions);
+  const PlacedProgram placed = place(program, inputs, *device, probe_support(program, inputs, *device).constraints);
 
   std::vector<std::string> steps;
   run_intercepted(
@@ -44,11 +43,11 @@ TEST_CASE("neighbouring CPU operators share one round trip") {
 }
 
 TEST_CASE("weights that only the CPU uses stay there") {
-  CHECK(steps_of("return self.weight.take(x.long()).sin()") == "to cpu@cpu take@cpu to sin");
+  CHECK(steps_of("return torch._add_relu(self.weight, x).sin()") == "cpu@cpu _add_relu@cpu to sin");
 }
 
 TEST_CASE("an in-place operator on the CPU writes back through its view") {
-  CHECK(steps_of("x[0].logit_()\n  return x") == "select cpu@cpu logit_@cpu copy_");
+  CHECK(steps_of("torch._add_relu_(x[0], 1)\n  return x") == "select cpu@cpu _add_relu_@cpu copy_");
 }
 
 TEST_CASE("what only computes a size or a host argument never visits the device") {

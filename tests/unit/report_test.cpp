@@ -2,7 +2,7 @@
 
 #include "base/escaping.h"
 #include "base/text.h"
-#include "measure/timing.h"
+#include "measure/timing/timing.h"
 #include "protocol/codec.h"
 #include "report/summary.h"
 #include "testing.h"
@@ -24,6 +24,25 @@ TEST_CASE("the summary says plainly who wins") {
   CHECK(contains(summary_of_speed(4, 3), "cuda is 4 times as fast as the CPU (3 with transfers)."));
   CHECK(contains(summary_of_speed(0.25, 0.2), "The CPU wins: it is 4 times as fast as cuda."));
   CHECK(contains(summary_of_speed(1.5, 0.9), "but the CPU wins once transfers are counted."));
+}
+
+TEST_CASE("repairs of devices share one line, and no fallback is hidden") {
+  Report report;
+  report.model = {"m.pt2", "forward"};
+  report.inputs.emplace();
+  for (int i = 0; i < 9; ++i) {
+    const std::string where = concat("m.py:", i);
+    report.findings.push_back(
+        {FindingKind::BakedDevice, Severity::Repaired, concat("op", i, " has a fixed device"), where});
+    report.findings.push_back(
+        {FindingKind::CpuFallback, Severity::Repaired, concat("op", i % 7, " runs on the CPU"), where});
+  }
+  const std::string summary = render_summary(report, {});
+  CHECK(contains(summary, "9 places made their tensors on the CPU"));
+  CHECK_FALSE(contains(summary, "has a fixed device"));
+  CHECK(contains(summary, "m.py:0, m.py:7: op0 runs on the CPU"));
+  CHECK(contains(summary, "m.py:6: op6 runs on the CPU"));
+  CHECK(contains(render_summary(report, {.complete = true}), "m.py:8: op8 has a fixed device"));
 }
 
 TEST_CASE("a report crosses the channel whole") {
@@ -51,6 +70,21 @@ TEST_CASE("timing leaves out the warm-up and the preparation") {
   CHECK(latency.median_ms == 3);
   CHECK(latency.min_ms == 1);
   CHECK(latency.p90_ms == doctest::Approx(4.6));
+}
+
+TEST_CASE("calls take turns, each goes first in turn, and no round starts after the deadline") {
+  double now = 0;
+  std::string order;
+  const auto timed = [&](char name) {
+    return TimedCall{nullptr, [&, name] {
+                       order += name;
+                       ++now;
+                     }};
+  };
+  const Schedule schedule{.warmup_calls = 1, .rounds = 5, .calls = 10, .deadline_ms = 12};
+  const std::vector<Samples> samples = time_interleaved({timed('a'), timed('b')}, schedule, [&] { return now; });
+  CHECK(order == "abaabbbbaaaabb");
+  CHECK(samples[1].round_medians_ms == std::vector<double>{1, 1, 1});
 }
 
 TEST_CASE("timing keeps to its budget, but takes three calls") {

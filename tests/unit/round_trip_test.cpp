@@ -9,15 +9,15 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "device/device.h"
-#include "formats/dtype.h"
 #include "formats/json_values.h"
 #include "formats/npy.h"
 #include "formats/safetensors.h"
 #include "formats/table.h"
 #include "formats/torch_save.h"
+#include "inputs/value_reader.h"
 #include "suite/suite.h"
+#include "tensor/dtype.h"
 #include "testing.h"
-#include "values/value_reader.h"
 
 using namespace mpsrun;
 

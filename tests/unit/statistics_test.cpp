@@ -1,7 +1,7 @@
 #include "protocol/statistics.h"
 
 #include "batch/progress_bar.h"
-#include "jobs/bench/sweep.h"
+#include "commands/bench/sweep.h"
 #include "report/baseline.h"
 #include "testing.h"
 
@@ -12,8 +12,8 @@ TEST_CASE("a paired ratio has Student's interval") {
   const Ratio ratio =
       paired_ratio({std::exp(0.3), std::exp(0.4), std::exp(0.5), std::exp(0.6), std::exp(0.7)}, {1, 1, 1, 1, 1});
   CHECK(std::log(ratio.value) == doctest::Approx(0.5));
-  CHECK(std::log(ratio.high) == doctest::Approx(0.5 + 2.776 * std::sqrt(0.025 / 5)));
-  CHECK(paired_ratio({2, 4, 20}, {1, 2, 10}).low == doctest::Approx(2));
+  CHECK(std::log(ratio.high.value_or(0)) == doctest::Approx(0.5 + 2.776 * std::sqrt(0.025 / 5)));
+  CHECK(paired_ratio({2, 4, 20}, {1, 2, 10}).low.value_or(0) == doctest::Approx(2));
 }
 
 TEST_CASE("drift is a trend, and not noise") {

@@ -22,6 +22,7 @@ def main() -> int:
     package = Path(__file__).parent
     built_for, found = (package / "torch-version").read_text(), installed_torch()
     if found == built_for:
+        os.environ.setdefault("MPSRUN_PYTHON", sys.executable)
         os.execv(package / "bin" / "mpsrun", ["mpsrun", *sys.argv[1:]])
     message = f"mpsrun was built for torch {built_for}, and this environment has {found}"
     hint = f"Install torch=={built_for}, or install mpsrun again with pip's --force-reinstall --no-deps --no-cache-dir."

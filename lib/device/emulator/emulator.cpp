@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include <numbers>
 #include <set>
 
 #include "base/text.h"
@@ -12,11 +13,14 @@
 #include "device/emulator/faults.h"
 #include "device/emulator/host_views.h"
 #include "device/mps_rules.h"
-#include "formats/dtype.h"
-#include "formats/nested.h"
+#include "device/rule_table.h"
+#include "tensor/dtype.h"
+#include "tensor/nested.h"
 
 namespace mpsrun::emulator {
 namespace {
+
+using mps_rules::Effect;
 
 // Composites that a Mac's libtorch answers with an MPS kernel. Left alone here, they would decompose into
 // operators that MPS lacks, or reach code that is only compiled for a Mac.
@@ -71,7 +75,17 @@ void enforce_rules(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arg
       }
     }
   }
-  if (const auto limit = mps_rules::broken_limit(schema, arguments)) TORCH_CHECK(false, *limit);
+  if (const auto refusal = mps_rules::objection(schema, arguments, Effect::Refused)) TORCH_CHECK(false, *refusal);
+  if (mps_rules::objection(schema, arguments, Effect::FallsBack)) {
+    TORCH_WARN("The operator '", schema.name(),
+               "' is not currently supported on the MPS backend and will fall back to run on the CPU.");
+  }
+}
+
+// MPS multiplies the mask by log2(e), which takes the lowest numbers to minus infinity.
+void overflow_mask(c10::IValue& mask) {
+  const at::Tensor values = mask.toTensor();
+  mask = values.masked_fill(values.to(at::kFloat).mul(std::numbers::log2e).isneginf(), -HUGE_VAL);
 }
 
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -79,7 +93,9 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const size_t first = stack->size() - schema.arguments().size();
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, schema.arguments().size());
   enforce_rules(op, arguments);
-  const std::optional<Fault> fault = trigger_fault(schema, arguments);
+  std::optional<Fault> fault = trigger_fault(schema, arguments);
+  if (mps_rules::objection(schema, arguments, Effect::Wrong)) fault = Fault::Corrupt;
+  const bool closes_rows = mps_rules::objection(schema, arguments, Effect::ClosesRows).has_value();
   const bool copies_to_host = schema.name() == "aten::copy_" && arguments[0].toTensor().is_cpu();
 
   HostViews views;
@@ -90,6 +106,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
         argument, [&](const at::Tensor& tensor) { return on_device(tensor) ? views.view_of(tensor) : tensor; });
   }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
+  if (closes_rows) overflow_mask((*stack)[first + 3]);
   op.callBoxed(stack);
   views.write_back();
   if (copies_to_host) return;
@@ -109,6 +126,21 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 void check_and_decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   enforce_rules(op, torch::jit::last(*stack, op.schema().arguments().size()));
   op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
+void check_and_call_parts(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  enforce_rules(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
+}
+
+// A composite that serves every device is called in place of the fallback, which would never see its rule.
+void register_composites_with_rules(torch::Library& library) {
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    const std::optional<c10::OperatorHandle> op = c10::Dispatcher::singleton().findSchema(name);
+    if (op && mps_rules::has_rule(op->schema(), Effect::Refused) && !op->hasKernelForDispatchKey(dispatch_key()) &&
+        op->hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd))
+      library.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&check_and_call_parts>());
+  }
 }
 
 at::Tensor empty(at::IntArrayRef size, std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
@@ -132,10 +164,16 @@ void register_kernels() {
   named.impl("empty.memory_format", TORCH_FN(empty));
   named.impl("empty_strided", TORCH_FN(empty_strided));
   for (const char* name : whole_operators) named.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
+  const c10::OperatorHandle svd = c10::Dispatcher::singleton().findSchemaOrThrow("aten::linalg_svd", "");
+  // libtorch falls back for this composite as a whole.
+  if (mps_rules::has_rule(svd.schema(), Effect::FallsBack))
+    named.impl("linalg_svd", torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
   if (!device().is_mps()) {
-    // Their parts hold tolerances in float64 on every device but one that is called mps.
+    // Their parts compute in float64 on every device but one that is called mps.
+    const std::set<std::string> using_float64{"aten::linalg_matrix_rank", "aten::linalg_pinv", "aten::nanquantile",
+                                              "aten::quantile"};
     for (const c10::OperatorName& op : c10::Dispatcher::singleton().getAllOpNames()) {
-      if (op.name == "aten::linalg_pinv" || op.name == "aten::linalg_matrix_rank")
+      if (using_float64.contains(op.name))
         named.impl(c10::toString(op).c_str(), torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
     }
   }
@@ -143,8 +181,12 @@ void register_kernels() {
   static torch::Library autograd(torch::Library::IMPL, "aten",
                                  c10::getAutogradKeyFromBackend(c10::toBackendComponent(dispatch_key())), __FILE__,
                                  __LINE__);
-  for (torch::Library* library : {&named, &autograd})
-    library->impl("linear", torch::CppFunction::makeFromBoxedFunction<&check_and_decompose>());
+  for (torch::Library* library : {&named, &autograd}) {
+    for (const char* name : {"conv3d", "linear"})
+      library->impl(name, torch::CppFunction::makeFromBoxedFunction<&check_and_decompose>());
+  }
+
+  register_composites_with_rules(named);
 
   static torch::Library others(torch::Library::IMPL, "_", dispatch_key(), __FILE__, __LINE__);
   others.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_host>());

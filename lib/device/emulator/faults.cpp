@@ -3,14 +3,19 @@
 #include <ATen/ops/arange.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <iostream>
 #include <map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "formats/dtype.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun::emulator {
 namespace {
+
+constexpr int unlucky_value = 13;
+constexpr size_t leaked_bytes = size_t{1} << 20U;
 
 std::map<std::string, Fault>& planted() {
   static std::map<std::string, Fault> faults;
@@ -32,6 +37,9 @@ void load_faults() {
                                            {"abort", Fault::Abort},
                                            {"hang", Fault::Hang},
                                            {"exhaust", Fault::Exhaust},
+                                           {"lose-buffer", Fault::LoseBuffer},
+                                           {"leak", Fault::Leak},
+                                           {"trap", Fault::Trap},
                                            {"corrupt", Fault::Corrupt},
                                            {"corrupt-strided", Fault::CorruptStrided},
                                            {"corrupt-half", Fault::CorruptHalf},
@@ -54,9 +62,21 @@ std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::Array
   const Fault fault = found->second;
   TORCH_CHECK(fault != Fault::Refuse, "a planted fault refuses ", schema.name());
   if (fault == Fault::Exhaust) {
-    TORCH_CHECK(std::ranges::none_of(arguments.slice(0, 1), has_many_rows), "a planted fault ran out of memory");
+    TORCH_CHECK(std::ranges::none_of(arguments.slice(0, 1), has_many_rows), "Invalid buffer size: a planted fault");
     return std::nullopt;
   }
+  if (fault == Fault::LoseBuffer) {
+    const bool has_marked_value =
+        arguments.front().isTensor() && arguments.front().toTensor().cpu().eq(unlucky_value).any().item<bool>();
+    if (!has_marked_value) return std::nullopt;
+    std::cerr << "Error: command buffer exited with error status.\n";
+  }
+  if (fault == Fault::Leak) {
+    static std::vector<std::string> leaked;
+    leaked.emplace_back(leaked_bytes, 'x');
+    return std::nullopt;
+  }
+  if (fault == Fault::Trap) raise(SIGTRAP);
   if (fault == Fault::Abort) std::abort();
   if (fault == Fault::Hang) {
     for (;;) pause();

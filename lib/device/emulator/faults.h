@@ -10,7 +10,20 @@
 
 namespace mpsrun::emulator {
 
-enum class Fault : uint8_t { Refuse, Abort, Hang, Exhaust, Corrupt, CorruptStrided, CorruptHalf, Drift, Nan };
+enum class Fault : uint8_t {
+  Refuse,
+  Abort,
+  Hang,
+  Exhaust,
+  LoseBuffer,
+  Leak,
+  Trap,
+  Corrupt,
+  CorruptStrided,
+  CorruptHalf,
+  Drift,
+  Nan
+};
 
 // Throws BadInput if the variable is malformed.
 void load_faults();

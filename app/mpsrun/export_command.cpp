@@ -1,0 +1,28 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "supervise/python_export.h"
+
+namespace mpsrun {
+
+void add_export_command(CLI::App& app, Request& request) {
+  Job& job = request.job;
+  CLI::App& command =
+      add_command(app, "export", "Write a pretrained model as one file, with all that is needed to use it",
+                  Command::Export, request, [&request](const LogSink& /*log*/) {
+                    return export_with_python(request.job, MPSRUN_PYTHON, request.presentation.quiet);
+                  });
+  command.add_option("NAME", job.model, "A Hugging Face name or folder, or torchvision:NAME")
+      ->type_name("")
+      ->required();
+  command.add_option("-o,--output", job.output, "The .pt2 file to write")->type_name("FILE")->required();
+  add_general_options(command, job, request.presentation);
+  for (const char* flag : {"--load-library", "--allow-file-access", "--limit", "--threads"})
+    command.remove_option(command.get_option(flag));
+  command.footer(
+      "Examples:\n"
+      "  mpsrun export sentence-transformers/all-MiniLM-L6-v2 -o minilm.pt2\n"
+      "  mpsrun export torchvision:resnet18 -o resnet18.pt2");
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,100 @@
+#include "adapt/hazards.h"
+
+#include <torch/version.h>
+
+#include "adapt/support/policy.h"
+#include "base/text.h"
+#include "device/mps_rules.h"
+#include "device/rule_table.h"
+#include "ir/source_lines.h"
+#include "runtime/intercept.h"
+#include "tensor/nested.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr bool macos_has_onednn = TORCH_VERSION_MINOR >= 16;
+
+bool mentions(const Findings& findings, const Node& node) {
+  const std::string where = where_of(node);
+  return std::ranges::any_of(
+      findings, [&](const Finding& finding) { return finding.op == op_name(node) && finding.where == where; });
+}
+
+}  // namespace
+
+Findings find_hazards(const AdaptedModel& adapted, uint64_t seed) {
+  Findings findings;
+  const auto watch = [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    const bool on_device = !std::ranges::all_of(tensors_in(stack), &at::Tensor::is_cpu);
+    const std::string op = op_name(node);
+    if (const auto hazard = on_device ? mps_rules::known_hazard(node.schema(), stack) : std::nullopt) {
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                          concat(op, " has given wrong numbers on MPS for ", hazard->description), where_of(node), op,
+                          hazard->remedy});
+    }
+    if (const auto fault =
+            on_device ? mps_rules::objection(node.schema(), stack, mps_rules::Effect::Wrong) : std::nullopt)
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning, concat(op, " may be wrong: ", *fault),
+                          where_of(node), op, "Pass --cpu-op " + op + '.'});
+    kernel(stack);
+    if (!on_device || stack.empty() || !stack[0].isTensor()) return;
+    if (const auto limit = mps_rules::result_limit(node.schema(), stack[0].toTensor())) {
+      add_once(findings,
+               {FindingKind::NeedsNewerMacos, Severity::Warning, concat(op, " depends on the version: ", limit->reason),
+                where_of(node), op, "Name the target with --macos."});
+    }
+  };
+  run_intercepted(adapted.placed.program, *adapted.device, adapted.inputs, seed, watch);
+  return findings;
+}
+
+Findings find_untaken_refusals(const Support& foreseen, const Findings& known) {
+  Findings findings;
+  for (const Refusal& refusal : foreseen.refusals) {
+    const Node& node = *refusal.node;
+    const bool is_in_branch = node.owningBlock()->owningNode() != nullptr;
+    if (refusal.own_choice || !is_in_branch || mentions(known, node)) continue;
+    add_once(findings,
+             {FindingKind::UntakenBranch, Severity::Warning,
+              concat(op_name(node), " is refused in a branch that these inputs do not take: ", refusal.reason),
+              where_of(node), op_name(node), python_remedy(refusal)});
+  }
+  return findings;
+}
+
+Findings find_portability_faults(const torch::jit::Module& module) {
+  Findings findings;
+  for (const Node* node : all_code(module)) {
+    const std::string op = op_name(*node);
+    if (node->kind() == c10::prim::fork) {
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                          "after a plain move, a fork uses MPS from a second thread, which can crash it",
+                          where_of(*node), op, "mpsrun run and fix call it in place."});
+    }
+    const bool needs_onednn = !macos_has_onednn && contains(lowercase(op), "mkldnn") && op != "prim::is_mkldnn";
+    const bool needs_fbgemm =
+        op.starts_with("aten::fbgemm_") || (op.starts_with("quantized::") && contains(op, "fp16"));
+    if ((!needs_onednn && !needs_fbgemm) || std::ranges::count(findings, FindingKind::NotOnMacos, &Finding::kind) > 0)
+      continue;
+    findings.push_back({FindingKind::NotOnMacos, Severity::Error,
+                        concat(op, " needs ", needs_onednn ? "oneDNN" : "FBGEMM", ", which libtorch for macOS lacks"),
+                        where_of(*node), op,
+                        needs_onednn ? "mpsrun fix, run on Linux, writes a file without it."
+                                     : "In Python, quantize it to qint8 with the QNNPACK engine."});
+  }
+  return findings;
+}
+
+Findings find_size_hazards(const Program& program, const Findings& known) {
+  Findings findings;
+  for (const Node* node : all_nodes(*program.graph)) {
+    if (!is_operator(*node) || !mps_rules::can_be_silently_wrong(node->schema()) || mentions(known, *node)) continue;
+    add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                        op_name(*node) + " is silently wrong on MPS for sizes that do not divide", where_of(*node),
+                        op_name(*node), "Keep the input's size a multiple of the output's."});
+  }
+  return findings;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,13 @@
+// A CTC model's outputs as text.
+#pragma once
+
+#include "answers/labels.h"
+
+namespace mpsrun {
+
+// Takes the likeliest token of each frame, and drops repeats and blanks. The frames are all dimensions but the last of
+// the first output with a score for each token. Nothing if there is no such output.
+std::optional<std::string> transcript_of(const Leaves& outputs, const std::vector<std::string>& tokens,
+                                         const ModelTask& task);
+
+}  // namespace mpsrun

@@ -1,0 +1,169 @@
+#include "commands/batch/item_binder.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "base/fingerprint.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "commands/batch/joining.h"
+#include "commands/options.h"
+#include "runtime/exceptions.h"
+#include "tensor/dtype.h"
+#include "tensor/schema.h"
+
+namespace mpsrun {
+namespace {
+
+// From nothing but the id, so that no position, shard or restart changes an item's random numbers.
+uint64_t seed_of(const Item& item, uint64_t seed) {
+  return std::stoull(fingerprint(concat(seed, ' ', item.id)).substr(0, 16), nullptr, 16);
+}
+
+std::optional<DtypeCast> dtype_cast_of(const Job& job, const Device& device) {
+  if (const auto dtype = parse_dtype(job.dtype)) return DtypeCast{*dtype};
+  const bool narrows = job.float64 == Float64Policy::Cast && !device.holds(at::kDouble);
+  return narrows ? std::optional(DtypeCast{at::kFloat, true}) : std::nullopt;
+}
+
+bool is_named_like_prose(const std::string& path) {
+  const std::string extension = lowercase(std::filesystem::path(path).extension().string());
+  return extension == ".txt" || extension == ".text" || extension == ".md";
+}
+
+bool has_words(std::string_view table) {
+  const std::string_view last_row = trim(table).substr(trim(table).find_last_of("\r\n") + 1);
+  return std::ranges::count_if(last_row, [](unsigned char c) { return std::isalpha(c) != 0 && c != 'e'; }) > 0;
+}
+
+// With one kind of line end, and without the last.
+std::string prose_in(std::string_view bytes) {
+  require_text(bytes);
+  std::vector<std::string> lines = split_lines(bytes);
+  while (!lines.empty() && trim(lines.back()).empty()) lines.pop_back();
+  if (lines.empty()) throw Error(ExitCode::BadInput, "it is empty");
+  return join(lines, "\n");
+}
+
+// A cut is about one item, so it goes into that item's line.
+void move_cuts_to_warnings(BoundItem& bound) {
+  for (Finding& finding : std::exchange(bound.arguments.findings, {})) {
+    const bool is_cut = finding.kind == FindingKind::TextCut;
+    if (is_cut) finding.message = concat("item ", excerpt(bound.sent.id), ": ", finding.message);
+    (is_cut ? bound.warnings : bound.arguments.findings).push_back(std::move(finding));
+  }
+}
+
+// Here and not in the cast, so that the CPU checks the values that the device gets.
+void clamp_own_values(BoundItem& bound, const c10::FunctionSchema& schema, const DtypeCast& dtype_cast) {
+  for (const size_t i : bound.own) {
+    bool was_clamped = false;
+    bound.arguments.values[i] = map_tensors(bound.arguments.values[i], [&](const at::Tensor& tensor) {
+      const std::optional<at::Tensor> clamped = clamped_for(tensor, dtype_cast);
+      was_clamped = was_clamped || clamped;
+      return clamped.value_or(tensor);
+    });
+    if (!was_clamped) continue;
+    bound.warnings.push_back(
+        {FindingKind::ValuesClamped, Severity::Warning,
+         concat("item ", excerpt(bound.sent.id), ": values of input ", parameters_of(schema)[i].name(),
+                " beyond the range of ", dtype_name(dtype_cast.to), " were clamped")});
+  }
+}
+
+}  // namespace
+
+ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
+    : model_(model),
+      job_(job),
+      context_(input_context(model, input_options(job))),
+      dtype_cast_(dtype_cast_of(job, device)) {
+  TensorMaker maker(context_.hints, job.seed);
+  ValueReader reader(maker, context_.preprocessing);
+  shared_ = bind_given(model.schema(), job.inputs, reader, true);
+  context_.column_orders = &column_orders_;
+}
+
+void ItemBinder::try_padding(LoadedModel& model) {
+  if (!context_.text->has_tokenizer()) return;
+  padding_ = TextPadding::try_out(model, context_, [&](const std::string& text) {
+    BoundItem trial{{.id = "0", .texts = {text}}};
+    fill(trial);
+    return trial.arguments;
+  });
+}
+
+Given ItemBinder::read_file_item(const std::string& path, ValueReader& reader) const {
+  if (!context_.text->has_tokenizer() || !is_named_like_prose(path)) {
+    const DataFile file(path);
+    if (file.content() == Content::Table && context_.text->has_tokenizer() && has_words(file.bytes()))
+      throw Error(ExitCode::BadInput, path + " is a table with text in it",
+                  "--text-column NAME makes each row an item, and --lines each line.");
+    return bind_file(model_.schema(), shared_, file, path, reader);
+  }
+  const std::string bytes = read_file(path, ExitCode::BadInput, limit(Limit::LineBytes) + 1);
+  return about(path, [&] { return read({.id = "", .texts = {prose_in(bytes)}}, reader); });
+}
+
+Given ItemBinder::read(const Item& item, ValueReader& reader) const {
+  if (item.row && context_.text->has_tokenizer() && has_words(join(item.row->cells)))
+    throw Error(ExitCode::BadInput, concat("row ", item.row->line, " has text in it"),
+                "--text-column NAME says which column the tokenizer gets.");
+  if (item.row) return bind_row(model_.schema(), shared_, *item.row, reader);
+  if (item.record.empty() && item.texts.empty()) return read_file_item(item.path, reader);
+  Given given =
+      item.record.empty() ? Given(shared_.size()) : bind_record(model_.schema(), parse_json(item.record), reader);
+  if (!item.texts.empty()) context_.text->bind(item.texts, shared_, given, reader);
+  return given;
+}
+
+void ItemBinder::learn_columns(const Item& item) {
+  TensorMaker maker(context_.hints, 0);
+  ValueReader reader(maker, context_.preprocessing);
+  try {
+    read(item, reader);
+  } catch (const std::exception&) {
+    return;  // The item's own line will say so.
+  }
+  column_orders_.learn(reader.headers());
+}
+
+void ItemBinder::fill(BoundItem& bound) const {
+  const Item& item = bound.sent;
+  if (item.defect) throw Error(ExitCode::BadInput, *item.defect);
+  bound.seed = seed_of(item, job_.seed);
+  bound.arguments = complete_arguments(model_, context_, bound.seed, [&](ValueReader& reader) {
+    Given given = read(item, reader);
+    for (size_t i = 0; i < given.size(); ++i) {
+      if (given[i]) bound.own.push_back(i);
+      if (!given[i]) given[i] = shared_[i];
+    }
+    return given;
+  });
+  // A mask that was filled in has the item's own shape.
+  for (size_t i = 0; i < shared_.size(); ++i) {
+    const bool follows_item = !shared_[i] && !tensors_in(bound.arguments.values[i]).empty() &&
+                              !parameters_of(model_.schema())[i].default_value();
+    if (follows_item && std::ranges::count(bound.own, i) == 0) bound.own.push_back(i);
+  }
+  std::ranges::sort(bound.own);
+  move_cuts_to_warnings(bound);
+  model_.require_accepted(pieces_of(bound, job_.batch.chunk).front());
+  if (dtype_cast_) clamp_own_values(bound, model_.schema(), *dtype_cast_);
+  if (padding_) padding_->pad(bound);
+  for (const size_t i : bound.own) bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
+}
+
+BoundItem ItemBinder::bind(Item item) const {
+  BoundItem bound{std::move(item)};
+  try {
+    fill(bound);
+  } catch (const Error& error) {
+    bound.error = error;
+  } catch (const std::exception& error) {
+    bound.error = Error(ExitCode::BadInput, first_line(message_of(error)));
+  }
+  return bound;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,49 @@
+#include "commands/batch/waiting_items.h"
+
+#include <algorithm>
+
+namespace mpsrun {
+namespace {
+
+bool can_share_a_call(const BoundItem& a, const BoundItem& b) {
+  return !a.error && !b.error && !a.sent.suspect && !b.sent.suspect && a.signature == b.signature;
+}
+
+}  // namespace
+
+bool WaitingItems::receive_one() {
+  std::optional<BoundItem> bound = receive_();
+  if (!bound) return false;
+  last_index_ = bound->sent.index;
+  more_follows_ = bound->sent.more_follows;
+  waiting_.push_back(std::move(*bound));
+  return true;
+}
+
+bool WaitingItems::next_is_promised(size_t size) const {
+  // Less than the supervisor would send, which bounds the decoded items in memory and keeps the decoders busy.
+  const int64_t reach = items_under_way(static_cast<int64_t>(size)) / 2;
+  return more_follows_ && last_index_ + 1 < waiting_.front().sent.index + reach;
+}
+
+std::vector<BoundItem> WaitingItems::take_group(size_t size) {
+  if (waiting_.empty() && !receive_one()) return {};
+  const auto fits = [&](const BoundItem& bound) { return can_share_a_call(waiting_.front(), bound); };
+  if (!fits(waiting_.front())) size = 1;
+  auto fitting = std::max<size_t>(std::ranges::count_if(waiting_, fits), 1);
+  while (fitting < size && next_is_promised(size) && receive_one()) fitting += fits(waiting_.back()) ? 1 : 0;
+
+  std::vector<BoundItem> group;
+  std::deque<BoundItem> rest;
+  for (BoundItem& bound : waiting_) {
+    if (group.empty() || (group.size() < size && can_share_a_call(group.front(), bound))) {
+      group.push_back(std::move(bound));
+    } else {
+      rest.push_back(std::move(bound));
+    }
+  }
+  waiting_ = std::move(rest);
+  return group;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,41 @@
+// One of the two models of `compare`, under its own flags.
+#pragma once
+
+#include "commands/batch/item_binder.h"
+#include "commands/first_steps.h"
+
+namespace mpsrun {
+
+class ComparedSide {
+ public:
+  ComparedSide(const Job& job, Context& context);
+
+  // It leaves the first parameter to the items, so a whole call does without it.
+  ItemBinder& binder() { return binder_ ? *binder_ : binder_.emplace(model_, job_, *device_); }
+
+  // Throws what is wrong with the item.
+  Call bind(const Item& item);
+
+  // From the saved state, without the outputs that --ignore-output names.
+  Leaves run(const Stack& inputs);
+
+  // Of the first call that ran, with a plan. Nothing if none ran, or the device is emulated.
+  std::optional<TimedCall> timed_call();
+
+  ComparedModel describe() const;
+
+ private:
+  Leaves call(const Stack& inputs);
+
+  const Job& job_;
+  Context& context_;
+  std::unique_ptr<Device> device_;
+  LoadedModel model_;
+  std::optional<ItemBinder> binder_;
+  Program frozen_;
+  std::shared_ptr<Runner> first_runner_;
+  Stack first_inputs_;
+  std::shared_ptr<Runner> runner_;
+};
+
+}  // namespace mpsrun

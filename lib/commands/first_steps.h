@@ -1,0 +1,27 @@
+// The steps with which most commands start. Each puts what it finds into the report.
+#pragma once
+
+#include "commands/context.h"
+#include "commands/options.h"
+
+namespace mpsrun {
+
+// Opens and probes the device, under the rules of --macos, and with the engine of --engine.
+std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Context& context);
+
+// Null unless --optimize tune is free to choose the engine, and has MLX to choose.
+std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job);
+
+LoadedModel load_model(const Job& job, Context& context);
+
+// Binds the inputs and runs the reference, taking the first candidate that the CPU accepts. Under `once` the CPU runs
+// only to choose among inputs that were not given.
+Call bind_and_run_reference(LoadedModel& model, const InputOptions& options, bool once, Context& context);
+
+FrozenModel freeze_reported(LoadedModel& model, const std::optional<Stack>& inputs, const Device& device,
+                            const Job& job, Context& context);
+
+// Its outputs, comparison, findings and repair flags.
+void report_run(const CheckedRun& run, Report& report);
+
+}  // namespace mpsrun

@@ -1,0 +1,41 @@
+#include "commands/options.h"
+
+namespace mpsrun {
+
+LoadOptions load_options(const Job& job) {
+  return {.path = job.model_copy.empty() ? job.model : job.model_copy,
+          .name = job.model,
+          .libraries = job.libraries,
+          .method = job.method,
+          .calls = job.calls,
+          .seed = job.seed,
+          .allows_file_access = job.allow_file_access};
+}
+
+InputOptions input_options(const Job& job) {
+  return {.inputs = job.inputs,
+          .preprocessing = job.preprocessing,
+          .text = job.text,
+          .task = job.answer.task,
+          .seed = job.seed,
+          .has_dtype_flag = !job.dtype.empty() || job.command == Command::Compare};
+}
+
+AdaptOptions adapt_options(const Job& job) {
+  return {.dtype = job.dtype, .policy = {job.float64, job.fallback}, .workarounds = job.workarounds, .seed = job.seed};
+}
+
+PlanSettings plan_settings(const Job& job) {
+  return {.level = job.without_plans ? Optimization::Off : job.optimize,
+          .tune_seconds = job.tune_seconds,
+          .portable = job.portable,
+          .steps = job.steps,
+          .seed = job.seed,
+          .comparison = job.comparison};
+}
+
+RunOptions run_options(const Job& job) {
+  return {.adapt = adapt_options(job), .plans = plan_settings(job), .comparison = job.comparison, .repair = job.repair};
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,24 @@
+// The conditions that rules.txt names.
+#pragma once
+
+#include <ATen/core/function_schema.h>
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+#include <string>
+
+namespace mpsrun::mps_rules {
+
+// A mask down to this stays finite when MPS multiplies it by log2(e).
+inline constexpr double lowest_safe_mask = -2e38;
+
+inline constexpr int64_t longest_safe_sum = 32768;
+
+// If it holds, what MPS lacks or gets wrong, in words.
+using Condition = std::optional<std::string> (*)(const c10::FunctionSchema& schema,
+                                                 c10::ArrayRef<c10::IValue> arguments);
+
+// Throws for an unknown name.
+Condition condition_named(const std::string& name);
+
+}  // namespace mpsrun::mps_rules

@@ -1,0 +1,16 @@
+// Copies nested values to a device.
+#pragma once
+
+#include "device/device.h"
+#include "tensor/nested.h"
+
+namespace mpsrun {
+
+// Tensors that are views of one storage go on sharing it, so that a write to one still shows in the others.
+Stack copy_to(const Device& device, const Stack& values);
+
+// The same, with each tensor copied where it is, and to the CPU.
+c10::IValue copy_on_device(const c10::IValue& value);
+c10::IValue copy_to_host(const c10::IValue& value);
+
+}  // namespace mpsrun

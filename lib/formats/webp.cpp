@@ -1,0 +1,45 @@
+#include <ATen/ops/empty.h>
+#include <webp/decode.h>
+#include <webp/demux.h>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "formats/image.h"
+#include "formats/raw.h"
+
+namespace mpsrun {
+namespace {
+
+std::string exif_of(const WebPData& data) {
+  constexpr std::string_view header("Exif\0\0", 6);
+  const std::unique_ptr<WebPDemuxer, void (*)(WebPDemuxer*)> chunks(WebPDemux(&data), WebPDemuxDelete);
+  WebPChunkIterator found{};
+  if (!chunks || WebPDemuxGetChunk(chunks.get(), "EXIF", 1, &found) == 0) return {};
+  const std::string exif(found.chunk.bytes, found.chunk.bytes + found.chunk.size);
+  WebPDemuxReleaseChunkIterator(&found);
+  return exif.starts_with(header) ? exif : std::string(header) + exif;
+}
+
+Error unreadable_webp() { return {ExitCode::BadInput, "its WebP data is cut short or damaged", copy_again_hint}; }
+
+}  // namespace
+
+bool starts_like_webp(std::string_view bytes) {
+  return bytes.starts_with("RIFF") && bytes.size() > 12 && bytes.substr(8).starts_with("WEBP");
+}
+
+StoredImage decode_webp(std::string_view bytes) {
+  const WebPData data{reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()};
+  WebPBitstreamFeatures features{};
+  if (WebPGetFeatures(data.bytes, data.size, &features) != VP8_STATUS_OK) throw unreadable_webp();
+  if (features.has_animation != 0) throw Error(ExitCode::BadInput, "it is an animation", "Save one of its frames.");
+  require_within(Limit::ImagePixels, int64_t{features.height} * features.width);
+  const at::Tensor pixels = at::empty({features.height, features.width, features.has_alpha != 0 ? 4 : 3}, at::kByte);
+  const auto decode = features.has_alpha != 0 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
+  if (decode(data.bytes, data.size, pixels.mutable_data_ptr<uint8_t>(), pixels.nbytes(),
+             static_cast<int>(pixels.stride(0))) == nullptr)
+    throw unreadable_webp();
+  return {pixels, exif_of(data)};
+}
+
+}  // namespace mpsrun

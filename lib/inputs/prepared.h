@@ -1,0 +1,44 @@
+// What became of a photo, a recording or a text on its way to the model. Answers and padding need to know.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace mpsrun {
+
+// In pixels of the upright photo.
+struct Region {
+  double left = 0;
+  double top = 0;
+  double width = 0;
+  double height = 0;
+};
+
+struct Photo {
+  std::shared_ptr<const std::string> file{};  // Its bytes, which are far fewer than its pixels.
+  int64_t height = 0;
+  int64_t width = 0;
+  Region seen{};             // What the model got of it,
+  int64_t input_height = 0;  // at this size.
+  int64_t input_width = 0;
+};
+
+// The parameters that a text fills.
+struct TextSlots {
+  size_t ids = 0;
+  std::optional<size_t> mask{};
+  std::optional<size_t> type_ids{};
+};
+
+struct Prepared {
+  std::optional<Photo> photo{};  // The first.
+  std::optional<TextSlots> text{};
+  bool has_recording = false;
+  bool is_example = false;  // All of the call is the one that the file carries.
+
+  bool depends_on_model() const { return photo || text || has_recording; }
+};
+
+}  // namespace mpsrun

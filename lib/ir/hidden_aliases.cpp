@@ -1,0 +1,131 @@
+#include "ir/hidden_aliases.h"
+
+#include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/ir/constants.h>
+
+#include "ir/operator_kinds.h"
+
+namespace mpsrun {
+namespace {
+
+// The tensors that such an operator may return.
+std::vector<Value*> hidden_sources(Node& node) {
+  Value* first = node.input(node.kind() == c10::aten::einsum ? 1 : 0);
+  return first->node()->kind() == c10::prim::ListConstruct ? first->node()->inputs().vec() : std::vector{first};
+}
+
+bool may_make_no_turn(const Node& loop) {
+  return torch::jit::constant_as<int64_t>(loop.input(0)).value_or(0) <= 0 ||
+         torch::jit::constant_as<bool>(loop.input(1)) != true;
+}
+
+void add_carried_tensors(Node& loop, std::vector<HiddenAlias>& hidden) {
+  Block& body = *loop.blocks()[0];
+  for (Value* result : loop.outputs()) {
+    if (!can_hold_tensors(result->type())) continue;
+    const size_t i = result->offset();
+    hidden.push_back({body.return_node(), {body.outputs()[i + 1]}, {body.inputs()[i + 1]}});
+    if (may_make_no_turn(loop)) hidden.push_back({&loop, {loop.input(i + 2)}, {result}});
+  }
+}
+
+bool is_written_through_views(const Value* value) {
+  return std::ranges::any_of(value->uses(), [](const torch::jit::Use& use) {
+    const Node& user = *use.user;
+    if (is_operator(user) && writes_to_input(user, use.offset)) return true;
+    const bool hands_on = is_operator(user)
+                              ? aliased_input(user) == use.offset || (hides_an_alias(user) && use.offset == 0)
+                              : user.kind() == c10::prim::ListUnpack || user.kind() == c10::aten::__getitem__;
+    return hands_on && std::ranges::any_of(user.outputs(), is_written_through_views);
+  });
+}
+
+bool is_writer(const Node* node) { return is_operator(*node) && node->schema().is_mutable(); }
+
+bool is_inside(const Node& node, const Node& owner) {
+  const Node* parent = node.owningBlock()->owningNode();
+  return parent != nullptr && (parent == &owner || is_inside(*parent, owner));
+}
+
+// In a loop, a node runs after those below it too.
+bool may_run_after(const Node& node, const Node& other) {
+  for (const Node* owner = node.owningBlock()->owningNode(); owner; owner = owner->owningBlock()->owningNode()) {
+    if (owner->kind() == c10::prim::Loop && is_inside(other, *owner)) return true;
+  }
+  return node.isAfter(&other);
+}
+
+bool is_seen_elsewhere(const Value* source) { return source->uses().size() > 1 || !makes_new_tensors(*source->node()); }
+
+// On every path, `value` is `original`, updated in place or viewed.
+bool is_always_alias_of(const Value* value, const Value* original) {
+  if (value == original) return true;
+  const Node& node = *value->node();
+  const size_t i = value->offset();
+  if (node.kind() == c10::prim::If) {
+    return std::ranges::all_of(node.blocks(),
+                               [&](const Block* branch) { return is_always_alias_of(branch->outputs()[i], original); });
+  }
+  if (node.kind() == c10::prim::Loop) {
+    const Block& body = *node.blocks()[0];
+    return is_always_alias_of(node.input(i + 2), original) &&
+           is_always_alias_of(body.outputs()[i + 1], body.inputs()[i + 1]);
+  }
+  if (!is_operator(node)) return false;
+  const bool extends_a_list = node.kind() == c10::aten::add_ && !is_tensor(value);
+  const auto aliased = extends_a_list ? std::optional<size_t>(0) : aliased_input(node);
+  return aliased && is_always_alias_of(node.input(*aliased), original);
+}
+
+// libtorch does follow a tensor that a loop only updates in place, as in `total += x`.
+bool libtorch_follows(const HiddenAlias& alias, const torch::jit::AliasDb& aliases) {
+  if (hides_an_alias(*alias.node) || !aliases.mayAlias(alias.sources[0], alias.results[0])) return false;
+  return alias.node->kind() == c10::prim::Loop || is_always_alias_of(alias.sources[0], alias.results[0]);
+}
+
+const Node* find_written(Graph& graph, const std::vector<HiddenAlias>& hidden) {
+  std::vector<Node*> writers = all_nodes(graph);
+  std::erase_if(writers, std::not_fn(is_writer));
+  if (hidden.empty() || writers.empty()) return nullptr;
+
+  const torch::jit::AliasDb aliases(graph.shared_from_this(), true);
+  for (const HiddenAlias& alias : hidden) {
+    if (libtorch_follows(alias, aliases)) continue;
+    const std::vector<Value*> sides = alias.sides();
+    const torch::jit::ValueSet side_set(sides.begin(), sides.end());
+    const auto changes_a_side = [&](Node* writer) {
+      return may_run_after(*writer, *alias.node) && aliases.writesToAlias(writer, side_set);
+    };
+    if (std::ranges::any_of(alias.results, is_written_through_views) || std::ranges::any_of(writers, changes_a_side))
+      return alias.node->kind() == c10::prim::Return ? alias.node->owningBlock()->owningNode() : alias.node;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+std::vector<Value*> HiddenAlias::sides() const {
+  std::vector<Value*> both = sources;
+  std::ranges::copy(results, std::back_inserter(both));
+  return both;
+}
+
+std::vector<HiddenAlias> hidden_aliases(Graph& graph) {
+  std::vector<HiddenAlias> hidden;
+  for (Node* node : all_nodes(graph)) {
+    if (hides_an_alias(*node)) hidden.push_back({node, hidden_sources(*node), node->outputs().vec()});
+    if (node->kind() == c10::prim::Loop) add_carried_tensors(*node, hidden);
+  }
+  return hidden;
+}
+
+const Node* find_hidden_write(Graph& graph) {
+  std::vector<HiddenAlias> hidden = hidden_aliases(graph);
+  std::erase_if(hidden,
+                [](const HiddenAlias& alias) { return std::ranges::none_of(alias.sources, is_seen_elsewhere); });
+  return find_written(graph, hidden);
+}
+
+bool may_get_hidden_write(Graph& graph) { return find_written(graph, hidden_aliases(graph)) != nullptr; }
+
+}  // namespace mpsrun

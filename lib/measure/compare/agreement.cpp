@@ -1,0 +1,89 @@
+#include "measure/compare/agreement.h"
+
+#include <ATen/ops/full.h>
+#include <ATen/ops/view_as_real.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "tensor/dtype.h"
+
+namespace mpsrun {
+namespace {
+
+std::optional<at::Tensor> numbers_in(const c10::IValue& value) {
+  if (value.isScalar() && !value.isComplexDouble()) return at::full({}, value.toScalar().toDouble(), at::kDouble);
+  if (!value.isTensor()) return std::nullopt;
+  const at::Tensor& tensor = value.toTensor();
+  return (tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor).to(at::kDouble);
+}
+
+// Images have their classes in dimension 1, and all else in the last that is longer than 1.
+std::optional<int64_t> class_dimension(const at::Tensor& scores) {
+  if (!scores.is_floating_point() || scores.numel() == 0) return std::nullopt;
+  const int64_t dimension = scores.dim() >= 4 ? 1 : scores.dim() - 1;
+  return dimension >= 0 && scores.size(dimension) > 1 ? std::optional(dimension) : std::nullopt;
+}
+
+double cosine_of(const at::Tensor& a, const at::Tensor& b) {
+  if (a.equal(b)) return 1;
+  // Scaled first, so that no square overflows.
+  const auto unit = [](const at::Tensor& values) {
+    const at::Tensor scaled = values.div(values.abs().max());
+    return scaled.div(scaled.norm());
+  };
+  const auto cosine = unit(a).dot(unit(b)).item<double>();
+  return std::isnan(cosine) ? 0 : std::clamp(cosine, -1.0, 1.0);
+}
+
+OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
+  OutputAgreement agreement{first.name};
+  const OutputAgreement opposite{first.name, HUGE_VAL, -1};
+  const auto a = numbers_in(first.value);
+  const auto b = numbers_in(second.value);
+  if (!a || !b) return !a && !b && exact_text(first.value) == exact_text(second.value) ? agreement : opposite;
+  if (a->sizes() != b->sizes()) {
+    throw Error(ExitCode::Mismatch,
+                concat(first.name, " is ", format_shape(a->sizes().vec()), " in the first model, and ",
+                       format_shape(b->sizes().vec()), " in the second"),
+                concat("--ignore-output ", first.name, " leaves it out."));
+  }
+  // NaN and infinity agree only with their like.
+  const at::Tensor finite = a->isfinite().logical_and(b->isfinite());
+  const bool others_agree =
+      finite.logical_or(a->eq(*b)).logical_or(a->isnan().logical_and(b->isnan())).all().item<bool>();
+  const at::Tensor finite_a = a->masked_select(finite);
+  const at::Tensor finite_b = b->masked_select(finite);
+  if (!others_agree) {
+    agreement = opposite;
+  } else if (finite_a.numel() > 0) {
+    agreement.max_abs_error = finite_a.sub(finite_b).abs().max().item<double>();
+    agreement.min_cosine = cosine_of(finite_a, finite_b);
+  }
+  if (const auto dimension = first.value.isTensor() ? class_dimension(first.value.toTensor()) : std::nullopt) {
+    const at::Tensor same = a->argmax(dimension)
+                                .eq(b->argmax(dimension))
+                                .logical_and(a->isnan().any(*dimension).eq(b->isnan().any(*dimension)));
+    agreement.rows = same.numel();
+    agreement.rows_agreeing = same.count_nonzero().item<int64_t>();
+  }
+  return agreement;
+}
+
+}  // namespace
+
+std::vector<OutputAgreement> measure_agreement(const Leaves& first, const Leaves& second) {
+  if (first.size() != second.size()) {
+    throw Error(ExitCode::BadInput,
+                concat("the first model gives ", count_of(first.size(), "output"), ", and the second ", second.size()),
+                "--ignore-output NAME leaves one out.");
+  }
+  const auto namesake = [&](const Leaf& leaf) { return std::ranges::find(second, leaf.name, &Leaf::name); };
+  const bool by_name = std::ranges::all_of(first, [&](const Leaf& leaf) { return namesake(leaf) != second.end(); });
+  std::vector<OutputAgreement> agreements(first.size());
+  for (size_t i = 0; i < first.size(); ++i)
+    agreements[i] = agreement_of(first[i], by_name ? *namesake(first[i]) : second[i]);
+  return agreements;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,12 @@
+// How near the outputs of two models are, for `compare`.
+#pragma once
+
+#include "protocol/answer.h"
+#include "tensor/nested.h"
+
+namespace mpsrun {
+
+// Outputs are paired by name if both have the same names, and otherwise in order. Throws BadInput if they cannot be.
+std::vector<OutputAgreement> measure_agreement(const Leaves& first, const Leaves& second);
+
+}  // namespace mpsrun

@@ -1,0 +1,34 @@
+// How exact a program's arithmetic is, which sets the tolerance of every comparison.
+#pragma once
+
+#include <map>
+
+#include "device/device.h"
+#include "ir/program.h"
+
+namespace mpsrun {
+
+struct Precision {
+  std::string name;
+  double epsilon = 0;
+
+  static Precision of(c10::ScalarType dtype);
+
+  // What float32 becomes where a device multiplies in TF32.
+  Precision with_tf32() const;
+
+  // Half of the significant digits must agree.
+  double tolerance() const { return std::sqrt(epsilon); }
+};
+
+inline Precision coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }
+
+// The coarsest among the weights, the inputs, the graph's casts, quantization and the device's use of TF32.
+Precision precision_of(const Program& program, const Stack& inputs, const Device& device);
+
+// The same for each output, among what that output is computed from. A name such as "output.1" stands for all leaves
+// under it. Empty if nothing in the program is coarser than float32.
+std::map<std::string, Precision> precision_of_outputs(const Program& program, const Stack& inputs,
+                                                      const Device& device);
+
+}  // namespace mpsrun

@@ -1,0 +1,12 @@
+// What Python gave for the file's sample when `mpsrun export` wrote it.
+#pragma once
+
+#include "import/loaded_model.h"
+#include "measure/compare/compare.h"
+
+namespace mpsrun {
+
+// Empty if the model carries no sample_outputs.json. Throws BadModelFile if that is malformed.
+std::vector<LeafComparison> compare_with_python(const LoadedModel& model, const Leaves& outputs, Criteria criteria);
+
+}  // namespace mpsrun

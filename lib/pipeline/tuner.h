@@ -1,0 +1,34 @@
+// Chooses the plan for one call signature: by fixed rules, or by measuring.
+#pragma once
+
+#include "engine/engine.h"
+#include "measure/compare/compare.h"
+
+namespace mpsrun {
+
+struct PlanSettings {
+  Optimization level = Optimization::Auto;
+  double tune_seconds = 0;
+  bool portable = false;
+  StepChoice steps{};
+  uint64_t seed = 0;
+  ComparisonOptions comparison{};
+};
+
+struct PlanRequest {
+  const Program& placed;
+  Executable& general;   // Runs `placed`, for inputs of any shape.
+  const Stack& inputs;   // On the CPU.
+  const Leaves& wanted;  // What a plan must agree with.
+  Criteria criteria;
+};
+
+struct PlanChoice {
+  std::optional<Plan> plan;  // None if the general graph stays.
+  PlanInfo info;
+};
+
+// Never fails: a plan that the device refuses or gets wrong is dropped.
+PlanChoice choose_plan(const Engine& engine, const PlanRequest& request, const PlanSettings& settings);
+
+}  // namespace mpsrun

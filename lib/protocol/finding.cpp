@@ -1,0 +1,107 @@
+#include "protocol/finding.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace mpsrun {
+namespace {
+
+const std::map<FindingKind, std::string_view>& names() {
+  static const std::map<FindingKind, std::string_view> all{
+      {FindingKind::DeviceChosen, "device_chosen"},
+      {FindingKind::SavedOnGpu, "saved_on_gpu"},
+      {FindingKind::NoChecksums, "no_checksums"},
+      {FindingKind::LibraryLoaded, "library_loaded"},
+      {FindingKind::MobileOptimized, "mobile_optimized"},
+      {FindingKind::FileAccess, "file_access"},
+      {FindingKind::EvalMode, "eval_mode"},
+      {FindingKind::TrainingMode, "training_mode"},
+      {FindingKind::InputNarrowed, "input_narrowed"},
+      {FindingKind::InputWidened, "input_widened"},
+      {FindingKind::PreprocessingAssumed, "preprocessing_assumed"},
+      {FindingKind::SampleRateDiffers, "sample_rate_differs"},
+      {FindingKind::TextCut, "text_cut"},
+      {FindingKind::NotPadded, "not_padded"},
+      {FindingKind::MixedDtypes, "mixed_dtypes"},
+      {FindingKind::MovedAttribute, "moved_attribute"},
+      {FindingKind::MovedConstant, "moved_constant"},
+      {FindingKind::BakedDevice, "baked_device"},
+      {FindingKind::DefaultDevice, "default_device"},
+      {FindingKind::WeightWidened, "weight_widened"},
+      {FindingKind::NotFrozen, "not_frozen"},
+      {FindingKind::DtypeCast, "dtype_cast"},
+      {FindingKind::ValuesClamped, "values_clamped"},
+      {FindingKind::Float64, "float64"},
+      {FindingKind::Float64Narrowed, "float64_narrowed"},
+      {FindingKind::OwnCpuWork, "own_cpu_work"},
+      {FindingKind::CpuFallback, "cpu_fallback"},
+      {FindingKind::UnsupportedOperator, "unsupported_operator"},
+      {FindingKind::Equivalent, "equivalent"},
+      {FindingKind::Workaround, "workaround"},
+      {FindingKind::UnusedFlag, "unused_flag"},
+      {FindingKind::Tie, "tie"},
+      {FindingKind::AsksDevice, "asks_device"},
+      {FindingKind::NanOutput, "nan_output"},
+      {FindingKind::OutputWidened, "output_widened"},
+      {FindingKind::OutputNotSaved, "output_not_saved"},
+      {FindingKind::OutputClipped, "output_clipped"},
+      {FindingKind::StateReset, "state_reset"},
+      {FindingKind::GroupRejected, "group_rejected"},
+      {FindingKind::GroupLimited, "group_limited"},
+      {FindingKind::GroupHalved, "group_halved"},
+      {FindingKind::ItemsRunAlone, "items_run_alone"},
+      {FindingKind::PlanAbandoned, "plan_abandoned"},
+      {FindingKind::WorkerRenewed, "worker_renewed"},
+      {FindingKind::CpuFaster, "cpu_faster"},
+      {FindingKind::TimingNoise, "timing_noise"},
+      {FindingKind::TimingDrift, "timing_drift"},
+      {FindingKind::DebugBuild, "debug_build"},
+      {FindingKind::BaselineDiffers, "baseline_differs"},
+      {FindingKind::SpeedNotChecked, "speed_not_checked"},
+      {FindingKind::EmulatorUsed, "emulator_used"},
+      {FindingKind::NothingRecorded, "nothing_recorded"},
+      {FindingKind::NoGpu, "no_gpu"},
+      {FindingKind::Rosetta, "rosetta"},
+      {FindingKind::VariableSet, "variable_set"},
+      {FindingKind::InputsUnknown, "inputs_unknown"},
+      {FindingKind::ScanOnly, "scan_only"},
+      {FindingKind::UntakenBranch, "untaken_branch"},
+      {FindingKind::SilentHazard, "silent_hazard"},
+      {FindingKind::NeedsNewerMacos, "needs_newer_macos"},
+      {FindingKind::NotOnMacos, "not_on_macos"},
+      {FindingKind::PlainMoveFails, "plain_move_fails"},
+      {FindingKind::AlsoDiverges, "also_diverges"},
+      {FindingKind::Verified, "verified"},
+  };
+  return all;
+}
+
+}  // namespace
+
+std::string_view name_of(FindingKind kind) { return names().at(kind); }
+
+std::optional<FindingKind> finding_kind_named(std::string_view name) {
+  const auto found = std::ranges::find_if(names(), [&](const auto& entry) { return entry.second == name; });
+  return found == names().end() ? std::nullopt : std::optional(found->first);
+}
+
+void add_once(Findings& findings, Finding finding) {
+  const auto is_same = [&](const Finding& other) {
+    return other.message == finding.message && other.where == finding.where;
+  };
+  if (std::ranges::none_of(findings, is_same)) findings.push_back(std::move(finding));
+}
+
+void remove_repeats(Findings& findings) {
+  for (Finding& finding : std::exchange(findings, {})) add_once(findings, std::move(finding));
+}
+
+void add_all(Findings& findings, const Findings& more) { findings.insert(findings.end(), more.begin(), more.end()); }
+
+Findings findings_of(const Error& error) {
+  const auto* with_findings = dynamic_cast<const ErrorWithFindings*>(&error);
+  return with_findings != nullptr ? with_findings->findings() : Findings();
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,63 @@
+// The groups of flags that the steps of a command take.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace mpsrun {
+
+enum class Float64Policy : uint8_t { Error, Cast, Cpu };
+enum class FallbackPolicy : uint8_t { Cpu, Error };
+enum class Optimization : uint8_t { Off, Auto, Tune };
+
+// The steps of a plan, as --with-step and --without-step name them.
+inline constexpr std::array plan_step_names{
+    "fixed-shapes",  "fused-operators", "folded-weights", "fused-attention", "merged-projections",
+    "gathered-rows", "channels-last",   "vendor-kernels", "kernel-search",   "graph-replay"};
+
+struct StepChoice {
+  std::vector<std::string> with;
+  std::vector<std::string> without;
+};
+
+struct ToleranceOverride {
+  std::string output;  // Empty for all outputs.
+  double value = 0;
+};
+
+struct ComparisonOptions {
+  std::vector<ToleranceOverride> atol;
+  std::vector<ToleranceOverride> rtol;
+  std::vector<std::string> ignored_outputs;
+};
+
+struct TextOptions {
+  std::vector<std::string> texts;  // One, or a pair.
+  std::string tokenizer;           // A file; empty for the one that the model carries.
+  std::optional<int64_t> max_tokens;
+};
+
+enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe };
+inline constexpr std::array task_names{"classify", "embed", "detect", "segment", "transcribe"};
+
+struct AnswerOptions {
+  std::optional<Task> task;
+  std::optional<double> threshold;
+};
+
+struct TimingOptions {
+  std::optional<int> warmup;
+  std::optional<int> iterations;
+};
+
+// Operators, as "aten::gelu" or "aten::gelu@model.py:12", that get special treatment.
+struct Workarounds {
+  std::vector<std::string> contiguous_ops;
+  std::vector<std::string> float32_ops;
+  std::vector<std::string> cpu_ops;
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,13 @@
+// An answer, and what `compare` found, for a terminal.
+#pragma once
+
+#include "protocol/report.h"
+#include "report/terminal.h"
+
+namespace mpsrun {
+
+Rows answer_rows(const TaskAnswer& answer);
+
+void add_compare_sections(Page& page, const Report& report);
+
+}  // namespace mpsrun
