@@ -14,10 +14,15 @@ dependencies:
   - doctest=2.5.2
   - fast_float=8.1
   - libexif=0.6.26
+  - libheif=1.23
   - libjpeg-turbo=3.2
   - libpng=1.6
   - libsndfile=1.2.2
+  - libtiff=4.7
+  - libutf8proc=2.11
+  - libwebp-base=1.6
   - libzip=1.12.1
+  - pcre2=10.47
   - soxr=0.1.3
   - xxhash=0.8.3
   - parallel

@@ -41,6 +41,14 @@ install_once() {
   fi
 }
 
+# apt_install PACKAGE...
+apt_install() {
+  local as_root=(env DEBIAN_FRONTEND=noninteractive)
+  if [ "$(id -u)" != 0 ]; then as_root=(sudo "${as_root[@]}"); fi
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "$@"
+}
+
 # configure FOLDER [CMAKE_FLAG...]
 configure() {
   local folder=$1 prefixes="$PWD/.deps"
@@ -48,7 +56,7 @@ configure() {
   if command -v brew >/dev/null; then prefixes="$prefixes;$(brew --prefix)"; fi
   if [ -x .deps/bin/g++ ]; then set -- "-DCMAKE_CXX_COMPILER=$PWD/.deps/bin/g++" "$@"; fi
   cmake -S . -B "$folder" -G Ninja --log-level=WARNING \
-    "-DCMAKE_PREFIX_PATH=$prefixes" "-DMPSRUN_PYTHON=$PWD/.deps/bin/python" "$@"
+    "-DCMAKE_PREFIX_PATH=$prefixes" "-DMPSRUN_PYTHON=$PWD/.deps/bin/python" "-DMPSRUN_MLX=$PWD/.deps/mlx/mlx" "$@"
 }
 
 cores() {
@@ -69,5 +77,5 @@ configure_for_clang() {
     flags="$flags --gcc-install-dir=$(dirname "$(.deps/bin/g++ -print-libgcc-file-name)")"
   fi
   PATH="$PWD/.deps/bin:$PATH" configure "$folder" "-DCMAKE_CXX_COMPILER=$PWD/.lint/bin/clang" \
-    "-DCMAKE_CXX_FLAGS=$flags" "$@" >/dev/null
+    "-DCMAKE_CXX_FLAGS=$flags" -DCMAKE_UNITY_BUILD=OFF "$@" >/dev/null
 }
