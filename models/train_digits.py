@@ -1,7 +1,7 @@
-"""Train the demo model, and write digits.pt, seven.npy and seven.expected.npz beside this script.
+"""Train the demo model, and write digits.pt2, digits.pt, seven.npy and seven.expected.npz beside this script.
 
 .deps/bin/python -m pip install scikit-learn
-.deps/bin/python models/train_digits.py
+PYTHONPATH=scripts .deps/bin/python models/train_digits.py
 """
 
 import io
@@ -12,10 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torchscript
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 FOLDER = Path(__file__).resolve().parent
+SOURCE_FOLDERS = [f"{FOLDER}/", f"{Path(torch.__file__).parents[1]}/"]
 HELD_OUT = 360
 EPOCHS = 30
 
@@ -66,22 +68,30 @@ def without_folders(pickled: bytes) -> bytes:
         return pickle.BINUNICODE + len(text.encode()).to_bytes(4, "little") + text.encode()
 
     for _, text, _ in pickletools.genops(pickled):
-        for folder in (f"{FOLDER}/", f"{Path(torch.__file__).parents[1]}/"):
+        for folder in SOURCE_FOLDERS:
             if isinstance(text, str) and text.startswith(folder):
                 pickled = pickled.replace(encoded(text), encoded(text.removeprefix(folder)))
     return pickled
 
 
-def save_model(model: nn.Module, path: Path) -> None:
+def write_archive(saved: io.BytesIO, path: Path) -> None:
     """Keeps the source lines, but not the folders of the machine that trained it."""
-    saved = io.BytesIO()
-    torch.jit.save(torch.jit.script(model), saved)
     with zipfile.ZipFile(saved) as before, zipfile.ZipFile(path, "w") as after:
         for name in before.namelist():
             data = before.read(name)
             if name.endswith(".debug_pkl"):
                 data = without_folders(data)
+            for folder in SOURCE_FOLDERS if name.endswith(".json") else []:
+                data = data.replace(folder.encode(), b"")
             after.writestr(name, data)
+
+
+def save_model(model: nn.Module, example: Tensor) -> None:
+    exported, scripted = io.BytesIO(), io.BytesIO()
+    torch.export.save(torch.export.export(model, (example,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]), exported)
+    write_archive(exported, FOLDER / "digits.pt2")
+    torchscript.save(torchscript.script(model), scripted)
+    write_archive(scripted, FOLDER / "digits.pt")
 
 
 def main() -> None:
@@ -96,7 +106,7 @@ def main() -> None:
     with torch.no_grad():
         print(f"{int((model(images)['digit'] == labels).sum())} of {HELD_OUT} held-out digits are read correctly")
         expected = {f"output.{name}": tensor.numpy() for name, tensor in model(seven).items()}
-    save_model(model, FOLDER / "digits.pt")
+    save_model(model, images[:2].clone())
     np.save(FOLDER / "seven.npy", seven.numpy())
     np.savez(FOLDER / "seven.expected.npz", allow_pickle=False, **expected)
 
