@@ -3,8 +3,9 @@
     .deps/bin/python -m pip install -r scripts/requirements-pretrained.txt
     .deps/bin/python scripts/export_pretrained.py FOLDER [NAME...]
 
-For each model, FOLDER gets NAME.pt, its inputs as NAME.inputs.npz, and the Python model's outputs for them as
-NAME.expected.npz. With --random-weights, the same architectures are built without a download.
+For each model, FOLDER gets a trace as NAME.pt, its inputs as NAME.inputs.npz, and the Python model's outputs for them
+as NAME.expected.npz. A model whose sizes can vary is also exported as NAME.pt2, with a second call in
+NAME.other.inputs.npz and NAME.other.expected.npz. With --random-weights, nothing is downloaded.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+import torchscript
 import torchvision
 import transformers
 from torch import Tensor, nn
@@ -26,6 +28,7 @@ from torch import Tensor, nn
 class Export:
     model: nn.Module
     inputs: dict[str, Tensor]
+    other_shape: tuple[int, ...] | None = None  # It differs from the inputs' in each size that can vary.
 
 
 class TextModel(nn.Module):
@@ -70,14 +73,20 @@ def tokens(name: str, text: str, pretrained: bool) -> dict[str, Tensor]:
 
 
 def resnet18(pretrained: bool) -> Export:
-    return Export(timm.create_model("resnet18.a1_in1k", pretrained=pretrained), {"x": torch.randn(1, 3, 224, 224)})
+    return Export(
+        timm.create_model("resnet18.a1_in1k", pretrained=pretrained),
+        {"x": torch.randn(1, 3, 224, 224)},
+        (3, 3, 160, 192),
+    )
 
 
 def minilm(pretrained: bool) -> Export:
     name = "sentence-transformers/all-MiniLM-L6-v2"
     config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
     model = transformers.BertModel.from_pretrained(name) if pretrained else transformers.BertModel(config)
-    return Export(TextModel(model, "last_hidden_state"), tokens(name, "A cat sleeps on a warm laptop.", pretrained))
+    return Export(
+        TextModel(model, "last_hidden_state"), tokens(name, "A cat sleeps on a warm laptop.", pretrained), (3, 7)
+    )
 
 
 def distilgpt2(pretrained: bool) -> Export:
@@ -85,25 +94,27 @@ def distilgpt2(pretrained: bool) -> Export:
     architecture = transformers.GPT2LMHeadModel
     model = architecture.from_pretrained(name) if pretrained else architecture(transformers.GPT2Config(n_layer=6))
     model.config.use_cache = False
-    return Export(TextModel(model, "logits"), tokens(name, "The quick brown fox jumps over the lazy", pretrained))
+    return Export(
+        TextModel(model, "logits"), tokens(name, "The quick brown fox jumps over the lazy", pretrained), (3, 7)
+    )
 
 
 def vit(pretrained: bool) -> Export:
     kind = transformers.ViTForImageClassification
     model = kind.from_pretrained("google/vit-base-patch16-224") if pretrained else kind(transformers.ViTConfig())
-    return Export(Fields(model, "logits"), {"x": torch.randn(1, 3, 224, 224)})
+    return Export(Fields(model, "logits"), {"x": torch.randn(1, 3, 224, 224)}, (3, 3, 224, 224))
 
 
 def detr(pretrained: bool) -> Export:
     kind = transformers.DetrForObjectDetection
     model = kind.from_pretrained("facebook/detr-resnet-50") if pretrained else kind(transformers.DetrConfig())
-    return Export(Fields(model, "logits", "pred_boxes"), {"x": torch.randn(1, 3, 256, 320)})
+    return Export(Fields(model, "logits", "pred_boxes"), {"x": torch.randn(1, 3, 256, 320)}, (3, 3, 192, 224))
 
 
 def wav2vec2(pretrained: bool) -> Export:
     kind = transformers.Wav2Vec2ForCTC
     model = kind.from_pretrained("facebook/wav2vec2-base-960h") if pretrained else kind(transformers.Wav2Vec2Config())
-    return Export(Fields(model, "logits"), {"x": torch.randn(1, 16000)})
+    return Export(Fields(model, "logits"), {"x": torch.randn(1, 16000)}, (3, 12000))
 
 
 def whisper_encoder(pretrained: bool) -> Export:
@@ -113,11 +124,11 @@ def whisper_encoder(pretrained: bool) -> Export:
 
 
 def faster_rcnn(pretrained: bool) -> Export:
-    """Always with random weights. It needs torchvision's operators: pass its _C.so to --load-library."""
+    """Always with random weights. It needs torchvision's operators."""
     model = torchvision.models.detection.fasterrcnn_resnet50_fpn(
         weights_backbone=None, num_classes=5, min_size=160, max_size=200, rpn_post_nms_top_n_test=50
     )
-    return Export(torch.jit.script(Detector(model).eval()), {"image": torch.rand(3, 160, 200)})
+    return Export(torchscript.script(Detector(model).eval()), {"image": torch.rand(3, 160, 200)})
 
 
 MODELS: dict[str, Callable[[bool], Export]] = {
@@ -129,6 +140,26 @@ def save_arrays(path: Path, tensors: dict[str, Tensor]) -> None:
     np.savez(path, allow_pickle=False, **{name: tensor.numpy() for name, tensor in tensors.items()})
 
 
+def save_call(stem: Path, model: nn.Module, inputs: dict[str, Tensor]) -> None:
+    result = model(*inputs.values())
+    leaves = {f"output.{i}": leaf for i, leaf in enumerate(result)} if isinstance(result, tuple) else {"output": result}
+    save_arrays(Path(f"{stem}.inputs.npz"), inputs)
+    save_arrays(Path(f"{stem}.expected.npz"), leaves)
+
+
+def resized(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Token ids and masks keep their end, where the padding is."""
+    return torch.randn(shape) if tensor.is_floating_point() else tensor[:, -shape[1] :].repeat(shape[0], 1)
+
+
+def save_exported(stem: Path, model: nn.Module, inputs: dict[str, Tensor], other_shape: tuple[int, ...]) -> None:
+    # torch.export would fix a size that is 1 in the example.
+    example = tuple(torch.cat([tensor, tensor]) for tensor in inputs.values())
+    varying = {dim: torch.export.Dim.AUTO for dim, size in enumerate(other_shape) if size != example[0].size(dim)}
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=[varying] * len(example)), f"{stem}.pt2")
+    save_call(Path(f"{stem}.other"), model, {name: resized(tensor, other_shape) for name, tensor in inputs.items()})
+
+
 def export(name: str, folder: Path, pretrained: bool = True) -> None:
     torch.manual_seed(0)
     subject = MODELS[name](pretrained)
@@ -136,15 +167,12 @@ def export(name: str, folder: Path, pretrained: bool = True) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        save_arrays(folder / f"{name}.inputs.npz", subject.inputs)
-        result = model(*example)
-        leaves = (
-            {f"output.{i}": leaf for i, leaf in enumerate(result)} if isinstance(result, tuple) else {"output": result}
-        )
-        save_arrays(folder / f"{name}.expected.npz", leaves)
+        save_call(folder / name, model, subject.inputs)
+        if subject.other_shape:
+            save_exported(folder / name, model, subject.inputs, subject.other_shape)
         if not isinstance(model, torch.jit.ScriptModule):
-            model = torch.jit.trace(model, example, check_trace=False)
-        torch.jit.save(model, folder / f"{name}.pt")
+            model = torchscript.trace(model, example, check_trace=False)
+        torchscript.save(model, folder / f"{name}.pt")
 
 
 def main() -> None:

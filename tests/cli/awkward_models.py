@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
+import torchscript
 from building import as_if_saved_on, scripted, traced
 from torch import Tensor, nn
 from torch.nn import functional
@@ -18,6 +19,11 @@ class Case:
     findings: set = field(default_factory=set)  # On every GPU.
     mps_findings: set = field(default_factory=set)
     tolerance: float = 1e-5
+
+    @property
+    def original(self):
+        """What makes the Python model, where the trouble is not of TorchScript's own making."""
+        return getattr(self.build, "original", None)
 
 
 class LooseTensors(nn.Module):
@@ -164,11 +170,13 @@ def branch(x):
 
 class Forks(nn.Module):
     def forward(self, x):
-        futures = [torch.jit.fork(branch, x + i) for i in range(3)]
-        return torch.stack([torch.jit.wait(future) for future in futures]) + torch.jit.wait(torch.jit.fork(branch, x))
+        futures = [torchscript.fork(branch, x + i) for i in range(3)]
+        return torch.stack([torchscript.wait(future) for future in futures]) + torchscript.wait(
+            torchscript.fork(branch, x)
+        )
 
 
-@torch.jit.interface
+@torchscript.interface
 class Expert(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         pass
@@ -187,7 +195,7 @@ class Mixture(nn.Module):
         return results
 
 
-@torch.jit.script
+@torchscript.script
 class Normalizer:
     def __init__(self, mean: Tensor):
         self.mean = mean
@@ -239,12 +247,21 @@ def writes_to_constant(x):
     return total
 
 
+@dataclass
+class Conversion:
+    original: Callable
+    is_traced: bool
+
+    def __call__(self, x):
+        return traced(self.original(), x) if self.is_traced else scripted(self.original())
+
+
 def script_of(module_class):
-    return lambda _: scripted(module_class())
+    return Conversion(module_class, is_traced=False)
 
 
 def trace_of(function):
-    return lambda x: traced(function, x)
+    return Conversion(lambda: function, is_traced=True)
 
 
 def linear(_=None):
@@ -287,13 +304,13 @@ CASES = {
     "float64_scalar": Case(
         trace_of(lambda x: torch.where(x > 0, x, torch.tensor(0.1, dtype=torch.float64))), plain_works=True
     ),
-    "traced_positions": Case(lambda x: traced(Timesteps(), x), findings={"baked_device"}),
+    "traced_positions": Case(Conversion(Timesteps, True), findings={"baked_device"}),
     "baked_device": Case(trace_of(adds_ones), findings={"baked_device"}),
     "lstm_without_state": Case(
-        lambda x: traced(nn.LSTM(4, 3), x), sequences, findings={"baked_device"}, tolerance=2e-3
+        Conversion(lambda: nn.LSTM(4, 3), True), sequences, findings={"baked_device"}, tolerance=2e-3
     ),
     "scripted_gru": Case(script_of(Gated), sequences, plain_works=True, tolerance=2e-3),
-    "frozen": Case(lambda _: torch.jit.freeze(linear()), findings={"moved_constant"}),
+    "frozen": Case(lambda _: torchscript.freeze(linear()), findings={"moved_constant"}),
     "plain_attributes": Case(script_of(LooseTensors), findings={"moved_attribute"}),
     "object_attribute": Case(script_of(HoldsObject), findings={"moved_attribute"}),
     "makes_tensors": Case(script_of(Factories), findings={"default_device"}),
@@ -310,19 +327,21 @@ CASES = {
     "float64_in_graph_cast": Case(trace_of(widens), flags=("--float64", "cast"), mps_findings={"float64_narrowed"}),
     "float64_in_graph_cpu": Case(trace_of(widens), flags=("--float64", "cpu"), mps_findings=FALLBACK),
     "own_cpu_detour": Case(script_of(Detour), plain_works=True),
-    "traced_cpu_detour": Case(trace_of(lambda x: widens(x.cpu())), plain_works=True, mps_findings={"own_cpu_work"}),
+    "traced_cpu_detour": Case(
+        trace_of(lambda x: widens(x.neg().cpu())), plain_works=True, mps_findings={"own_cpu_work"}
+    ),
     "integer_buffer_half": Case(script_of(FixedRows), flags=("--dtype", "float16"), plain_works=True, tolerance=4e-3),
     "float8_weights": Case(script_of(Float8), mps_findings={"weight_widened"}),
     "quantized": Case(quantized, findings=FALLBACK),
     "missing_operator": Case(trace_of(lambda x: x.round().mode(0).values * 3), mps_findings=FALLBACK),
     "hidden_operator": Case(trace_of(lambda x: functional.pdist(x + 1) * 2), mps_findings=FALLBACK),
     "transformer_fast_path": Case(
-        lambda x: traced(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), x),
+        Conversion(lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), True),
         sequences,
         mps_findings={"equivalent"},
         tolerance=2e-3,
     ),
-    "uneven_pool": Case(trace_of(lambda x: functional.adaptive_avg_pool2d(x, 4)), images, mps_findings=FALLBACK),
+    "volume_pool": Case(trace_of(lambda x: functional.adaptive_max_pool3d(x, 2)), images, mps_findings=FALLBACK),
     "uneven_max_pool": Case(trace_of(lambda x: functional.adaptive_max_pool2d(x, 2)), images, mps_findings=FALLBACK),
     "stateful": Case(script_of(RunningSum), findings={"moved_attribute"}),
     "state_in_list": Case(script_of(SumsInList), findings={"moved_attribute"}),

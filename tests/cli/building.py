@@ -4,6 +4,7 @@ import io
 import zipfile
 
 import torch
+import torchscript
 from torch import nn
 
 
@@ -19,20 +20,20 @@ class Function(nn.Module):
 def traced(model, *example):
     module = model if isinstance(model, nn.Module) else Function(model)
     with torch.no_grad():
-        return torch.jit.trace(module.eval(), example, check_trace=False, strict=False)
+        return torchscript.trace(module.eval(), example, check_trace=False, strict=False)
 
 
 def scripted(model):
-    return torch.jit.script(model.eval() if isinstance(model, nn.Module) else model)
+    return torchscript.script(model.eval() if isinstance(model, nn.Module) else model)
 
 
-def to_bytes(model, save=torch.jit.save):
+def to_bytes(model, save=torchscript.save):
     file = io.BytesIO()
     save(model, file)
     return file.getvalue()
 
 
-def rewritten(model, change, save=torch.jit.save):
+def rewritten(model, change, save=torchscript.save):
     """The model's archive, with change(name, data) in place of each record."""
     file = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(to_bytes(model, save))) as before, zipfile.ZipFile(file, "w") as after:
@@ -51,3 +52,16 @@ def as_if_saved_on(device, model):
         return data.replace(b"X\x03\0\0\0cpu", label) if name.endswith(".pkl") else data
 
     return rewritten(model, change)
+
+
+def exported(model, *example, decomposed=False, **options):
+    module = model if isinstance(model, nn.Module) else Function(model)
+    program = torch.export.export(module.eval(), example, **options)
+    return program.run_decompositions() if decomposed else program
+
+
+def with_json_changed(program, record, change):
+    """The .pt2 file, with change(text) in place of the record whose name ends so."""
+    return rewritten(
+        program, lambda name, data: change(data.decode()).encode() if name.endswith(record) else data, torch.export.save
+    )

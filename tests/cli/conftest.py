@@ -1,12 +1,32 @@
 import itertools
+import os
 
 import numpy as np
 import pytest
 import torch
+import torchscript
+from harness import ROOT
+
+# On a CPU, MLX would run a C++ compiler for each fused kernel. test_mlx.py turns that on again where it matters.
+os.environ["MLX_DISABLE_COMPILE"] = "1"
 
 
 def pytest_addoption(parser):
     parser.addoption("--pretrained", action="store_true", help="also test models downloaded from Hugging Face")
+
+
+@pytest.fixture(scope="session")
+def pretrained(request):
+    if not request.config.getoption("--pretrained"):
+        pytest.skip("needs --pretrained")
+
+
+@pytest.fixture(scope="session")
+def samples(pretrained):
+    """Real photos and a real model, from packages."""
+    if "MPSRUN_TEST_RANDOM_WEIGHTS" in os.environ:
+        pytest.skip("needs the network")
+    return ROOT / ".deps" / "samples"
 
 
 @pytest.fixture(autouse=True)
@@ -22,13 +42,16 @@ def save(tmp_path):
 
     def write(content):
         is_data = isinstance(content, torch.Tensor | np.ndarray)
-        name = f"file{next(numbers)}.{'npy' if is_data else 'pt'}"
+        is_exported = isinstance(content, torch.export.ExportedProgram)
+        name = f"file{next(numbers)}.{'npy' if is_data else 'pt2' if is_exported else 'pt'}"
         if is_data:
             np.save(name, content)
+        elif is_exported:
+            torch.export.save(content, name)
         elif isinstance(content, bytes):
             (tmp_path / name).write_bytes(content)
         else:
-            torch.jit.save(content, name)
+            torchscript.save(content, name)
         return name
 
     return write

@@ -20,7 +20,8 @@ DEVICE = os.environ.get("MPSRUN_TEST_DEVICE", "mps-emulated")
 MPS_RULES = DEVICE.startswith("mps")
 
 REPORT_SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/report.schema.json").read_text()))
-DOCUMENTED_KINDS = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "report.md").read_text(), re.MULTILINE))
+TABLE_OF_KINDS = (ROOT / "docs" / "report.md").read_text().split("## Kinds of finding")[1]
+DOCUMENTED_KINDS = set(re.findall(r"^\| `(\w+)` \|", TABLE_OF_KINDS, re.MULTILINE))
 
 
 class Result:
@@ -63,8 +64,8 @@ class Result:
         return [finding for finding in self.report["findings"] if finding["kind"] == kind]
 
 
-def invoke(*arguments, env=None, **options):
-    command = [MPSRUN, *map(str, arguments)]
+def invoke(*arguments, env=None, binary=MPSRUN, **options):
+    command = [binary, *map(str, arguments)]
     environment = {**os.environ, **(env or {})}
     # A hang fails its test, instead of the whole run.
     options = {"capture_output": True, "text": True, "errors": "replace", "timeout": 300, **options}
@@ -73,7 +74,7 @@ def invoke(*arguments, env=None, **options):
 
 def mpsrun(*arguments, code=0, **options):
     result = Result(invoke(*arguments, "--json", **options))
-    assert result.code == code, json.dumps(result.report, indent=1) + result.stderr
+    assert result.code == code, f"{result.report.get('error')}\n{result.report['findings']}\n{result.stderr}"
     return result
 
 

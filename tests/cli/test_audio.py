@@ -34,6 +34,14 @@ def test_a_recording_is_given_as_it_is(save, kind, subtype):
     assert "sample_rate_differs" in result.kinds
 
 
+@pytest.mark.parametrize("kind", ["MP3", "OGG", "AIFF", "CAF", "AU"])
+def test_other_formats_are_known_by_their_first_bytes(save, kind):
+    soundfile.write("sound", tone(440, 16000), 16000, format=kind)
+    assert not Path("sound").read_bytes().startswith(b"ID3")
+    samples, _ = given(save(scripted(Same())), "sound")
+    np.testing.assert_allclose(samples[0], soundfile.read("sound", dtype="float32")[0], atol=1e-4)
+
+
 def test_channels_and_rate_are_converted_on_request(save):
     # The high tone is above what 16 kHz holds, and must vanish instead of folding down.
     soundfile.write("a.wav", np.stack([tone(440, 44100), tone(15000, 44100)], 1), 44100, "FLOAT")

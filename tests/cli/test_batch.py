@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -166,7 +167,8 @@ def test_a_model_that_cannot_group_runs_items_alone(save, function):
 @pytest.mark.parametrize("total", [Total, TotalInList, TotalInDict, TotalInEitherTuple, TotalUnderTwoNames])
 def test_state_is_reset_unless_it_is_carried(save, total):
     model, items = save(scripted(total())), records([[1.0]] * 20)
-    assert answers(model, items) == [[1]] * 20
+    result = batch(model, items)
+    assert (values_of(result.report["results"]), "state_reset" in result.kinds) == ([[1]] * 20, True)
     assert answers(model, items, "--carry-state") == [[i + 1] for i in range(20)]
 
 
@@ -237,6 +239,7 @@ def test_lines_hold_the_top_classes(double):
     assert (line["outputs"][0]["top"][0]["label"], "values" in line["outputs"][0]) == ("dog", False)
 
 
+@pytest.mark.skipif(not shutil.which("parcat"), reason="needs GNU parallel, and not that of moreutils")
 def test_shards_under_gnu_parallel_cover_each_item_once(double):
     items = records([[float(i)] for i in range(10)])
     job = f"{MPSRUN} batch {double} {items} -d cpu -q --shard {{}}/3 --results {{}}.jsonl --resume"

@@ -4,13 +4,12 @@ import platform
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from batching import answers, batch, lines_of, record, records, values_of
+from batching import answers, batch, lines_of, record, records, values_of, wait_for
 from building import scripted
 from harness import DEVICE, MPSRUN
 from torch import nn
@@ -72,13 +71,6 @@ def test_a_carried_state_survives_a_dead_worker_and_a_resume(save):
     Path("out.jsonl").write_bytes(Path("out.jsonl").read_bytes()[:-300])
     batch(model, *flags, "--resume", **options)
     assert values_of(lines_of("out.jsonl")) == wanted
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])

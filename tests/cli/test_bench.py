@@ -128,3 +128,4 @@ def test_every_format_holds_the_cases_and_keeps_text_as_text(model):
     parser.feed(Path("a.html").read_text())
     assert (tags.count("svg"), tags.count("circle"), tags.count("table")) == (2, 2, 3)
     assert not {"script", "link", "src", "href"} & set(tags)
+    assert re.findall(r'<th class="bar">(.*?)<', Path("a.html").read_text()) == ["throughput", *["time on cpu"] * 2]

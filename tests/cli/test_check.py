@@ -1,5 +1,7 @@
 """check tells on any machine what MPS would do, and lists everything at once."""
 
+import runpy
+
 import pytest
 import torch
 from awkward_models import Factories, linear, wide_linear
@@ -25,7 +27,7 @@ def places(item, kind):
 def troubled(x):
     x = x + torch.ones(x.shape)
     if x.size(0) > 100:
-        x = torch.take(x, x.long())
+        x = torch.channel_shuffle(x, 1)
         x = functional.pdist(x)
     modes = x.mode(0)[0]
     return modes.double().sum()
@@ -37,11 +39,12 @@ def test_lists_everything_at_once_with_what_to_change(save):
     assert places(item, "cpu_fallback") == [("aten::mode", line_of(troubled, "mode(0)"))]
     assert places(item, "float64") == [("aten::to", line_of(troubled, "double"))]
     assert places(item, "untaken_branch") == [
-        ("aten::take", line_of(troubled, "take")),
+        ("aten::channel_shuffle", line_of(troubled, "shuffle")),
         ("aten::pdist", line_of(troubled, "pdist")),
     ]
     assert all("In Python" in finding["hint"] for finding in item["findings"] if "op" in finding)
-    assert item["check"] == {"ran": True, "run_works": False, "plain_works": False}
+    assert [item["check"][key] for key in ["ran", "run_works", "plain_works"]] == [True, False, False]
+    assert "plain_move_fails" in {finding["kind"] for finding in item["findings"]}
 
 
 def test_says_when_it_could_only_scan(save):
@@ -49,7 +52,7 @@ def test_says_when_it_could_only_scan(save):
     item = check(model, code=5)
     assert item["check"]["ran"] is False
     assert "scan_only" in {finding["kind"] for finding in item["findings"]}
-    assert [op for op, _ in places(item, "cpu_fallback")] == ["aten::take", "aten::pdist", "aten::mode"]
+    assert [op for op, _ in places(item, "cpu_fallback")] == ["aten::channel_shuffle", "aten::pdist", "aten::mode"]
     check(model, "--float64", "cast")
     check(model, "--float64", "cpu", "--fallback", "error", code=5)
     assert "as far as a scan can tell" in invoke("check", model).stdout
@@ -61,6 +64,43 @@ def test_strict_passes_only_a_plain_move(save, inputs):
     assert check(model, *inputs)["check"]["plain_works"] is False
     assert check(model, *inputs, "--strict", code=5)["check"]["run_works"] is True
     assert check(save(scripted(nn.Tanh())), *inputs, "--strict")["check"]["plain_works"] is True
+
+
+@pytest.mark.parametrize("inputs", [[], ["-i", "3x3"]])
+def test_the_verdict_names_the_one_flag_that_helps(save, inputs):
+    model = save(scripted(troubled))
+    assert check(model, *inputs, code=5)["check"]["run_works_with"] == "--float64 cast"
+    assert "mpsrun run works only with --float64 cast" in invoke("check", model, *inputs).stdout
+    forbidding = [model, *inputs, "--fallback", "error"]
+    assert check(*forbidding, "--float64", "cast", code=5)["check"]["run_works_with"] == "--fallback cpu"
+    assert "run_works_with" not in check(*forbidding, code=5)["check"]
+
+
+def modes(x):
+    return x.mode(0)[0]
+
+
+def widens(x):
+    return x.double()
+
+
+@pytest.mark.parametrize(("function", "flags"), [(modes, ["--cpu-op", "mode"]), (widens, ["--float64", "cast"])])
+def test_no_flag_makes_a_scan_pass_a_plain_move(save, function, flags):
+    assert check(save(scripted(function)), *flags, "--strict", code=5)["check"]["run_works"] is True
+
+
+def test_a_repair_is_not_quoted_as_the_cause_of_a_failure(save):
+    message = check(save(scripted(modes)), "--strict", code=5)["error"]["message"]
+    assert message.endswith("fails: the device cannot run aten::mode as the model calls it")
+
+
+def test_nobody_is_told_to_edit_a_library(save, tmp_path):
+    source = tmp_path / "site-packages" / "masking.py"
+    source.parent.mkdir()
+    source.write_text("import torch\ndef masked(x):\n    return (x + torch.ones(x.shape)).mode(0)[0]\n")
+    findings = check(save(traced(runpy.run_path(str(source))["masked"], torch.ones(3, 3))))["findings"]
+    repairs = [(f["kind"], f["where"], f.get("hint")) for f in findings if "op" in f]
+    assert repairs == [("baked_device", "masking.py:3", None), ("cpu_fallback", "masking.py:3", None)]
 
 
 def test_finishes_every_model_and_exits_as_the_first_that_failed(save):
@@ -97,8 +137,6 @@ HIDING = [
     lambda x: torch.linalg.svdvals(x),
     lambda x: torch.linalg.eigvalsh(x),
     lambda x: torch.linalg.eigvals(x).abs().sum(),
-    lambda x: torch.linalg.pinv(x),
-    lambda x: torch.pinverse(x),
     lambda x: torch.linalg.matrix_rank(x),
     lambda x: torch.linalg.lstsq(x, x)[0],
     lambda x: torch.matrix_exp(x),

@@ -35,6 +35,11 @@ def test_run_is_implied_wherever_the_flags_stand():
     assert mpsrun("-d", "cpu", "--once", *DIGITS).report["model"]["method"] == "forward"
 
 
+@pytest.mark.parametrize("flags", [["-v"], ["--threads", "1"], ["--threads=1", "-q"], ["--method", "forward"]])
+def test_flags_may_stand_before_the_command(flags):
+    assert "inspection" in mpsrun(*flags, "inspect", DIGITS[0]).report
+
+
 @pytest.mark.parametrize("name", ["[raw]", "[a,b]", "[[00]]"])
 def test_a_name_in_brackets_is_taken_as_it_is(save, name):
     Path(save(linear())).rename(name)
@@ -123,6 +128,22 @@ def test_a_models_text_stays_text(save):
     assert run(model, "-i", text).outputs[f"output.{text}"]["value"] == text
     assert "\\x1b[2Jé" in invoke(model, "-i", text, "--once").stdout
     assert run(model, "-i", "a\udcffb").report["outputs"][0]["value"] == "a\ufffdb"
+
+
+@pytest.mark.parametrize("flags", [["-v"], ["--json"]])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_models_text_is_no_command_to_github_actions(save, flags, fails):
+    def commands(fails: bool, text: str):
+        print(text)
+        if fails:
+            raise ValueError(text)
+        return text
+
+    text = "a\n::error::b\n  ::stop-commands::c\r::add-mask::d ##[error]e"
+    process = invoke(save(scripted(commands)), "-i", str(fails).lower(), "-i", text, "-d", "cpu", "--once", *flags)
+    printed = process.stdout + process.stderr
+    assert "stop-commands" in printed
+    assert not re.search(r"^\s*::|##\[", printed, re.MULTILINE)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

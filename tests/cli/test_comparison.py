@@ -44,6 +44,17 @@ def test_the_tolerance_follows_the_outputs_scale(save):
         assert emulate(model, faults=WRONG_TANH, code=1).status == "mismatch"
 
 
+def test_the_tolerance_follows_what_each_output_is_computed_from(save):
+    def mixed(x):
+        written = x.cos()
+        written[0] = x[0].to(torch.bfloat16)
+        return {"full": x.sin(), "half": x.half(), "widened": x.half().float() + 1, "written": written}
+
+    outputs = emulate(save(scripted(mixed)), "-i", "4x4").report["comparison"]["outputs"]
+    epsilons = [torch.finfo(dtype).eps for dtype in (torch.float32, torch.float16, torch.float16, torch.bfloat16)]
+    assert [output["rtol"] for output in outputs] == pytest.approx(np.sqrt(epsilons), 0.02)
+
+
 def test_nan_on_one_side_is_a_mismatch_and_on_both_a_warning(save):
     model = save(traced(lambda x: x.tanh().log(), torch.ones(8)))
     assert "NaN" in emulate(model, "-i", "8:ones", "--atol", "1e9", faults="aten::tanh=nan", code=1).error["message"]
@@ -152,3 +163,12 @@ def test_once_skips_the_comparison(save):
     result = run(save(linear()), "--once")
     assert result.status == "skipped"
     assert "cpu" not in result.report["timings"]
+
+
+def test_a_tuple_with_an_undefined_tensor(save):
+    def attends(x):
+        weight, bias = torch.ones(12, 4, device=x.device), torch.zeros(12, device=x.device)
+        return torch._native_multi_head_attention(x, x, x, 4, 2, weight, bias, weight[:4], bias[:4], None, False)
+
+    result = run(save(scripted(attends)), "-i", "1x3x4", device="cpu")
+    assert (result.status, result.outputs["output.1"]["type"]) == ("match", "None")

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchscript
 from awkward_models import CASES
 from building import scripted, traced
 from harness import assert_saved, diff, invoke, line_of, run
@@ -101,7 +102,7 @@ def test_a_repro_with_lists_and_plain_arguments(save):
 
 
 def test_a_repro_replaces_no_file_of_the_users(save):
-    torch.jit.save(traced(transposes, torch.ones(3, 4)), "model.pt")
+    torchscript.save(traced(transposes, torch.ones(3, 4)), "model.pt")
     assert "would overwrite" in diff("model.pt", "--repro", ".", code=9).error["message"]
 
 

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 from harness import DEVICE, invoke, mpsrun
@@ -50,3 +53,34 @@ def test_the_self_test_names_each_planted_fault_and_outlives_a_crash():
     }
     assert {entry["layout"] for entry in found if "erf" in entry["check"]} == {"transposed", "channels-last", "sliced"}
     assert {entry["dtype"] for entry in found if "atan2" in entry["check"]} == {"float16", "bfloat16"}
+
+
+def test_a_refusal_alone_is_no_failure():
+    assert {entry["kind"] for entry in self_test("mps-emulated", "aten::expm1=refuse")["disagreements"]} == {"refused"}
+
+
+def test_the_saved_report_has_whole_models_and_no_personal_path():
+    home = Path("home of someone").absolute()
+    variables = {"HOME": str(home), "TMPDIR": str(home), "PYTORCH_MPS_TRACE_SIGNPOSTS": str(home / "trace")}
+    home.mkdir()
+    mpsrun("doctor", "--self-test", "-d", "mps-emulated", env=variables)
+    text = Path("mpsrun-self-test.json").read_text()
+    models = json.loads(text)["doctor"]["devices"][0]["self_test"]["models"]
+    assert [model["family"] for model in models if model["cpu_ms"] > 0 and "device_ms" not in model] == [
+        "audio",
+        "convolutional",
+        "fallback",
+        "recurrent",
+        "stateful",
+        "transformer",
+    ]
+    assert "~/trace" in text
+    assert "someone" not in text
+    assert not any(home.iterdir())
+
+
+def test_a_kernel_that_only_a_plan_calls_is_tested():
+    found = self_test(
+        "mps-emulated", "aten::_fused_rms_norm=corrupt,aten::rms_norm=corrupt,aten::addcmul=corrupt", code=1
+    )
+    assert "the transformer model" in [entry["check"] for entry in found["disagreements"]]

@@ -131,3 +131,42 @@ def test_masks_stay_finite_in_half(save):
 def test_overflow_in_half_is_a_mismatch(save):
     result = run(save(traced(lambda x: (x + 20).exp(), torch.ones(4))), "--dtype", "float16", code=1)
     assert "infinity on only one side" in result.error["message"]
+
+
+class ForceField(nn.Module):
+    """It takes a gradient in float64, and may hold that dtype in an attribute."""
+
+    def __init__(self, converts):
+        super().__init__()
+        self.layer, self.precision, self.converts = nn.Linear(3, 1).double(), torch.float64, converts
+
+    def forward(self, x):
+        if self.converts:
+            x = x.to(self.precision).detach()
+        x.requires_grad_(True)
+        force = torch.autograd.grad([self.layer(x.sin()).sum()], [x])[0]
+        assert force is not None
+        return force
+
+
+@NO_FLOAT64
+@pytest.mark.parametrize("policy", ["cast", "cpu"])
+@pytest.mark.parametrize("converts", [True, False])
+def test_float64_in_a_model_that_calls_autograd(save, converts, policy):
+    model, x = ForceField(converts), torch.randn(2, 3, dtype=torch.float32 if converts else torch.float64)
+    run(save(scripted(model)), "-i", save(x), "--float64", policy, "-o", "out.npz")
+    assert_saved("out.npz", model(x))
+
+
+@NO_FLOAT64
+def test_a_dtype_that_the_model_picks_by_its_device(save):
+    def picks(x):
+        return x.sin().to(torch.float64 if x.is_cpu else x.dtype)
+
+    x = torch.randn(2, 3)
+    assert run(save(scripted(picks)), "-i", save(x), "-o", "out.npz").status == "match"
+    assert_saved("out.npz", picks(x))
+
+
+def test_a_cast_is_reported(save):
+    assert "bfloat16" in run(save(linear()), "--dtype", "bfloat16").findings("dtype_cast")[0]["message"]

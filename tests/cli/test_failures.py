@@ -45,7 +45,7 @@ def test_an_error_on_the_cpu_gives_its_cause_and_line(save, flags):
     assert (result.error["where"], result.error["fails_on_cpu"]) == (line_of(picky, "raise"), True)
 
     result = run(model, "-i", "5x2", *flags, code=6)
-    assert result.error["message"].startswith("mat1 and mat2 shapes cannot be multiplied")
+    assert result.error["message"].removeprefix("mm: ").startswith("mat1 and mat2 shapes cannot be multiplied")
     assert result.error["where"] == line_of(picky, "mm")
     assert len(result.stderr.splitlines()) <= 4
 

@@ -16,7 +16,7 @@ emulate = partial(run, device="mps-emulated")
 def three_refusals(x):
     modes = x.round().mode(0).values
     distances = functional.pdist(x)
-    return modes.sum() + distances.sum() + functional.adaptive_avg_pool2d(x[None], 2)
+    return modes.sum() + distances.sum() + functional.adaptive_max_pool2d(x[None], 2)
 
 
 def test_each_fallback_has_its_line_and_its_share(save):
@@ -24,7 +24,7 @@ def test_each_fallback_has_its_line_and_its_share(save):
     assert [(finding["op"], finding["where"]) for finding in fallbacks] == [
         ("aten::mode", line_of(three_refusals, "mode(0)")),
         ("aten::pdist", line_of(three_refusals, "pdist")),
-        ("aten::adaptive_avg_pool2d", line_of(three_refusals, "adaptive")),
+        ("aten::adaptive_max_pool2d", line_of(three_refusals, "adaptive")),
     ]
     assert "aten::_pdist_forward" in fallbacks[1]["message"]
     assert 0 < sum(finding["cpu_time_share"] for finding in fallbacks) < 1
@@ -39,7 +39,8 @@ def test_a_real_device_prices_a_fallback(save):
 
 def test_fallback_error_lists_all_at_once(save):
     result = emulate(save(traced(three_refusals, torch.ones(3, 5))), "--fallback", "error", code=5)
-    assert result.error["message"].endswith("cannot run aten::mode, aten::pdist, aten::adaptive_avg_pool2d")
+    assert result.error["message"].endswith("cannot run aten::mode, aten::pdist, aten::adaptive_max_pool2d")
+    assert [finding["severity"] for finding in result.findings("unsupported_operator")] == ["error"] * 3
 
 
 @pytest.mark.parametrize("flags", [[], ["--once"]])

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchscript
 from building import rewritten, scripted, to_bytes, traced
 from harness import DEVICE, MPSRUN, invoke, mpsrun, run
 from torch import nn
@@ -29,7 +30,7 @@ def test_a_damaged_model_is_refused_or_gives_the_same_result():
     layer = scripted(nn.Sequential(nn.Linear(3, 2), nn.ReLU()))
     extras = {"preprocess.json": '{"columns": "c,b,a"}'}
     whole, chance = (
-        to_bytes(layer, lambda module, file: torch.jit.save(module, file, _extra_files=extras)),
+        to_bytes(layer, lambda module, file: torchscript.save(module, file, _extra_files=extras)),
         random.Random(0),
     )
     Path("x.csv").write_text("a,b,c\n1,2,3\n")
@@ -70,7 +71,6 @@ STAGES = {
     "adapting the model": (5, 10),
     f"running on {DEVICE}": (6, 5),
     "comparing the outputs": (7, 10),
-    "optimising the model": (8, 5),
     "writing the outputs": (9, 9),
 }
 
@@ -80,7 +80,13 @@ def test_a_worker_that_is_killed(model, stage):
     number, code = STAGES[stage]
     result = run(model, "-o", "out.npy", env={"MPSRUN_WORKER_DIES_AT": str(number)}, code=code)
     assert result.error["message"] == f"killed (SIGKILL), as when memory runs out, while {stage}"
-    assert files_here() == {model, *(["out.npy"] if number == 8 else [])}
+    assert files_here() == {model}
+
+
+def test_a_worker_that_is_killed_while_planning_costs_only_the_plan(model):
+    result = run(model, "-o", "out.npy", env={"MPSRUN_WORKER_DIES_AT": "8"})
+    assert result.findings("plan_abandoned")[0]["message"].endswith("while optimising the model")
+    assert (result.status, files_here()) == ("match", {model, "out.npy"})
 
 
 def greedy(x):
@@ -97,7 +103,7 @@ def test_host_memory_runs_out(save):
 
 def test_device_memory_runs_out(save):
     result = run(save(traced(torch.tanh, torch.ones(3))), device="mps-emulated", faults="aten::tanh=exhaust", code=5)
-    assert ("out of memory" in result.complaint, "smaller batch" in result.complaint) == (True, True)
+    assert ("Invalid buffer size" in result.complaint, "smaller batch" in result.complaint) == (True, True)
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])
@@ -160,7 +166,7 @@ def test_paths_in_any_script_and_a_locale_with_decimal_commas(model):
         environment["LOCPATH"] = str(Path.cwd())
     run(moved, "-i", folder / "a=b.csv", "-o", folder / "выход.csv", "--atol", "0.001", env=environment)
     found = np.loadtxt(folder / "выход.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(found, torch.jit.load(moved)(torch.tensor([0.5, 1.25, 2])).detach(), atol=1e-3)
+    np.testing.assert_allclose(found, torchscript.load(moved)(torch.tensor([0.5, 1.25, 2])).detach(), atol=1e-3)
 
 
 def test_runs_that_write_one_file_leave_one_of_theirs(save):

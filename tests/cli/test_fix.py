@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torchscript
 from awkward_models import CASES, wide_linear
 from building import scripted, traced
 from harness import DEVICE, assert_saved, mpsrun, run, tensor_leaves
@@ -23,12 +24,12 @@ def test_needs_no_repair_afterwards(save, name):
     case = CASES[name]
     x = case.example()
     model = save(case.build(x))
-    expected = torch.jit.load(model, map_location="cpu")(x.clone())
+    expected = torchscript.load(model, map_location="cpu")(x.clone())
     fix(model, "-i", save(x), *case.flags)
 
     if "--dtype" in case.flags or "cast" in case.flags:
         x = x.to(torch.float16 if "--dtype" in case.flags else torch.float32)
-    in_python = torch.jit.load("fixed.pt").to(REAL_DEVICE)(x.clone().to(REAL_DEVICE))
+    in_python = torchscript.load("fixed.pt").to(REAL_DEVICE)(x.clone().to(REAL_DEVICE))
     for ours, theirs in zip(tensor_leaves(in_python), tensor_leaves(expected), strict=True):
         torch.testing.assert_close(ours.cpu().to(theirs.dtype), theirs, atol=case.tolerance, rtol=case.tolerance)
 
@@ -69,7 +70,7 @@ def test_keeps_methods_state_defaults_attributes_and_extra_files():
     assert Path("model.pt").read_bytes() == before
 
     extra = {"config.json": b""}
-    fixed = torch.jit.load("fixed.pt", _extra_files=extra).to(REAL_DEVICE)
+    fixed = torchscript.load("fixed.pt", _extra_files=extra).to(REAL_DEVICE)
     assert (extra["config.json"], fixed.labels) == (b"{\xff}", ["no", "yes"])
     assert [name for name, buffer in fixed.named_buffers() if buffer.numel() > 3] == ["embed_weight"]
     for call in (
@@ -103,6 +104,22 @@ def test_a_workaround_goes_into_the_file(save):
     assert not Path("fixed.pt").exists()
     fix(model, "--repair", faults=fault)
     assert run("fixed.pt", "--strict", faults=fault).status == "match"
+
+
+def test_hazards_that_remain_are_repeated_and_the_verified_shapes_are_named(save):
+    def hazards(x):
+        return torch.where(x.t() > 0, x.t(), 0.0), nn.functional.adaptive_max_pool2d(x[None], 2)
+
+    model = save(traced(hazards, torch.ones(4, 6)))
+    result = fix(model)
+    assert [finding["op"] for finding in result.findings("silent_hazard")] == [
+        "aten::where",
+        "aten::adaptive_max_pool2d",
+    ]
+    assert "for x as float32 4x6 only" in result.findings("verified")[0]["message"]
+    result = fix(model, "--contiguous-op", "where")
+    assert [finding["op"] for finding in result.findings("workaround")] == ["aten::where"]
+    assert [finding["op"] for finding in result.findings("silent_hazard")] == ["aten::adaptive_max_pool2d"]
 
 
 def test_a_failure_writes_nothing_and_the_original_is_safe(save):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchscript
 from building import scripted, traced
 from harness import run
 from PIL import Image, ImageOps
@@ -131,12 +132,12 @@ def test_a_model_carries_its_preprocessing_and_labels():
         "preprocess.json": json.dumps({"resize": [12, 16], "mean": 0.5, "std": [0.5] * 3}),
         "labels.txt": "a\nb\nc",
     }
-    torch.jit.save(model, "model.pt", _extra_files=extras)
+    torchscript.save(model, "model.pt", _extra_files=extras)
     tensor, result = given("model.pt", "a.png")
     assert (tensor.shape, "preprocessing_assumed" in result.kinds) == ((1, 3, 12, 16), False)
     assert result.outputs["output.1"]["top"][0]["label"] == "abc"[model(tensor)[1].argmax()]
     assert given("model.pt", "a.png", "--resize", "6x6")[0].shape == (1, 3, 6, 6)
-    torch.jit.save(model, "model.pt", _extra_files={"preprocess.json": '{"resze": 8}'})
+    torchscript.save(model, "model.pt", _extra_files={"preprocess.json": '{"resze": 8}'})
     assert "Did you mean 'resize'?" in run("model.pt", "-i", "a.png", code=3).complaint
 
 
@@ -161,6 +162,6 @@ def test_an_image_goes_in_and_comes_out(save):
 def test_an_output_image_has_the_white_that_the_model_carries():
     picture().save("a.png")
     invert = traced(lambda x: 255 - x, torch.ones(1, 3, 4, 4))
-    torch.jit.save(invert, "model.pt", _extra_files={"preprocess.json": '{"pixel-max": 255}'})
+    torchscript.save(invert, "model.pt", _extra_files={"preprocess.json": '{"pixel-max": 255}'})
     run("model.pt", "-i", "a.png", "-o", "out.png")
     np.testing.assert_array_equal(Image.open("out.png"), ImageOps.invert(picture()))

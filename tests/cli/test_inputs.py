@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.utils.bundled_inputs
+import torchscript
 from awkward_models import Normalizer
 from building import scripted, traced
 from harness import assert_saved, run
@@ -230,7 +231,7 @@ def test_a_keyword_example_in_another_order(save):
         def forward(self, left, right):
             return left @ right
 
-    model = torch.jit.trace(Product(), example_kwarg_inputs={"right": torch.ones(3, 4), "left": torch.ones(2, 3)})
+    model = torchscript.trace(Product(), example_kwarg_inputs={"right": torch.ones(3, 4), "left": torch.ones(2, 3)})
     assert run(save(model)).outputs["output"]["shape"] == [2, 4]
 
 
@@ -293,3 +294,32 @@ def test_a_container_gets_a_blank_of_its_form(save):
     model = save(scripted(first))
     assert """-i 'rows={"KEY":["SHAPE","FLOAT"]}'""" in run(model, code=2).error["hint"]
     assert run(model, "-i", 'rows={"a":["2x2","0.5"]}').outputs["output.1"]["value"] == 0.5
+
+
+class ChannelsLast(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Conv2d(3, 2, 3)
+
+    def forward(self, x):
+        return self.layer(x.float().permute(0, 3, 1, 2) / 255)
+
+
+def statically_quantized():
+    if torch.backends.quantized.engine == "none":
+        torch.backends.quantized.engine = "qnnpack"
+    layers = torch.ao.nn.quantized
+    return nn.Sequential(layers.Quantize(0.1, 0, torch.quint8), layers.Conv2d(6, 2, 3, groups=2), layers.DeQuantize())
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (ChannelsLast, [1, 224, 224, 3]),
+        (statically_quantized, [1, 6, 32, 32]),
+        (lambda: torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(5, 2))), [1, 5]),
+    ],
+)
+def test_an_input_is_followed_through_casts_permutations_and_quantized_weights(save, build, shape):
+    (found,) = run(save(scripted(build()))).inputs.values()
+    assert (found["shape"], found["dtype"], found["source"]) == (shape, "float32", "inferred")

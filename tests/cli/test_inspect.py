@@ -1,6 +1,7 @@
 """inspect describes a file, and runs nothing unless asked."""
 
 import torch
+import torchscript
 from awkward_models import Chatty, RunningSum, linear
 from building import as_if_saved_on, scripted, traced
 from harness import invoke, mpsrun
@@ -22,7 +23,7 @@ class Net(nn.Module):
 
 
 def test_describes_the_file():
-    torch.jit.script(Net()).save("net.pt", _extra_files={"labels.txt": "a\nb\n"})
+    torchscript.script(Net()).save("net.pt", _extra_files={"labels.txt": "a\nb\n"})
     result = mpsrun("inspect", "net.pt", "--code")
     found = result.report["inspection"]
     assert {method["signature"]: method["returns"] for method in found["methods"]} == {

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+import torchscript
 from awkward_models import linear
-from building import rewritten, scripted, to_bytes, traced
-from harness import run, torchvision_operators
+from building import exported, rewritten, scripted, to_bytes, traced
+from harness import mpsrun, run, torchvision_operators
 from torch import nn
 
 
@@ -21,10 +22,6 @@ def flipped_weight():
     return bytes(archive)
 
 
-def exported():
-    return to_bytes(torch.export.export(nn.Linear(6, 2), (torch.ones(1, 6),)), torch.export.save)
-
-
 def safetensors():
     header = json.dumps({"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}).encode()
     return len(header).to_bytes(8, "little") + header + bytes(4)
@@ -33,7 +30,7 @@ def safetensors():
 def optimized():
     if not torch.backends.mkldnn.is_available():
         pytest.skip("needs oneDNN")
-    return to_bytes(torch.jit.optimize_for_inference(scripted(nn.Conv2d(3, 4, 3))))
+    return to_bytes(torchscript.optimize_for_inference(scripted(nn.Conv2d(3, 4, 3))))
 
 
 def zipped():
@@ -53,11 +50,14 @@ legacy_save = partial(torch.save, _use_new_zipfile_serialization=False)
 
 UNLOADABLE = {
     "state_dict": (lambda: to_bytes(nn.Linear(6, 2).state_dict(), torch.save), "weights only", "load_state_dict"),
-    "legacy_state_dict": (lambda: to_bytes(nn.Linear(6, 2).state_dict(), legacy_save), "weights only", "jit.trace"),
+    "legacy_state_dict": (
+        lambda: to_bytes(nn.Linear(6, 2).state_dict(), legacy_save),
+        "weights only",
+        "torch.export.export",
+    ),
     "pickled_module": (lambda: to_bytes(nn.Linear(6, 2), torch.save), "needs Python", "torch.load"),
     "legacy_module": (lambda: to_bytes(nn.Linear(6, 2), legacy_save), "needs Python", "torch.load"),
-    "pt2": (exported, ".pt2", "torch.export.load"),
-    "safetensors": (safetensors, "safetensors", "jit.trace"),
+    "safetensors": (safetensors, "safetensors", "torch.export.export"),
     "onnx": (lambda: b"\x08\x09\x12\x07pytorch\x1a\x032.1:\x00", "ONNX", "ONNX Runtime"),
     "lfs_pointer": (lambda: b"version https://git-lfs.github.com/spec/v1\r\nsize 12\r\n", "Git LFS", "git lfs pull"),
     "web_page": (lambda: b"\n\n<!DOCTYPE html>\n<html></html>", "web page", "raw file"),
@@ -73,8 +73,9 @@ UNLOADABLE = {
     ),
     "custom_operator": (lambda: calling(b"ops.acme.fused"), "custom operator acme::fused", "--load-library"),
     "newer_operator": (lambda: calling(b"torch.not_yet_invented"), "aten::not_yet_invented", "PyTorch"),
+    "mobile": (lambda: calling(b"ops.metal_prepack.linear_run"), "after optimize_for_mobile", "before that step"),
     "optimized": (optimized, "after optimize_for_inference", "before that step"),
-    "text": (lambda: b"hello\n", "not a TorchScript model", "jit.trace"),
+    "text": (lambda: b"hello\n", "neither a .pt2 file nor TorchScript", "torch.export.export"),
 }
 
 
@@ -107,21 +108,39 @@ def test_a_file_saved_without_checksums_loads(save):
     with zipfile.ZipFile(io.BytesIO(archive)) as index:
         for entry in index.infolist():
             archive = archive.replace(entry.CRC.to_bytes(4, "little"), bytes(4))
-    assert run(save(bytes(archive))).status == "match"
+    result = run(save(bytes(archive)))
+    assert (result.status, "no_checksums" in result.kinds) == ("match", True)
 
 
-def test_load_library_brings_custom_operators(save):
+@pytest.mark.parametrize("convert", [traced, exported])
+def test_torchvisions_operators_are_loaded_unasked(save, convert):
     import torchvision
 
     def suppress(boxes):
         return torchvision.ops.nms(boxes, boxes[:, 0], 0.5)
 
     boxes = torch.tensor([[0.0, 0, 9, 9], [1, 0, 9, 9], [20, 20, 30, 30]])
-    arguments = [save(traced(suppress, boxes)), "-i", save(boxes)]
-    assert "torchvision::nms" in run(*arguments, code=3).error["message"]
-    library = torchvision_operators()
-    assert run(*arguments, "--load-library", library).outputs["output"]["preview"] == [2, 1]
+    arguments = [save(convert(suppress, boxes)), "-i", save(boxes)]
+    for flags in [[], ["--load-library", torchvision_operators()]]:
+        result = run(*arguments, *flags)
+        assert (result.outputs["output"]["preview"], "library_loaded" in result.kinds) == ([2, 1], not flags)
     assert "absent.so" in run(*arguments, "--load-library", "absent.so", code=2).error["message"]
+
+
+def test_inspect_shows_what_it_can_of_a_file_whose_operator_is_missing(save):
+    inspection = mpsrun("inspect", save(calling(b"ops.acme.fused")), code=3).report["inspection"]
+    assert inspection["missing_operators"] == ["acme::fused"]
+    assert inspection["methods"] == [{"name": "forward", "signature": "forward(input: Tensor)", "returns": "Tensor"}]
+    assert "parameters" not in inspection
+
+
+def test_a_file_from_optimize_for_mobile_is_named(save):
+    class Marked(nn.Tanh):
+        def __init__(self):
+            super().__init__()
+            self.mobile_optimized = True  # As that function leaves it.
+
+    assert "mobile_optimized" in run(save(scripted(Marked())), "-i", "3").kinds
 
 
 class Counter(nn.Module):

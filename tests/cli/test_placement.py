@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+import torchscript
 from awkward_models import CASES, Chatty, Factories, LooseTensors, adds_ones
 from building import as_if_saved_on, scripted, traced
 from harness import DEVICE, MPS_RULES, assert_saved, invoke, line_of, run
+from torch import nn
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
 ON_EMULATOR = pytest.mark.skipif(DEVICE != "mps-emulated", reason="tests the emulator")
@@ -15,7 +17,7 @@ def prepare(name, save):
     case = CASES[name]
     x = case.example()
     model = save(case.build(x))
-    expected = torch.jit.load(model, map_location="cpu")(x.clone())
+    expected = torchscript.load(model, map_location="cpu")(x.clone())
     return case, [model, "-i", save(x), *case.flags], expected
 
 
@@ -105,7 +107,7 @@ def test_what_the_model_prints_goes_once_to_standard_error(save):
 def test_batch_norms_are_folded_only_in_eval_mode(save):
     x = torch.randn(4, 3, 8, 8) + 3
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4))
-    training = save(torch.jit.trace(network.train(), x, check_trace=False))
+    training = save(torchscript.trace(network.train(), x, check_trace=False))
     result = run(training, "-i", save(x), "-o", "out.npy")
     assert "training_mode" in result.kinds
     assert abs(np.load("out.npy").mean()) < 1e-3
@@ -118,6 +120,27 @@ def test_batch_norms_are_folded_only_in_eval_mode(save):
 
 def test_a_model_saved_in_training_mode_runs_in_eval_mode(save):
     x = torch.randn(3, 6)
-    result = run(save(torch.jit.script(torch.nn.Dropout(0.5))), "-i", save(x), "-o", "out.npz")
+    result = run(save(torchscript.script(torch.nn.Dropout(0.5))), "-i", save(x), "-o", "out.npz")
     assert "eval_mode" in result.kinds
     assert_saved("out.npz", x)
+
+
+def count_slowly(total):
+    for _ in range(200_000):
+        total.add_(1)
+    return total
+
+
+class ForgetsItsFork(nn.Module):
+    def forward(self, x):
+        total = torch.zeros_like(x)
+        future = torchscript.fork(count_slowly, total)
+        if bool(x.isnan().any()):
+            return torchscript.wait(future)
+        return total.clone()
+
+
+def test_no_fork_outlives_the_reference_call(save):
+    result = run(save(scripted(ForgetsItsFork())), "-i", "1", "--optimize", "off", device="cpu")
+    assert result.status == "match"
+    assert result.outputs["output"]["preview"] == [200_000]

@@ -112,6 +112,24 @@ def test_tuning_stops_at_its_budget_and_off_makes_no_plan(save):
     assert "optimization" not in run(model, "--optimize", "off").report
 
 
+def test_tune_prints_flags_that_repeat_its_choice(save):
+    model = save(traced(Block(), torch.ones(4, 8, 8, 8)))
+    tuned = run(model, "--optimize", "tune", device="cpu").report["optimization"]
+    assert (
+        run(model, *tuned["flags"], device="cpu").report.get("optimization", {"steps": []})["steps"] == tuned["steps"]
+    )
+
+
+def test_flags_choose_the_steps(save):
+    model = save(traced(Block(), torch.ones(4, 8, 8, 8)))
+    flags = ["--portable", "--with-step", "channels-last"]
+    assert "channels-last" in run(model, *flags).report["optimization"]["steps"]
+    tuned = run(model, "--optimize", "tune", "--portable", "--without-step", "channels-last", device="cpu")
+    assert not any("channels-last" in candidate["steps"] for candidate in tuned.report["optimization"]["candidates"])
+    assert "optimization" not in run(model, "--without-step", "fixed-shapes").report
+    assert "fused-attention" in run(model, "--with-step", "attention", code=2).complaint
+
+
 @pytest.mark.parametrize("fault", ["corrupt", "refuse"])
 def test_a_plan_that_the_device_gets_wrong_is_dropped(save, fault):
     faults = f"aten::scaled_dot_product_attention={fault}"
@@ -130,3 +148,17 @@ def test_a_plan_keeps_nothing_of_the_values_or_shapes_that_it_was_made_with(save
     assert report["optimization"]["steps"][0] == "fixed shapes"
     for found, item in zip(values_of(report["results"]), items, strict=True):
         np.testing.assert_allclose(found, function(item), rtol=1e-5, atol=1e-5)
+
+
+def test_the_outputs_that_are_saved_and_compared_are_those_of_the_plan(save):
+    """The emulator's softmax drifts a little, and only the general graph calls it."""
+    model, x = Attention().eval(), torch.randn(2, 5, 16)
+    flags = [save(scripted(model)), "-i", save(x), "-o", "out.npy"]
+    options = {"device": "mps-emulated", "faults": "aten::_softmax=drift"}
+    results = {}
+    for name, more in {"plan": [], "general": ["--optimize", "off"]}.items():
+        report = run(*flags, *more, **options).report
+        error = np.abs(np.load("out.npy") - model(x).detach().numpy()).max()
+        assert report["comparison"]["outputs"][0]["max_abs_error"] == pytest.approx(error, abs=2e-7)
+        results[name] = np.load("out.npy")
+    assert not np.array_equal(results["plan"], results["general"])

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchscript
 from batching import answers, batch, record
-from harness import DEVICE, ROOT, diff, mpsrun, run, torchvision_operators
+from harness import DEVICE, ROOT, diff, mpsrun, run, tensor_leaves
 from PIL import Image
 from torchvision.models import ResNet18_Weights
 
@@ -16,9 +17,7 @@ RANDOM_WEIGHTS = "MPSRUN_TEST_RANDOM_WEIGHTS" in os.environ
 
 
 @pytest.fixture(scope="session")
-def exported(request):
-    if not request.config.getoption("--pretrained"):
-        pytest.skip("needs --pretrained")
+def exported(pretrained):
     from export_pretrained import export
 
     folder = ROOT / "build" / ("random-weights" if RANDOM_WEIGHTS else "pretrained")
@@ -51,11 +50,48 @@ def test_runs_with_no_flags_and_gives_pythons_outputs(exported, name, device):
     assert run(model, *with_pythons_outputs(model), device=device).status == "match"
 
 
+@pytest.mark.parametrize("extension", [".pt", ".pt2"])
+@pytest.mark.parametrize("name", [*SMALL, "wav2vec2"])
+def test_mlx_runs_it_whole_and_gives_pythons_outputs(exported, name, extension):
+    model = exported(name)
+    flags = [*with_pythons_outputs(model), "--engine", "mlx", "--fallback", "error"]
+    assert run(model.with_suffix(extension), *flags).status == "match"
+
+
+@pytest.mark.parametrize("extension", [".pt", ".pt2"])
+@pytest.mark.parametrize("name", [*SMALL, "vit", "detr", "wav2vec2"])
+def test_items_are_grouped_and_get_pythons_outputs(exported, name, extension):
+    model = exported(name)
+    example = np.load(model.with_suffix(".inputs.npz"))
+    items = [{key: np.roll(array, i, -1) for key, array in example.items()} for i in range(5)]
+    for i, item in enumerate(items):
+        np.savez(f"{i}.npz", **item)
+    flags = [*(f"{i}.npz" for i in range(5)), "--batch-size", 3, "--output-dir", "out"]
+    result = batch(model.with_suffix(extension), *flags, env={"NVIDIA_TF32_OVERRIDE": "0"})
+    assert result.findings("group_rejected") + result.findings("group_limited") == []
+    python = torchscript.load(model)
+    for line, item in zip(result.report["results"], items, strict=True):
+        with torch.no_grad():
+            outputs = tensor_leaves(python(*map(torch.from_numpy, item.values())))
+        for found, wanted in zip(line["outputs"], outputs, strict=True):
+            np.testing.assert_allclose(np.load(found["file"]), wanted, atol=1e-3 * wanted.abs().max().item())
+
+
+@pytest.mark.parametrize("device", sorted({"cpu", DEVICE}))
+@pytest.mark.parametrize("name", [*SMALL, "vit", "detr", "wav2vec2"])
+def test_an_export_gives_pythons_outputs_at_two_shapes(exported, name, device):
+    model = exported(name).with_suffix(".pt2")
+    for stem in [name, f"{name}.other"]:
+        flags = ["-i", model.parent / f"{stem}.inputs.npz", "--expect", model.parent / f"{stem}.expected.npz"]
+        result = run(model, *flags, *([] if name in SMALL else ["--once"]), device=device)
+        assert (result.status, "cpu_fallback" in result.kinds) == ("match", False)
+
+
 def test_a_scripted_detector_with_custom_operators(exported, monkeypatch):
     # With random weights, TF32's rounding alone moves boxes across the detector's thresholds.
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     model = exported("faster_rcnn")
-    flags = ["--load-library", torchvision_operators(), "-i", model.with_suffix(".inputs.npz")]
+    flags = ["-i", model.with_suffix(".inputs.npz")]
     result = run(model, *flags)
     assert result.status == "match"
     assert result.outputs["output.0"]["shape"][0] > 0
@@ -97,13 +133,6 @@ def test_a_bert_traced_on_the_cpu_needs_its_repairs_until_it_is_fixed(exported):
     assert run("fixed.pt", "--strict", *with_pythons_outputs(model)).report["findings"] == []
 
 
-@pytest.fixture
-def samples(request):
-    if not request.config.getoption("--pretrained") or RANDOM_WEIGHTS:
-        pytest.skip("needs --pretrained, and a network")
-    return ROOT / ".deps" / "samples"
-
-
 def test_resnet18_gives_torchvisions_top_five_on_real_photos(exported, samples):
     model, weights = exported("resnet18"), ResNet18_Weights.IMAGENET1K_V1
     Path("imagenet.txt").write_text("\n".join(weights.meta["categories"]))
@@ -111,7 +140,7 @@ def test_resnet18_gives_torchvisions_top_five_on_real_photos(exported, samples):
     lines = batch(model, *photos, "--labels", "imagenet.txt", "--batch-size", 2).report["results"]
     for photo, line in zip(photos, lines, strict=True):
         wanted = (
-            torch.jit.load(model)(weights.transforms()(Image.open(photo).convert("RGB"))[None])[0].softmax(0).topk(5)
+            torchscript.load(model)(weights.transforms()(Image.open(photo).convert("RGB"))[None])[0].softmax(0).topk(5)
         )
         top = line["outputs"][0]["top"]
         assert [entry["index"] for entry in top] == wanted.indices.tolist()
@@ -129,7 +158,7 @@ def test_silero_vad_gives_pythons_probabilities_chunk_by_chunk(samples):
     vowel = sum(np.sin(k * phase) / (1 + min(abs(120 * k - 700), abs(120 * k - 1200)) / 100) for k in range(1, 30))
     soundfile.write("speech.flac", 0.05 * vowel * np.sin(4 * time).clip(0), 16000)
     chunks = torch.from_numpy(soundfile.read("speech.flac", dtype="float32")[0]).reshape(-1, 1, 512)
-    python = torch.jit.load(model)
+    python = torchscript.load(model)
     wanted = [python(chunk, 16000).item() for chunk in chunks]
     assert max(wanted) - min(wanted) > 0.3
     Path("chunks.jsonl").write_text("".join(record(i, x=chunk.tolist()) for i, chunk in enumerate(chunks)))

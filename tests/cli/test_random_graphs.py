@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import torchscript
 from building import scripted
 from harness import DEVICE, assert_saved, mpsrun, run
 from torch import nn
@@ -14,6 +15,7 @@ FRESH = [
     "{a} @ self.weight * 0.25",
     "{a}.cumsum(1).tanh()",
     "{a}.sigmoid().logit_()",
+    "torch._add_relu_({a}.sigmoid(), {b})",
     "torch.take({a}, torch.arange(16).flip(0)).view(4, 4)",
     "torch.cat([{a}[:2], {b}[2:]])",
     "torch.stack([t.cos() for t in {a}.unbind(1)])",
@@ -85,7 +87,7 @@ def test_every_pass_keeps_the_cpus_results(save, seed):
     x = torch.randn(4, 4)
     model = save(holder)
     with torch.jit.optimized_execution(False):
-        expected = torch.jit.load(model)(x.clone())
+        expected = torchscript.load(model)(x.clone())
 
     def some(flag):
         return [word for op in rng.sample(CPU_OPS, 3) for word in (flag, op)]

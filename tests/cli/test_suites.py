@@ -46,7 +46,7 @@ def model(save):
 def test_the_projects_own_suite():
     SCHEMA.validate(json.loads((ROOT / "models/suite.json").read_text()))
     found = outcomes(ROOT / "models/suite.json", "--filter", "[!a]*", device="mps-emulated")
-    assert list(found.values()) == [("passed", 0)] * 3 + [("passed", 5)]
+    assert list(found.values()) == [("passed", 0)] * 4 + [("passed", 5)]
 
 
 @pytest.mark.parametrize("name", ["suite", "report"])
@@ -166,6 +166,7 @@ def test_auto_never_takes_the_cpu_and_the_emulator_only_if_allowed(model, monkey
     write_suite({"model": model})
     assert outcomes("suite.json", device=None, code=4) == {model: ("failed", 4)}
     write_suite({"model": model, "allow-emulator": True})
+    assert {"emulator_used", "nothing_recorded"} <= mpsrun("test", "suite.json", "--update").kinds
     text = invoke("test", "suite.json", "--markdown", "summary.md", check=True).stdout
     for report in [text, Path("summary.md").read_text()]:
         assert "the emulator stands in for a GPU" in report
@@ -215,3 +216,9 @@ def test_the_composite_action_runs_a_suite(model):
         ["bash", "-e", "-c", script], env={**os.environ, **variables, "GITHUB_ACTION_PATH": str(ROOT)}, check=True
     )
     assert (JUnitXml.fromfile("a b.xml").tests, "1 passed" in Path("summary").read_text()) == (1, True)
+
+
+def test_a_missing_file_of_expected_outputs_mentions_update():
+    write_suite({"name": "new", "model": str(ROOT / "models/digits.pt2"), "expect": "missing.npz"})
+    (item,) = mpsrun("test", "suite.json", "-d", DEVICE, code=2).report["items"]
+    assert "--update" in item["error"]["hint"]

@@ -1,0 +1,118 @@
+"""Where MLX's meaning differs from ATen's, and what the operator samples leave out. Python gives the right value."""
+
+import math
+from itertools import product
+
+import pytest
+import torch
+from building import exported, traced
+from harness import assert_saved, run
+from torch import nn
+from torch.nn import functional
+
+ODD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 2.5, -2.5, 0.5, 1e-20, 88.0, -88.0, 1e20, -1e20, 3.0]
+
+
+def odd_values():
+    return torch.tensor(ODD).reshape(4, 4)
+
+
+def ties():
+    return torch.tensor([[1.0, 3, 3, 0, 0], [2, math.nan, 5, math.nan, 2], [0, 0, 0, 0, 0]])
+
+
+def integers():
+    return torch.tensor([[-7, -1, 0, 2**40], [5, 3, -4, 9]])
+
+
+def heads():
+    return torch.randn(2, 4, 5, 8)
+
+
+def images():
+    return torch.randn(2, 4, 7, 9)
+
+
+def attend_with_closed_row(x):
+    return functional.scaled_dot_product_attention(x, x, x, (torch.arange(5) != 2)[:, None] & (x[0, 0, :, 0] < 9))
+
+
+def attend_with_lowest_row(x):
+    mask = torch.where(x[0, 0, :, :1] > 0, torch.finfo().min, 0.0).expand(5, 5)
+    return functional.scaled_dot_product_attention(x, x, x, mask)
+
+
+def sample_at_odd_places(x):
+    grid = torch.cat([x[:, :2].flatten(1), odd_values().reshape(1, -1).expand(2, -1)], 1).reshape(2, 1, -1, 2)
+    choices = product(["bilinear", "nearest"], ["zeros", "border"], [False, True])
+    return tuple(functional.grid_sample(x, grid, *choice) for choice in choices)
+
+
+def pool_in_many_ways(x):
+    choices = [(3, 2, 1), (2, 2, 0, 1, True), ((1, 3), 2, (0, 1), 2), (4, 3, 2, 1, True)]
+    return tuple(functional.max_pool2d(x, *choice) for choice in choices)
+
+
+def write_through_views(x):
+    y = x * 2
+    row = y[0]
+    y.add_(1)
+    row.mul_(3)
+    y.t()[1].neg_()
+    return y, row + y[0]
+
+
+POINTWISE = """abs acos asinh atan ceil cos erf exp expm1 floor frac isfinite isnan log log1p neg reciprocal relu
+round rsqrt sigmoid sign sqrt tanh trunc nan_to_num"""
+ACTIVATIONS = "elu hardsigmoid hardtanh leaky_relu logsigmoid relu6 selu softplus"
+BINARY = "add mul div maximum minimum eq lt ge logical_and"
+
+
+def each_of(names, apply):
+    return lambda x: tuple(apply(name, x) for name in names.split())
+
+
+CASES = {
+    "pointwise": (each_of(POINTWISE, lambda name, x: getattr(torch, name)(x)), odd_values),
+    "activations": (each_of(ACTIVATIONS, lambda name, x: getattr(functional, name)(x)), odd_values),
+    "binary": (each_of(BINARY, lambda name, x: getattr(torch, name)(x.view(-1, 1), x.view(1, -1))), odd_values),
+    "reductions": (each_of("sum mean amax amin logsumexp cumsum", lambda name, x: getattr(x, name)(1)), odd_values),
+    "softmax": (lambda x: (x.softmax(1), x.log_softmax(1)), odd_values),
+    "pooled_nan": (lambda x: functional.max_pool2d(x[None, None], 2, 1), odd_values),
+    "max_pools": (pool_in_many_ways, images),
+    "grid_sample": (sample_at_odd_places, images),
+    "two_reductions": (lambda x: (*torch.var_mean(x, 1), *torch.std_mean(x), *x.aminmax(dim=1)), images),
+    "cosine_similarity": (lambda x: functional.cosine_similarity(x, x[0].relu()), images),
+    "empty_constant": (lambda x: torch.cat([torch.zeros(4, 0), x], 1), odd_values),
+    "ties": (lambda x: (x.argmax(1), x.argmin(1), *x.max(1), *x.sort(dim=1, descending=True, stable=True)), ties),
+    "topk": (lambda x: tuple(x.topk(3, 1)), images),
+    "integers": (
+        lambda x: (x.sum(), x // 2, x % -3, x.div(-2, rounding_mode="trunc"), (x > 0).sum(1), x / 2, x.round() + 1),
+        integers,
+    ),
+    "half_and_number": (lambda x: x.half() * x.sum().sign(), images),
+    "closed_row": (attend_with_closed_row, heads),
+    "lowest_row": (attend_with_lowest_row, heads),
+    "oblong_causal": (lambda x: functional.scaled_dot_product_attention(x[:, :, :3], x, x, is_causal=True), heads),
+    "grouped_heads": (lambda x: functional.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True), heads),
+    "negative_index": (lambda x: x[(x[0, 0, 0] > 0).long() - 1], images),
+    "written_views": (write_through_views, odd_values),
+    "lstm": (lambda: nn.LSTM(9, 5, 2, batch_first=True, bidirectional=True), lambda: images()[0]),
+    "gru": (lambda: nn.GRU(9, 5, 2), lambda: images()[0]),
+    "transposed_convolution": (lambda: nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), images),
+    "uneven_padding": (lambda: nn.Conv2d(4, 4, (2, 4), padding="same", groups=4), images),
+    "convolution_3d": (lambda: nn.Conv3d(1, 3, 2, padding=1), lambda: images()[:, None]),
+    "group_norm": (lambda: nn.GroupNorm(2, 4), images),
+    "resize": (lambda: nn.Upsample((10, 6), mode="bilinear"), images),
+}
+
+
+@pytest.mark.parametrize("convert", [traced, exported])
+@pytest.mark.parametrize("name", CASES)
+def test_gives_pythons_result_without_a_fallback(save, name, convert):
+    model, make_input = CASES[name]
+    model, x = model() if model.__code__.co_argcount == 0 else model, make_input()
+    with torch.no_grad():
+        expected = model(x)
+    run(save(convert(model, x)), "-i", save(x), "--engine", "mlx", "--fallback", "error", "--once", "-o", "out.npz")
+    assert_saved("out.npz", expected)

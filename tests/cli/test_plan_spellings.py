@@ -1,0 +1,134 @@
+"""However a model spells a norm, an activation or attention, its plan has few kernels and Python's results."""
+
+import math
+
+import pytest
+import torch
+from batching import assert_as_in_python, batch, folder_of
+from building import exported, traced
+from harness import DEVICE, run
+from torch import nn
+from torch.nn import functional
+
+SHAPE = (1, 4, 8)
+ON_CUDA = DEVICE == "cuda"
+
+
+class Spelled(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.body = body
+        self.first, self.second = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.register_buffer("weight", torch.rand(8) + 0.5)
+        self.register_buffer("matrix", torch.randn(8, 8) / 3)
+        self.register_buffer("angles", torch.randn(4, 8))
+        self.register_buffer("bias", torch.randn(2, 4, 4))
+        self.register_buffer("later", torch.ones(4, 4).triu(1).bool())
+
+    def forward(self, x):
+        return self.body(self, x)
+
+
+def heads(x):
+    return x.view(1, 4, 2, 4).transpose(1, 2)
+
+
+def rotated_halves(x):
+    return torch.cat([-x[..., 4:], x[..., :4]], -1)
+
+
+def rotated_neighbours(x):
+    return torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+
+
+def norm_of_half(m, x):
+    wide = x.half().float()
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + 1e-6)).half()
+
+
+def channels_first_norm(m, x):
+    centred = x - x.mean(1, keepdim=True)
+    return m.weight[:4, None] * (centred / torch.sqrt(centred.pow(2).mean(1, keepdim=True) + 1e-6)) + m.weight[4:, None]
+
+
+def quick_gelu(m, x):
+    y = m.first(x)
+    return m.second(y * torch.sigmoid(1.702 * y))
+
+
+def biased_attention(m, x):
+    scores = (heads(x) * 0.5) @ heads(x).transpose(-2, -1) + m.bias
+    return scores.masked_fill(m.later, torch.finfo(torch.float32).min).softmax(-1) @ heads(x)
+
+
+def windowed_attention(m, x):
+    windows = x.view(1, 2, 2, 2, 4)
+    return (windows @ windows.transpose(-2, -1) + m.bias[:, None, :2, :2]).softmax(-1) @ windows
+
+
+def grouped_attention(m, x):
+    shared = heads(x)[:, :, None].expand(1, 2, 2, 4, 4).reshape(1, 4, 4, 4)
+    queries = x.view(1, 4, 2, 4)
+    return (queries @ shared.transpose(2, 3) / 2).softmax(-1) @ shared
+
+
+def shifted_windows(m, x):
+    mask = x.new_zeros(4, 1)
+    mask[2:] = -1.0
+    return x.roll(1, 1).view(1, 2, 2, 8).transpose(1, 2).reshape(1, 4, 8) + mask.view(2, 2).t().reshape(4, 1) * 2
+
+
+# With the kernels that are left, a guard's among them.
+SPELLINGS = {
+    "llama_norm": (lambda m, x: m.weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)), 1),
+    "weight_first_norm": (lambda m, x: m.weight * x / ((x * x).sum(-1, keepdim=True) / 8 + 1e-5).sqrt(), 1),
+    "norm_of_half": (norm_of_half, 2),
+    "layer_norm": (lambda m, x: (x - x.mean(-1, True)) / (x.var(-1, False, True) + 1e-5) ** 0.5 * m.weight + 1, 1),
+    "channels_first_norm": (channels_first_norm, 1),
+    "tanh_gelu": (lambda m, x: 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), 1),
+    "erf_gelu": (lambda m, x: x * 0.5 * (1 + torch.erf(x / math.sqrt(2))), 1),
+    "swish": (lambda m, x: x / (1 + torch.exp(-x)), 1),
+    "hardswish": (lambda m, x: x * functional.relu6(x + 3) / 6, 1),
+    "hardsigmoid": (lambda m, x: (x + 3).clamp(0, 6) / 6, 1),
+    "quick_gelu": (quick_gelu, 3),
+    "multiply_add": (lambda m, x: x * m.angles + m.weight, 1),
+    "layer_scale": (lambda m, x: m.weight[:, None] * m.first(x).transpose(1, 2) - 2, 1),
+    "addmm": (lambda m, x: torch.addmm(m.weight, x.view(4, 8), m.matrix) * (x @ m.matrix).view(4, 8), 2),
+    "rotary_halves": (lambda m, x: x * m.angles.cos() + rotated_halves(x) * m.angles.sin(), 2),
+    "rotary_neighbours": (lambda m, x: rotated_neighbours(x) * m.angles.sin() + m.angles.cos() * x, 2),
+    "biased_attention": (biased_attention, 1),
+    "windowed_attention": (windowed_attention, 1),
+    "grouped_attention": (grouped_attention, 2 if ON_CUDA else 1),
+    "shifted_windows": (shifted_windows, 2),
+}
+FORMS = {
+    "trace": traced,
+    "export": exported,
+    "decomposed": lambda model, example: exported(model, example, decomposed=True),
+}
+
+
+def odd_items():
+    items = [torch.randn(SHAPE) for _ in range(5)]
+    for item, value in zip(items, [math.nan, math.inf, -math.inf, 1e25, -30.0], strict=True):
+        item[0, 1, 2] = value
+    return [*items, torch.zeros(SHAPE)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_few_kernels_are_left(save, name, form):
+    body, kernels = SPELLINGS[name]
+    result = run(save(FORMS[form](Spelled(body), torch.randn(SHAPE))), "--portable")
+    plan = result.report["optimization"]
+    assert (result.status, plan["candidates"][0].get("dropped"), plan["kernels_after"]) == ("match", None, kernels)
+
+
+@pytest.mark.parametrize("device", sorted({"cpu", DEVICE}))
+@pytest.mark.parametrize("name", [name for name in SPELLINGS if name != "norm_of_half"])
+def test_odd_items_get_pythons_results(save, name, device):
+    model = Spelled(SPELLINGS[name][0]).eval()
+    items = [*torch.randn(105, *SHAPE), *odd_items()]
+    result = batch(save(traced(model, items[0])), folder_of(items), "--check-every", 1000, device=device)
+    assert result.report["optimization"]["kernels_after"] < result.report["optimization"]["kernels_before"]
+    assert_as_in_python(result, model, items)
