@@ -3,11 +3,12 @@
     .deps/bin/python -m pip install -r scripts/requirements-benchmark.txt
     .deps/bin/python scripts/benchmark.py --device mps [PART...]
 
-The models have random weights, so nothing is downloaded. Peers take turns, and each figure is the median over the
-rounds. The output is Markdown.
+The models have random weights, except in the part `sentences`. Peers take turns. A time is the median over the
+rounds, and a ratio is taken within each round. The output is Markdown.
 """
 
 import argparse
+import copy
 import json
 import statistics
 import subprocess
@@ -16,16 +17,15 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import torchvision
-import transformers
-from export_pretrained import TextModel
+import torchscript
+from benchmark_models import MODELS, ON_THE_CPU, TRANSFORMERS, TWELVE, Policy
 from PIL import Image
 from torch import Tensor, nn
 
@@ -34,8 +34,9 @@ MPSRUN = SCRIPTS.parent / "build" / "bin" / "mpsrun"
 PEER = [sys.executable, str(SCRIPTS / "benchmark_peer.py")]
 MODES = {
     "auto": ["--optimize", "auto"],
-    "tune": ["--optimize", "tune"],
-    "portable": ["--optimize", "tune", "--portable"],
+    "tune": ["--optimize", "tune", "--engine", "libtorch"],
+    "mlx": ["--optimize", "auto", "--engine", "mlx", "--fallback", "error"],
+    "portable": ["--optimize", "auto", "--portable"],
 }
 
 
@@ -44,6 +45,8 @@ class Setting:
     device: str
     rounds: int
     folder: Path
+    models: list[str]  # In place of a part's own, if there are any.
+    formats: list[str]
 
 
 @dataclass
@@ -60,16 +63,20 @@ class Subject:
 def export(name: str, batch: int, device: str, folder: Path) -> Subject:
     """Traced on the device, since Python cannot move a MiniLM that was traced on the CPU."""
     torch.manual_seed(0)
-    if name == "minilm":
-        config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
-        model: nn.Module = TextModel(transformers.BertModel(config), "last_hidden_state")
-        inputs = [torch.randint(1000, 30000, (batch, 128)), (torch.arange(128) < 120).long().repeat(batch, 1)]
-    else:
-        model, inputs = torchvision.models.get_model(name), [torch.randn(batch, 3, 224, 224)]
+    model, inputs = MODELS[name](batch)
     subject = Subject(model.eval().to(device), tuple(tensor.to(device) for tensor in inputs), folder / f"{name}.pt")
     np.savez(subject.path.with_suffix(".npz"), *inputs)
-    torch.jit.trace(subject.model, subject.inputs, check_trace=False).save(subject.path)
+    if isinstance(model, Policy):
+        torchscript.script(subject.model).save(subject.path)
+    else:
+        torchscript.trace(subject.model, subject.inputs, check_trace=False).save(subject.path)
     return subject
+
+
+def save_pt2(subject: Subject) -> Subject:
+    exported = replace(subject, path=subject.path.with_suffix(".pt2"))
+    torch.export.save(torch.export.export(subject.model, subject.inputs), exported.path)
+    return exported
 
 
 def report_of(*flags: Any) -> Any:
@@ -93,9 +100,15 @@ def call_ms(call: Callable[[], object], device: str) -> float:
     return statistics.median(times)
 
 
-def in_turns(peers: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    results = [{name: measure() for name, measure in peers.items()} for _ in range(rounds)]
-    return {name: statistics.median(result[name] for result in results) for name in peers}
+def in_turns(peers: dict[str, Callable[[], float]], rounds: int) -> dict[str, Any]:
+    """Each peer's times. Every other round goes in the opposite order."""
+    orders = [list(peers)[:: -1 if i % 2 else 1] for i in range(rounds)]
+    results = [{name: peers[name]() for name in order} for order in orders]
+    return {name: np.array([result[name] for result in results]) for name in peers}
+
+
+def with_spread(values: Any) -> str:
+    return f"{np.median(values):.3g} ({np.min(values):.3g} to {np.max(values):.3g})"
 
 
 def print_row(*cells: object) -> None:
@@ -108,8 +121,18 @@ def print_header(title: str, *cells: str) -> None:
     print_row(*["---"] * len(cells))
 
 
+def loaded(subject: Subject) -> Callable[[], object]:
+    is_exported = subject.path.suffix == ".pt2"
+    model = torch.export.load(subject.path).module() if is_exported else torchscript.load(subject.path)
+    return partial(model, *subject.inputs)
+
+
+def frozen(subject: Subject) -> Callable[[], object]:
+    return partial(torchscript.freeze(torchscript.load(subject.path.with_suffix(".pt"))), *subject.inputs)
+
+
 def compiled(subject: Subject) -> Callable[[], object]:
-    return partial(torch.compile(subject.model, mode="reduce-overhead"), *subject.inputs)
+    return partial(torch.compile(copy.deepcopy(subject.model), mode="reduce-overhead"), *subject.inputs)
 
 
 def onnx_runtime(subject: Subject) -> Callable[[], object]:
@@ -127,47 +150,87 @@ def onnx_runtime(subject: Subject) -> Callable[[], object]:
 Rival = Callable[[Subject], Callable[[], object]]
 
 
-def compare_calls(setting: Setting, device: str, names: Iterable[str], batch: int, rivals: dict[str, Rival]) -> None:
-    modes = [mode for mode in MODES if mode != "portable" or (device == "cuda" and batch == 1)]
-    print_header(f"Batch {batch} on {device}, in ms", "model", "Python", *rivals, *modes)
-    results = []
-    for name in names:
-        subject = export(name, batch, device, setting.folder)
-        calls: dict[str, Callable[[], object]] = {
-            "Python": partial(torch.jit.load(subject.path).to(device), *subject.inputs)
-        }
-        calls |= {rival: prepare(subject) for rival, prepare in rivals.items()}
-        peers: dict[str, Callable[[], float]] = {peer: partial(call_ms, call, device) for peer, call in calls.items()}
-        peers |= {mode: partial(mpsrun_ms, subject, device, mode) for mode in modes}
-        results.append(in_turns(peers, setting.rounds))
-        print_row(name, *results[-1].values())
-    for base in ["Python", *rivals]:
-        ratios = (statistics.geometric_mean(result[base] / result[peer] for result in results) for peer in results[0])
-        print_row(f"speed over {base}", *ratios)
+def compare_calls(
+    setting: Setting, device: str, names: Iterable[str], batch: int, rivals: dict[str, Rival], modes: list[str]
+) -> None:
+    rivals = {"Python": loaded, **rivals}
+    for suffix in setting.formats:
+        title = f"Batch {batch} on {device}, from a {suffix} file: ms, and the speed of {modes[0]} over Python"
+        print_header(title, "model", *rivals, *modes, "speed")
+        results = []
+        for name in setting.models or names:
+            subject = export(name, batch, device, setting.folder)
+            subject = save_pt2(subject) if suffix == ".pt2" else subject
+            peers: dict[str, Callable[[], float]] = {
+                rival: partial(call_ms, prepare(subject), device) for rival, prepare in rivals.items()
+            }
+            peers |= {mode: partial(mpsrun_ms, subject, device, mode) for mode in modes}
+            times = in_turns(peers, setting.rounds)
+            print_row(name, *map(np.median, times.values()), with_spread(times["Python"] / times[modes[0]]))
+            results.append(times)
+        for base in rivals:
+            logarithms = ([np.log(times[base] / times[peer]) for times in results] for peer in results[0])
+            print_row(f"speed over {base}", *(with_spread(np.exp(np.mean(each, axis=0))) for each in logarithms), "")
 
 
-SMALL = ["resnet50", "mobilenet_v3_small", "minilm"]
+def portable(setting: Setting) -> None:
+    compare_calls(setting, setting.device, TWELVE, 1, {"frozen": frozen, "torch.compile": compiled}, ["portable"])
 
 
 def latency(setting: Setting) -> None:
-    compare_calls(setting, setting.device, SMALL, 1, {"torch.compile": compiled})
+    compare_calls(setting, setting.device, TWELVE, 1, {"frozen": frozen, "torch.compile": compiled}, ["auto", "tune"])
 
 
 def throughput(setting: Setting) -> None:
-    compare_calls(setting, setting.device, ["resnet50"], 64, {})
+    compare_calls(setting, setting.device, ["resnet50"], 64, {}, ["auto", "tune"])
 
 
 def cpu(setting: Setting) -> None:
-    compare_calls(setting, "cpu", ["resnet18", *SMALL], 1, {"ONNX Runtime": onnx_runtime})
+    compare_calls(setting, "cpu", ON_THE_CPU, 1, {"frozen": frozen, "ONNX Runtime": onnx_runtime}, ["auto"])
 
 
-def operators(setting: Setting) -> None:
-    print_header("Operators dispatched in a call, with --portable", "model", "as saved", "frozen", "planned")
-    for name in SMALL:
-        flags = [*export(name, 1, "cpu", setting.folder).flags, "-d", "mps-emulated", "--iterations", 2, "--portable"]
-        saved = report_of("bench", *flags, "--optimize", "off", "--profile")["bench"]["profile"]["operators"]
-        plan = report_of("run", *flags)["optimization"]
-        print_row(name, sum(row["device_calls"] for row in saved), plan["operators_before"], plan["operators_after"])
+def kernels(setting: Setting) -> None:
+    print_header(
+        "Kernels in a call under MPS's rules", "model", "file", "general graph", "plan", "share", "seconds to plan"
+    )
+    shares = []
+    for name in setting.models or TWELVE:
+        traced = export(name, 1, "cpu", setting.folder)
+        for subject in (save_pt2(traced) if suffix == ".pt2" else traced for suffix in setting.formats):
+            plan = report_of("run", *subject.flags, "-d", "mps-emulated", "--iterations", 1)["optimization"]
+            before, after = plan["kernels_before"], plan["kernels_after"]
+            print_row(name, subject.path.suffix, before, after, after / before, plan["seconds"])
+            shares += [after / before] if name in TRANSFORMERS else []
+    if shares:
+        print_row("transformers, geometric mean", "", "", "", statistics.geometric_mean(shares), "")
+
+
+def mlx(setting: Setting) -> None:
+    """Only MLX's times have the copies of the inputs and outputs in them."""
+    compare_calls(setting, setting.device, TWELVE, 1, {}, ["mlx", "portable"])
+
+
+def primitives(setting: Setting) -> None:
+    print_header(f"MLX's primitives in a call on {setting.device}", "model", "file", "regions", "primitives", "check")
+    for name in setting.models or TWELVE:
+        traced = export(name, 1, "cpu", setting.folder)
+        for subject in (save_pt2(traced) if suffix == ".pt2" else traced for suffix in setting.formats):
+            timing = ["--iterations", 1, "--warmup", 0]
+            report = report_of("run", *subject.flags, "-d", setting.device, *MODES["mlx"], *timing)
+            plan = report["optimization"]
+            print_row(name, subject.path.suffix, plan["regions"], plan["kernels_after"], report["comparison"]["status"])
+
+
+def formats(setting: Setting) -> None:
+    """The difference is smaller than a machine's drift, so the ratio is taken within each of many rounds."""
+    print_header(f"Batch 1 on {setting.device} under auto, in ms", "model", "trace", ".pt2", ".pt2 over trace")
+    for name in setting.models or ["resnet50", "mobilenet_v3_small", "minilm"]:
+        traced = export(name, 1, setting.device, setting.folder)
+        files = [traced, save_pt2(traced)]
+        times = np.array(
+            [[mpsrun_ms(file, setting.device, "auto") for file in files] for _ in range(2 * setting.rounds)]
+        )
+        print_row(name, *np.median(times, axis=0), np.median(times[:, 1] / times[:, 0]))
 
 
 def whole_process(*command: Any) -> tuple[float, float]:
@@ -190,31 +253,28 @@ PROCESS_COLUMNS = ["seconds", "over the first", "peak MB", "over the first"]
 
 def startup(setting: Setting) -> None:
     subject = export("resnet18", 1, "cpu", setting.folder)
-    print_header("One inference of ResNet-18 on the CPU", "process", *PROCESS_COLUMNS)
-    commands = {
-        "Python": [*PEER, "once", subject.path, subject.path.with_suffix(".npz")],
-        "mpsrun run --once": [MPSRUN, *subject.flags, "-d", "cpu", "--once"],
-        "mpsrun --help": [MPSRUN, "--help"],
-    }
-    compare_processes(commands, 3 * setting.rounds)
+    for path in [save_pt2(subject).path, subject.path]:
+        print_header(f"One inference of {path.name} on the CPU", "process", *PROCESS_COLUMNS)
+        commands = {
+            "Python": [*PEER, "once", path, path.with_suffix(".npz")],
+            "mpsrun run --once": [MPSRUN, path, "-i", path.with_suffix(".npz"), "-d", "cpu", "--once"],
+            "mpsrun --help": [MPSRUN, "--help"],
+        }
+        compare_processes(commands, 2 * setting.rounds)
 
 
 def large(setting: Setting) -> None:
     print_header(f"run on {setting.device}, with its comparison", "file", *PROCESS_COLUMNS)
     commands = {}
-    for layers in [3, 30]:
-        path = setting.folder / f"large{layers}.pt"
-        torch.jit.trace(nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(layers))), torch.ones(8, 4096)).save(path)
-        commands[f"{path.stat().st_size / 1e6:.0f} MB"] = [
-            MPSRUN,
-            path,
-            "-d",
-            setting.device,
-            "--iterations",
-            3,
-            "--warmup",
-            1,
-        ]
+    for layers, name in [(3, "small.pt"), (30, "large.pt"), (15, "large.pt2")]:
+        path, example = setting.folder / name, (torch.ones(8, 4096),)
+        model = nn.Sequential(*(nn.Linear(4096, 4096) for _ in range(layers)))
+        if path.suffix == ".pt2":
+            torch.export.save(torch.export.export(model, example), path)
+        else:
+            torchscript.trace(model, example).save(path)
+        flags = ["-d", setting.device, "--iterations", 3, "--warmup", 1]
+        commands[f"{path.suffix} of {path.stat().st_size / 1e6:.0f} MB"] = [MPSRUN, path, *flags]
     compare_processes(commands, 1)
 
 
@@ -241,9 +301,28 @@ def photos(setting: Setting) -> None:
     compare_processes(commands, setting.rounds)
 
 
+def sentences(setting: Setting) -> None:
+    """The one part that downloads a model. Its sentences are random words, most of them few."""
+    name, model = "sentence-transformers/all-MiniLM-L6-v2", setting.folder / "minilm.pt2"
+    report_of("export", name, "-o", model, "-q")
+    random, words = np.random.default_rng(0), (SCRIPTS.parent / "docs" / "batch.md").read_text().split()
+    words = [word for word in words if word.isalpha()]
+    commands = {}
+    for count in [5000, 50_000]:
+        lines = setting.folder / f"{count}.txt"
+        lengths = random.lognormal(2.7, 0.6, count).astype(int) + 1
+        lines.write_text("".join(" ".join(random.choice(words, length)) + "\n" for length in lengths))
+        flags = ["-d", setting.device, "--lines", "--batch-size", 32, "--overwrite", "-q"]
+        commands[count] = [MPSRUN, "batch", model, lines, *flags, "--results", lines.with_suffix(".npy")]
+    peer = [*PEER, "sentences", name, setting.folder / "5000.txt", setting.device, setting.folder / "peer.npy"]
+    print_header(f"5,000 sentences through MiniLM on {setting.device}", "process", *PROCESS_COLUMNS)
+    compare_processes({"sentence-transformers": peer, "mpsrun batch": commands[5000]}, setting.rounds)
+    compare_processes({"mpsrun batch, of 50,000": commands[50_000]}, 1)
+
+
 def items(setting: Setting) -> None:
     model, commands = setting.folder / "small.pt", {}
-    torch.jit.trace(nn.Linear(8, 2), torch.ones(1, 8)).save(model)
+    torchscript.trace(nn.Linear(8, 2), torch.ones(1, 8)).save(model)
     for count in [10_000, 100_000]:
         records = setting.folder / f"{count}.jsonl"
         records.write_text("".join(json.dumps({"id": i, "inputs": {"input": [[i] * 8]}}) + "\n" for i in range(count)))
@@ -257,7 +336,7 @@ def growth(setting: Setting) -> None:
         (setting.folder / str(count)).mkdir()
         for i in range(count):
             model = nn.Sequential(nn.Linear(8 + i, 16), nn.ReLU(), nn.Linear(16, 2))
-            torch.jit.trace(model, torch.ones(1, 8 + i)).save(setting.folder / str(count) / f"{i}.pt")
+            torchscript.trace(model, torch.ones(1, 8 + i)).save(setting.folder / str(count) / f"{i}.pt")
     print_header("test over small models on the CPU", "models", *PROCESS_COLUMNS)
     compare_processes({n: [MPSRUN, "test", setting.folder / n, "-d", "cpu"] for n in ["50", "500"]}, 1)
 
@@ -266,21 +345,25 @@ def growth(setting: Setting) -> None:
     for count in [1000, 10_000]:
         path = setting.folder / f"deep{count}.pt"
         layers = (layer for _ in range(count // 2) for layer in (nn.Linear(8, 8), nn.ReLU(inplace=True)))
-        torch.jit.trace(nn.Sequential(*layers), torch.ones(1, 8), check_trace=False).save(path)
+        torchscript.trace(nn.Sequential(*layers), torch.ones(1, 8), check_trace=False).save(path)
         commands[f"{count:,}"] = [MPSRUN, path, "-d", "mps-emulated", "--iterations", 3, "--warmup", 1]
         commands[f"{count:,}, one call in Python"] = [*PEER, "once", path, inputs]
     print_header("run over a deep graph on the emulator", "operators", *PROCESS_COLUMNS)
     compare_processes(commands, 1)
 
 
-PARTS = {part.__name__: part for part in [latency, throughput, operators, cpu, startup, large, photos, items, growth]}
+CALL_PARTS = [portable, latency, throughput, formats, kernels, mlx, primitives, cpu]
+PROCESS_PARTS = [startup, large, photos, sentences, items, growth]
+PARTS = {part.__name__: part for part in [*CALL_PARTS, *PROCESS_PARTS]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: all of {', '.join(PARTS)}")
     parser.add_argument("--device", choices=["mps", "cuda", "cpu"], required=True)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--model", action="append", default=[], choices=MODELS, help="in place of each part's own")
+    parser.add_argument("--format", action="append", choices=[".pt", ".pt2"], help="default: both")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"unknown part: {', '.join(unknown)}")
@@ -290,7 +373,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name in arguments.parts or PARTS:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            PARTS[name](Setting(arguments.device, arguments.rounds, Path(folder)))
+            suffixes = arguments.format or [".pt", ".pt2"]
+            PARTS[name](Setting(arguments.device, arguments.rounds, Path(folder), arguments.model, suffixes))
 
 
 if __name__ == "__main__":

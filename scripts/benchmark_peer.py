@@ -20,9 +20,11 @@ def measure(*command: str) -> None:
 def once(model: str, inputs: str) -> None:
     import numpy as np
     import torch
+    import torchscript
 
+    module = torch.export.load(model).module() if model.endswith(".pt2") else torchscript.load(model)
     with torch.inference_mode():
-        print(torch.jit.load(model)(*map(torch.from_numpy, np.load(inputs).values())).max())
+        print(module(*map(torch.from_numpy, np.load(inputs).values())).max())
 
 
 class Photos:
@@ -43,6 +45,7 @@ class Photos:
 
 def photos(model: str, folder: str, device: str, workers: str) -> None:
     import torch
+    import torchscript
 
     dataset: Any = Photos(folder)
     pinned = device == "cuda"
@@ -50,13 +53,20 @@ def photos(model: str, folder: str, device: str, workers: str) -> None:
     batches = iter(
         torch.utils.data.DataLoader(dataset, 32, num_workers=int(workers), pin_memory=pinned, prefetch_factor=4)
     )
-    module = torch.jit.load(model).to(device)
+    module = torchscript.load(model).to(device)
     with torch.inference_mode():
         for batch in batches:
             top = module(batch.to(device, non_blocking=pinned)).softmax(1).topk(5)
             print(top.indices.tolist(), top.values.tolist())
 
 
+def sentences(model: str, lines: str, device: str, results: str) -> None:
+    import numpy as np
+    from sentence_transformers import SentenceTransformer
+
+    np.save(results, SentenceTransformer(model, device=device).encode(Path(lines).read_text().splitlines()))
+
+
 if __name__ == "__main__":
-    COMMANDS: dict[str, Callable[..., None]] = {"measure": measure, "once": once, "photos": photos}
+    COMMANDS: dict[str, Callable[..., None]] = {part.__name__: part for part in (measure, once, photos, sentences)}
     COMMANDS[sys.argv[1]](*sys.argv[2:])
