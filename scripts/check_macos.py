@@ -28,10 +28,11 @@ LIBCXX_SETTINGS = [
 NOT_IN_OLDER_XCODE = re.compile(r"\bstd::(jthread|stop_token|stop_source|stop_callback|osyncstream|execution)\b")
 
 LIBRARY_HEADERS = """
-CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif nlohmann
-png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog xxhash.h zip.h zipconf.h
+CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif libheif nlohmann pcre2.h
+png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog tiff.h tiffconf.h tiffio.h tiffvers.h utf8proc.h webp
+xxhash.h zip.h zipconf.h
 """
-LIBRARY_SYMBOLS = re.compile(r"_(exif|jpeg|png|sf|soxr|zip)_|__Z\w{1,4}(3fmt|6spdlog)")
+LIBRARY_SYMBOLS = re.compile(r"_(exif|heif|jpeg|pcre2|png|sf|soxr|utf8proc|zip)_|_(TIFF|WebP)|__Z\w{1,4}(3fmt|6spdlog)")
 LIBCXX_SYMBOLS = re.compile(
     r"__Z(T[ISVT]|T[hv][n0-9_]+)?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI(PK)?[a-z]$|___(cxa_|gxx_|dynamic_cast)"
 )
@@ -41,6 +42,7 @@ MUST_BE_REJECTED = {
     "a header of Linux": "#include <sys/prctl.h>",
     "a function of glibc": 'extern "C" int get_nprocs();\nint f() { return get_nprocs(); }',
     "a function that libtorch does not export": "namespace at { void absent(); }\nvoid f() { at::absent(); }",
+    "a function that MLX does not export": "namespace mlx::core { void absent(); }\nvoid f() { mlx::core::absent(); }",
     "jthread": "#include <thread>\nstd::jthread* thread;",
 }
 
@@ -73,7 +75,7 @@ def library_flags(configured: Path, out: Path) -> list[str]:
 
 
 class Toolchain:
-    def __init__(self, configured: Path, zig: Path, wheel: Path, out: Path) -> None:
+    def __init__(self, configured: Path, zig: Path, wheel: Path, mlx_wheel: Path, out: Path) -> None:
         self.out = out
         torch, headers = wheel / "torch", zig / "lib"
         self.command = [
@@ -82,6 +84,7 @@ class Toolchain:
             *(f"-D_LIBCPP_{setting}" for setting in LIBCXX_SETTINGS),
             *(f"-isystem{path}" for path in [headers / "libcxx/include", headers / "libcxxabi/include"]),
             *(f"-isystem{path}" for path in [torch / "include", torch / "include/torch/csrc/api/include"]),
+            f"-isystem{mlx_wheel / 'mlx/include'}",
             f"-idirafter{headers / 'libc/include/any-darwin-any'}",
             # macOS's math.h asks for a part of float.h, after which zig's libc++ skips the rest, which doctest needs.
             "-DDBL_EPSILON=__DBL_EPSILON__",
@@ -89,9 +92,10 @@ class Toolchain:
             *library_flags(configured, out),
         ]
         self.of_torch = symbols([torch / "lib" / f"lib{name}.dylib" for name in ["torch_cpu", "c10"]], "--defined-only")
+        self.of_mlx = symbols([mlx_wheel / "mlx/lib/libmlx.dylib"], "--defined-only")
         self.of_system = set(re.findall(r"_[\w$]+", (headers / "libc/darwin/libSystem.tbd").read_text()))
         commands = json.loads((configured / "compile_commands.json").read_text())
-        self.with_precompiled = {Path(e["file"]) for e in commands if "mpsrun_formats.dir/cmake_pch" in e["command"]}
+        self.with_precompiled = {Path(e["file"]) for e in commands if "mpsrun_tensor.dir/cmake_pch" in e["command"]}
         self.precompiled = out / "libtorch.pch"
         header: list[str | Path] = [
             "-x",
@@ -104,7 +108,7 @@ class Toolchain:
         subprocess.run([*self.command, *header], check=True)
 
     def object_of(self, source: Path) -> Path:
-        return self.out / f"{source.parent.name}-{source.stem}.o"
+        return self.out / "-".join(source.relative_to(ROOT).with_suffix(".o").parts)
 
     def compile(self, source: Path) -> str:
         """What is wrong with the file, if anything."""
@@ -125,7 +129,8 @@ class Toolchain:
         objects = [self.object_of(source) for source in sources if source.suffix == ".cpp"]
         needed = symbols(objects, "--undefined-only") - symbols(objects, "--defined-only")
         self.used_of_torch = needed & self.of_torch
-        rest = sorted(needed - self.of_torch - self.of_system - {"___dso_handle"})
+        self.used_of_mlx = needed & self.of_mlx
+        rest = sorted(needed - self.of_torch - self.of_mlx - self.of_system - {"___dso_handle"})
         return [
             f"nothing on macOS exports {name}"
             for name in rest
@@ -134,10 +139,10 @@ class Toolchain:
 
 
 def main() -> None:
-    configured, zig, wheel, out = (Path(argument).absolute() for argument in sys.argv[1:])
+    configured, zig, wheel, mlx_wheel, out = (Path(argument).absolute() for argument in sys.argv[1:])
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
-    toolchain = Toolchain(configured, zig, wheel, out)
+    toolchain = Toolchain(configured, zig, wheel, mlx_wheel, out)
     for trouble, code in MUST_BE_REJECTED.items():
         (out / "trouble.cpp").write_text(code + "\n")
         if not toolchain.faults([out / "trouble.cpp"]):
@@ -152,6 +157,7 @@ def main() -> None:
     count = sum(path.suffix == ".cpp" for path in sources)
     print(f"{count} files compile for macOS 14 on arm64.")
     print(f"The macOS wheel exports all {len(toolchain.used_of_torch)} symbols of libtorch that they use.")
+    print(f"The Metal wheel exports all {len(toolchain.used_of_mlx)} symbols of MLX that they use.")
 
 
 if __name__ == "__main__":

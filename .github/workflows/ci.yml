@@ -45,3 +45,8 @@ jobs:
           MPSRUN_TEST_DEVICE: mps
       - run: build/bin/mpsrun doctor --device mps --self-test
         if: ${{ !cancelled() }}
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() }}
+        with:
+          name: self-test
+          path: mpsrun-self-test.json
