@@ -21,6 +21,17 @@ std::vector<Node*> all_nodes(Graph& graph);
 // Of every method and function in the file.
 std::vector<Node*> all_code(const torch::jit::Module& module);
 
+// The node itself or the one around it that is in this block, if any.
+inline const Node* ancestor_in(const Block* block, const Node* node) {
+  while (node != nullptr && node->owningBlock() != block) node = node->owningBlock()->owningNode();
+  return node;
+}
+
+// A block's return stands for the block's owner, which is null for the graph's own block.
+inline const Node* owner_if_return(const Node* node) {
+  return node->kind() == c10::prim::Return ? node->owningBlock()->owningNode() : node;
+}
+
 // "aten::conv2d"
 inline std::string op_name(const Node& node) { return node.kind().toQualString(); }
 

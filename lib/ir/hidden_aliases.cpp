@@ -42,15 +42,10 @@ bool is_written_through_views(const Value* value) {
 
 bool is_writer(const Node* node) { return is_operator(*node) && node->schema().is_mutable(); }
 
-bool is_inside(const Node& node, const Node& owner) {
-  const Node* parent = node.owningBlock()->owningNode();
-  return parent != nullptr && (parent == &owner || is_inside(*parent, owner));
-}
-
 // In a loop, a node runs after those below it too.
 bool may_run_after(const Node& node, const Node& other) {
   for (const Node* owner = node.owningBlock()->owningNode(); owner; owner = owner->owningBlock()->owningNode()) {
-    if (owner->kind() == c10::prim::Loop && is_inside(other, *owner)) return true;
+    if (owner->kind() == c10::prim::Loop && ancestor_in(owner->blocks()[0], &other) != nullptr) return true;
   }
   return node.isAfter(&other);
 }
@@ -97,7 +92,7 @@ const Node* find_written(Graph& graph, const std::vector<HiddenAlias>& hidden) {
       return may_run_after(*writer, *alias.node) && aliases.writesToAlias(writer, side_set);
     };
     if (std::ranges::any_of(alias.results, is_written_through_views) || std::ranges::any_of(writers, changes_a_side))
-      return alias.node->kind() == c10::prim::Return ? alias.node->owningBlock()->owningNode() : alias.node;
+      return owner_if_return(alias.node);
   }
   return nullptr;
 }

@@ -9,7 +9,7 @@ namespace {
 
 // The values that a use of a container can hand its items on to.
 std::vector<const Value*> receivers_of(const torch::jit::Use& use) {
-  const Node* node = use.user->kind() == c10::prim::Return ? use.user->owningBlock()->owningNode() : use.user;
+  const Node* node = owner_if_return(use.user);
   if (node == nullptr || is_operator(*node)) return {};
   std::vector<const Value*> receivers(node->outputs().begin(), node->outputs().end());
   for (const Block* block : node->blocks()) std::ranges::copy(block->inputs(), std::back_inserter(receivers));

@@ -5,12 +5,6 @@
 namespace mpsrun {
 namespace {
 
-// The node itself or the one around it that is in this block, if any.
-Node* ancestor_in(const Block* block, Node* node) {
-  while (node != nullptr && node->owningBlock() != block) node = node->owningBlock()->owningNode();
-  return node;
-}
-
 void add_outer_values(Node& outer, Block& block, std::vector<Value*>& values) {
   const auto add = [&](Node* reader) {
     for (Value* input : reader->inputs()) {
