@@ -8,6 +8,7 @@ import torch
 from building import scripted, traced
 from harness import DEVICE, MPSRUN, assert_saved, line_of, run
 from torch import nn
+from torch.ao.nn import quantized
 from torch.nn import functional
 
 emulate = partial(run, device="mps-emulated")
@@ -110,14 +111,26 @@ def test_a_custom_operator_with_only_a_cpu_kernel(save):
     assert_saved("out.npz", (x.sin() * 3).cos())
 
 
+@pytest.mark.parametrize("make_layer", [lambda: quantized.Conv2d(4, 2, 3), lambda: quantized.Linear(5, 2)])
+def test_a_layer_with_packed_weights_stays_on_the_cpu(save, make_layer):
+    if torch.backends.quantized.engine == "none":
+        torch.backends.quantized.engine = "qnnpack"
+    layer, x = make_layer(), torch.rand(1, 4, 5, 5)
+    layer.set_weight_bias(torch.quantize_per_tensor(torch.rand(layer.weight().shape), 0.01, 0, torch.qint8), None)
+    model = nn.Sequential(quantized.Quantize(0.1, 0, torch.quint8), layer, quantized.DeQuantize())
+    result = run(save(scripted(model)), "-i", save(x), "-o", "out.npz")
+    assert any(finding["op"].startswith("quantized::") for finding in result.findings("cpu_fallback"))
+    assert_saved("out.npz", model(x))
+
+
 def test_sparse_and_statically_quantized_work(save):
     def sparse(x):
         return torch.sparse.mm(x.relu().to_sparse(), x).sin()
 
-    def quantized(x):
+    def in_eight_bits(x):
         return torch.quantize_per_tensor(x.sin(), 0.1, 10, torch.quint8).relu().dequantize().cos()
 
-    for function in (sparse, quantized):
+    for function in (sparse, in_eight_bits):
         x = torch.randn(4, 4)
         result = emulate(save(scripted(function)), "-i", save(x), "-o", "out.npz")
         assert not {"aten::sin", "aten::cos"} & {finding["op"] for finding in result.findings("cpu_fallback")}

@@ -104,6 +104,8 @@ bool foresees_refusal(const Program& program, const Stack& inputs, const Device&
   const auto is_unheld = [&](const at::Tensor& tensor) { return !device.holds(tensor); };
   const auto is_trouble = [&](const Node* node) {
     if (const auto constant = constant_tensor(*node)) return constant->dim() > 0 && is_unheld(*constant);
+    // CUDA would not throw, but crash on weights that were packed for the CPU.
+    if (op_name(*node).starts_with("quantized::")) return true;
     return device.follows_mps_rules() && is_operator(*node) &&
            (mps_rules::missing_kernel(node->schema()) || may_be_silently_wrong(*node, program.self));
   };
