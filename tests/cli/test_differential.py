@@ -20,8 +20,15 @@ ORDINARY_ITEMS = 6
 TOLERANCE = 1e-3
 
 
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    """While tracing too, since a trace keeps the setting."""
+    with torch.backends.cudnn.flags(True, allow_tf32=False):
+        yield
+
+
 def python_outputs(model, item):
-    with torch.no_grad(), torch.jit.optimized_execution(False), torch.backends.cudnn.flags(True, allow_tf32=False):
+    with torch.no_grad(), torch.jit.optimized_execution(False):
         return [torch.as_tensor(output).cpu().double().numpy() for output in model(item.clone())]
 
 
