@@ -129,3 +129,8 @@ def test_every_format_holds_the_cases_and_keeps_text_as_text(model):
     assert (tags.count("svg"), tags.count("circle"), tags.count("table")) == (2, 2, 3)
     assert not {"script", "link", "src", "href"} & set(tags)
     assert re.findall(r'<th class="bar">(.*?)<', Path("a.html").read_text()) == ["throughput", *["time on cpu"] * 2]
+
+
+def test_the_log_announces_each_round(model):
+    log = bench(model, "--rounds", 3, "-v").stderr
+    assert re.findall(r"timing round (\d) of 3", log) == ["1", "2", "3"]

@@ -136,7 +136,7 @@ class Bench {
     }
     context_.enter(Stage::Device);
     try {
-      context_.add(time_variants(variants, job_.timing, job_.bench.rounds));
+      context_.add(time_variants(variants, job_.timing, job_.bench.rounds, context_));
     } catch (const std::exception& error) {
       throw device_failure(error, *devices_.front());
     }

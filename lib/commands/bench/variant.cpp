@@ -62,7 +62,8 @@ void add_speedups(const BenchCase& cpu, const Runner& runner, BenchCase& result)
 
 }  // namespace
 
-Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds) {
+Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds,
+                       const Progress& progress) {
   std::vector<std::pair<const Runner*, BenchCase*>> timed;
   std::vector<TimedCall> calls;
   for (BenchVariant& variant : variants) {
@@ -72,11 +73,13 @@ Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions&
   }
   // An interval needs two rounds.
   const int rounds = std::clamp(timing.iterations.value_or(most_rounds), 2, most_rounds);
-  const std::vector<Samples> samples = time_interleaved(calls, {.warmup_calls = timing.warmup,
-                                                                .warmup_ms = warmup_ms,
-                                                                .rounds = rounds,
-                                                                .calls = timing.iterations,
-                                                                .round_ms = round_ms});
+  const Schedule schedule{.warmup_calls = timing.warmup,
+                          .warmup_ms = warmup_ms,
+                          .rounds = rounds,
+                          .calls = timing.iterations,
+                          .round_ms = round_ms};
+  const auto log_round = [&](int round) { progress.log(concat("timing round ", round + 1, " of ", rounds)); };
+  const std::vector<Samples> samples = time_interleaved(calls, schedule, now_milliseconds, log_round);
 
   Findings findings;
   const BenchCase& cpu = variants.front().result;

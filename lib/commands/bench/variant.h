@@ -12,6 +12,7 @@ struct BenchVariant {
 };
 
 // Fills in their results, against the first, which is the CPU. Returns warnings of noise and drift.
-Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds);
+Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds,
+                       const Progress& progress);
 
 }  // namespace mpsrun

@@ -38,8 +38,8 @@ std::optional<int> calls_in_round(const Schedule& schedule, int round) {
 
 }  // namespace
 
-std::vector<Samples> time_interleaved(const std::vector<TimedCall>& calls, const Schedule& schedule,
-                                      const Clock& clock) {
+std::vector<Samples> time_interleaved(const std::vector<TimedCall>& calls, const Schedule& schedule, const Clock& clock,
+                                      const std::function<void(int round)>& before_round) {
   std::vector<Samples> samples(calls.size());
   for (size_t i = 0; i < calls.size(); ++i) {
     if (calls[i].take_turn) calls[i].take_turn();
@@ -47,6 +47,7 @@ std::vector<Samples> time_interleaved(const std::vector<TimedCall>& calls, const
   }
 
   for (int round = 0; round < schedule.rounds; ++round) {
+    if (before_round) before_round(round);
     for (size_t turn = 0; turn < calls.size(); ++turn) {
       const size_t i = (turn + round) % calls.size();
       if (calls[i].take_turn) calls[i].take_turn();

@@ -38,7 +38,8 @@ struct Samples {
 
 // The calls take turns in each round, and each goes first in turn, so that a busy moment harms them all alike.
 std::vector<Samples> time_interleaved(const std::vector<TimedCall>& calls, const Schedule& schedule,
-                                      const Clock& clock = now_milliseconds);
+                                      const Clock& clock = now_milliseconds,
+                                      const std::function<void(int round)>& before_round = {});
 
 inline constexpr double default_budget_ms = 1000;
 
