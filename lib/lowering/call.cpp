@@ -116,6 +116,12 @@ void Call::require(const Array& condition, const std::string& message) {
   scope_.requirements.push_back({mx::all(condition), {message + ", in aten::" + name(), operation_.where}});
 }
 
+bool Call::assumes(const Tensor& subject, const Array& condition) {
+  const bool is_new = std::ranges::count(scope_.assumptions, subject, &Assumption::subject) == 0;
+  if (scope_.may_assume && is_new) scope_.assumptions.push_back({mx::all(condition), subject});
+  return scope_.may_assume;
+}
+
 void Call::ignore_the_rest() {
   for (const Argument& argument : operation_.arguments) read_.insert(argument.name);
 }

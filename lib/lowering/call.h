@@ -48,11 +48,18 @@ struct Requirement {
   Violation violation;
 };
 
+struct Assumption {
+  Array holds;
+  Tensor subject;
+};
+
 // What the operations of one function have made so far.
 struct Scope {
   Constants& constants;
   std::unordered_map<int64_t, Lowered> tensors{};
   std::vector<Requirement> requirements{};
+  bool may_assume = false;
+  std::vector<Assumption> assumptions{};
 };
 
 // Where the schema has no "self", that name stands for the first argument. An argument that is missing or of another
@@ -111,6 +118,10 @@ class Call {
 
   // Unless all of it is true, the call fails with this message.
   void require(const Array& condition, const std::string& message);
+
+  // Whether the handler may take this for granted. Once a call shows otherwise, its function is lowered again without
+  // assumptions. Only one is kept for each subject.
+  bool assumes(const Tensor& subject, const Array& condition);
 
   // The results' shapes and dtypes say all that these do.
   void ignore(std::initializer_list<std::string_view> names) { read_.insert(names.begin(), names.end()); }

@@ -57,6 +57,12 @@ bool is_no_view(const Array& step) {
   return !views.contains(step.primitive().name());
 }
 
+// A product is, and most models end in one.
+Array in_row_major_order(const Array& array) {
+  const std::string_view maker = array.has_primitive() ? array.primitive().name() : "";
+  return maker == "AddMM" || maker == "Matmul" ? array : mx::contiguous(array);
+}
+
 // A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.
 bool has_too_many_buffers(const Array& step) {
   constexpr size_t most_operands = 28;
@@ -68,10 +74,10 @@ class CompiledTrace : public Function {
  public:
   CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target) {
     use(target_);
-    // This first pass converts the constants.
+    // These first passes convert the constants.
     Arrays placeholders;
     for (const Tensor& input : trace_.inputs) placeholders.push_back(placeholder_for(input));
-    lower_trace(placeholders);
+    for (const bool may_assume : {false, true}) lower_trace(placeholders, may_assume);
     constant_arrays_ = constants_.all();
   }
 
@@ -81,9 +87,12 @@ class CompiledTrace : public Function {
     Arrays arrays;
     for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(array_over(inputs[i], trace_.inputs[i]));
     arrays.insert(arrays.end(), constant_arrays_.begin(), constant_arrays_.end());
-    if (!compiled_) compile_for(arrays);
-    const Arrays results = compiled_(arrays);
-    mx::eval(results);
+    if (!compiled_) compile_for(arrays, true);
+    Arrays results = evaluate(arrays);
+    if (!assumptions_hold(results)) {
+      compile_for(arrays, false);
+      results = evaluate(arrays);
+    }
     for (size_t i = 0; i < violations_.size(); ++i) {
       if (!results[outputs.size() + i].item<bool>()) return violations_[i];
     }
@@ -94,12 +103,25 @@ class CompiledTrace : public Function {
   int64_t primitives() const override { return primitives_; }
 
  private:
-  void compile_for(const Arrays& arrays) {
+  Arrays evaluate(const Arrays& arrays) const {
+    Arrays results = compiled_(arrays);
+    mx::eval(results);
+    if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
+      throw std::logic_error("MLX gave a result that is not in row-major order");
+    return results;
+  }
+
+  bool assumptions_hold(const Arrays& results) const {
+    const auto first = results.begin() + std::ssize(trace_.outputs) + std::ssize(violations_);
+    return std::all_of(first, results.end(), [](const Array& holds) { return holds.item<bool>(); });
+  }
+
+  void compile_for(const Arrays& arrays, bool may_assume) {
     const auto steps_when = [&](bool fuses) {
       mx::set_compile_mode(fuses ? mx::CompileMode::enabled : mx::CompileMode::no_fuse);
-      compiled_ = mx::compile(std::function([this](const Arrays& inputs) {
+      compiled_ = mx::compile(std::function([this, may_assume](const Arrays& inputs) {
         constants_.stand_in({inputs.begin() + std::ssize(trace_.inputs), inputs.end()});
-        return lower_trace(inputs);
+        return lower_trace(inputs, may_assume);
       }));
       return steps_towards(compiled_(arrays));
     };
@@ -109,18 +131,20 @@ class CompiledTrace : public Function {
     primitives_ = std::ranges::count_if(steps, is_no_view);
   }
 
-  // The outputs, and then whether each requirement holds.
-  Arrays lower_trace(const Arrays& inputs) {
-    Scope scope{constants_};
+  // The outputs, and then whether each requirement and each assumption holds.
+  Arrays lower_trace(const Arrays& inputs, bool may_assume) {
+    Scope scope{.constants = constants_, .may_assume = may_assume};
     for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
     for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
     Arrays results;
-    for (const Tensor& output : trace_.outputs) results.push_back(mx::contiguous(scope.tensors.at(output.id).array));
+    for (const Tensor& output : trace_.outputs)
+      results.push_back(in_row_major_order(scope.tensors.at(output.id).array));
     violations_.clear();
     for (const auto& [holds, violation] : scope.requirements) {
       results.push_back(holds);
       violations_.push_back(violation);
     }
+    for (const Assumption& assumption : scope.assumptions) results.push_back(assumption.holds);
     return results;
   }
 

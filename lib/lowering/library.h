@@ -18,6 +18,8 @@ struct Tensor {
   std::vector<int64_t> shape;
   Dtype dtype = Dtype::Float32;
   std::shared_ptr<void> constant{};  // Its elements in row-major order, if they never change.
+
+  bool operator==(const Tensor&) const = default;
 };
 
 using TensorList = std::vector<std::optional<Tensor>>;

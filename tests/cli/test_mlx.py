@@ -87,6 +87,31 @@ def test_a_chain_with_more_operands_than_metal_takes_is_not_fused(save, monkeypa
     assert_saved("out.npz", choose(x), 0)
 
 
+def attends_to_positive_keys(x):
+    return nn.functional.scaled_dot_product_attention(x, x, x, x[..., :4] > 0)
+
+
+def attends_under_two_fixed_masks(x):
+    is_open = torch.ones(4, 4, dtype=torch.bool)
+    x = nn.functional.scaled_dot_product_attention(x, x, x, is_open.tril())
+    return nn.functional.scaled_dot_product_attention(x, x, x, is_open.tril(-1))
+
+
+@pytest.mark.parametrize("model", [attends_to_positive_keys, attends_under_two_fixed_masks])
+def test_a_wholly_masked_row_gives_zeros_after_calls_without_one(save, model):
+    items = list(torch.rand(4, 1, 2, 4, 8) + 0.1)
+    items[2][0, 1, 3] *= -1
+    result = batch(save(traced(model, items[0])), folder_of(items), *MLX, "--fallback", "error")
+    assert_as_in_python(result, model, items)
+
+
+def test_attention_takes_more_kernels_only_for_a_wholly_masked_row(save):
+    x = torch.rand(1, 2, 4, 8) + 0.1
+    model = save(traced(attends_to_positive_keys, x))
+    open_rows, closed_rows = (run(model, "-i", save(value), *MLX).report["optimization"] for value in (x, -x))
+    assert open_rows["kernels_after"] < closed_rows["kernels_after"]
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name != "needs_gradients"])
 def test_awkward_models_give_the_cpus_outputs(save, name):
     case = CASES[name]

@@ -19,21 +19,37 @@ Array in_heads(const Array& array) {
   return mx::reshape(array, shape);
 }
 
-// MLX's own causal mask ends at the last key, and ATen's starts at the first.
-Array causal_mask(int rows, int keys) { return mx::tri(rows, keys, 0, mx::bool_); }
+// A mask in both of its forms.
+struct Mask {
+  Array is_open;
+  Array weights;  // For the keys that are open.
+};
 
-Array attend_under_mask(Call& call, const Arrays& operands, float scale, const Array& mask) {
+// MLX's own causal mask ends at the last key, and ATen's starts at the first.
+Mask causal_mask(Call& call, int rows, int keys) {
+  return {mx::tri(rows, keys, 0, mx::bool_), call.scalar(0, call.dtype())};
+}
+
+Mask given_mask(Call& call) {
   const mx::Dtype dtype = call.dtype();
-  const bool is_additive = mask.dtype() != mx::bool_;
-  const Array is_open = is_additive ? mask != call.scalar(-HUGE_VAL, dtype) : mask;
-  const Array row_is_open = mx::any(is_open, -1, true);
-  const Array zero = call.scalar(0, dtype);
-  const Array weights = is_additive ? mx::maximum(mask, call.scalar(lowest_safe_mask, dtype)) : zero;
+  if (call.tensor("attn_mask").dtype == Dtype::Bool) return {in_heads(call.array("attn_mask")), call.scalar(0, dtype)};
+  const Array mask = in_heads(call.array("attn_mask", dtype));
+  return {mask != call.scalar(-HUGE_VAL, dtype), mx::maximum(mask, call.scalar(lowest_safe_mask, dtype))};
+}
+
+Array attend_under(const Mask& mask, const Array& closed_weight, const Arrays& operands, float scale) {
+  return mx::fast::scaled_dot_product_attention(operands[0], operands[1], operands[2], scale, -1, "array",
+                                                mx::where(mask.is_open, mask.weights, closed_weight));
+}
+
+Array attend_under_given_mask(Call& call, const Arrays& operands, float scale) {
+  const Mask mask = given_mask(call);
+  const Array closed = call.scalar(-HUGE_VAL, call.dtype());
+  const Array row_is_open = mx::any(mask.is_open, -1, true);
+  if (call.assumes(call.tensor("attn_mask"), row_is_open)) return attend_under(mask, closed, operands, scale);
   // ATen gives zeros for a row that is masked as a whole. Opening it keeps any NaN of its operands.
-  const Array closed = mx::where(row_is_open, call.scalar(-HUGE_VAL, dtype), zero);
-  const Array result = mx::fast::scaled_dot_product_attention(operands[0], operands[1], operands[2], scale, -1, "array",
-                                                              mx::where(is_open, weights, closed));
-  return result * mx::astype(row_is_open, dtype);
+  const Array closed_in_open_rows = mx::where(row_is_open, closed, call.scalar(0, call.dtype()));
+  return attend_under(mask, closed_in_open_rows, operands, scale) * mx::astype(row_is_open, call.dtype());
 }
 
 Array attend(Call& call) {
@@ -47,11 +63,10 @@ Array attend(Call& call) {
   const bool is_causal = call.flag("is_causal");
   if (call.has("attn_mask")) {
     refuse_unless(!is_causal, "it has two masks");
-    const bool is_bool = call.tensor("attn_mask").dtype == Dtype::Bool;
-    return attend_under_mask(call, operands, scale,
-                             in_heads(call.array("attn_mask", is_bool ? mx::bool_ : call.dtype())));
+    return attend_under_given_mask(call, operands, scale);
   }
-  if (is_causal && rows != keys) return attend_under_mask(call, operands, scale, causal_mask(rows, keys));
+  if (is_causal && rows != keys)
+    return attend_under(causal_mask(call, rows, keys), call.scalar(-HUGE_VAL, call.dtype()), operands, scale);
   return mx::fast::scaled_dot_product_attention(operands[0], operands[1], operands[2], scale, -1,
                                                 is_causal ? "causal" : "");
 }
