@@ -41,7 +41,7 @@ function(add_mlx_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${name}/*.cpp")
   add_library(mpsrun-mlx MODULE ${sources})
   target_include_directories(mpsrun-mlx PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  target_link_libraries(mpsrun-mlx PRIVATE Mlx::Mlx)
+  target_link_libraries(mpsrun-mlx PRIVATE Mlx::Mlx ${CMAKE_DL_LIBS})
   set_target_properties(mpsrun-mlx PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
 endfunction()
 

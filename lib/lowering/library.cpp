@@ -9,10 +9,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <unordered_set>
 
 #include "lowering/handlers.h"
+#include "lowering/host_memory.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -85,7 +85,7 @@ class CompiledTrace : public Function {
     use(target_);
     // While these are held, MLX cannot take the host's memory for a result.
     Arrays arrays;
-    for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(array_over(inputs[i], trace_.inputs[i]));
+    for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(input_array(inputs[i], trace_.inputs[i], target_));
     arrays.insert(arrays.end(), constant_arrays_.begin(), constant_arrays_.end());
     if (!compiled_) compile_for(arrays, true);
     Arrays results = evaluate(arrays);
@@ -96,7 +96,7 @@ class CompiledTrace : public Function {
     for (size_t i = 0; i < violations_.size(); ++i) {
       if (!results[outputs.size() + i].item<bool>()) return violations_[i];
     }
-    for (size_t i = 0; i < outputs.size(); ++i) std::memcpy(outputs[i], results[i].data<char>(), results[i].nbytes());
+    for (size_t i = 0; i < outputs.size(); ++i) copy_to_host(results[i], outputs[i], target_);
     return std::nullopt;
   }
 

@@ -1,0 +1,44 @@
+#include "lowering/host_memory.h"
+
+#include <dlfcn.h>
+#include <mlx/allocator.h>
+#include <mlx/backend/metal/metal.h>
+
+#include <cstring>
+
+namespace mpsrun::lowering {
+namespace {
+
+// Apple's GPUs share the host's memory. On CUDA, MLX would move an array by a fault for each of its pages, which takes
+// longer than a small model does. The driver's own copies leave the pages on the GPU.
+bool has_memory_of_its_own(Target target) { return target.is_gpu && !mx::metal::is_available(); }
+
+template <class... Arguments>
+void call_cuda(const std::string& function, Arguments... arguments) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  const int status = reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, function.c_str()))(arguments...);
+  if (status != 0) throw std::runtime_error(function + " failed with CUDA's error " + std::to_string(status));
+}
+
+}  // namespace
+
+Array input_array(void* elements, const Tensor& tensor, Target target) {
+  if (!has_memory_of_its_own(target)) return array_over(elements, tensor);
+  size_t bytes = mx::size_of(mlx_dtype(tensor.dtype));
+  for (const int64_t size : tensor.shape) bytes *= size;
+  Array array(mx::allocator::malloc(bytes), mlx_shape(tensor.shape), mlx_dtype(tensor.dtype));
+  call_cuda("cuMemcpyHtoD_v2", array.data<char>(), elements, bytes);
+  // MLX's stream does not wait for that of the copy.
+  call_cuda("cuCtxSynchronize");
+  return array;
+}
+
+void copy_to_host(const Array& result, void* elements, Target target) {
+  if (has_memory_of_its_own(target)) {
+    call_cuda("cuMemcpyDtoH_v2", elements, result.data<char>(), result.nbytes());
+  } else {
+    std::memcpy(elements, result.data<char>(), result.nbytes());
+  }
+}
+
+}  // namespace mpsrun::lowering
