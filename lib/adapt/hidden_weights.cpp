@@ -35,7 +35,8 @@ void add_changes(const Program& method, Changes& changes) {
     if (node->kind() == c10::prim::SetAttr) changes.assigned_names.insert(node->s(c10::attr::name));
     if (node->kind() != c10::prim::GetAttr || node->output()->type()->is_module()) continue;
     // A write to what a container holds does not count as one to the container.
-    const bool may_change = !is_tensor(node->output()) || aliases.hasOutputWriters(node);
+    const bool may_change =
+        !is_tensor(node->output()) || (aliases.hasOutputWriters(node) && !is_only_a_recurrent_weight(node->output()));
     const auto value = may_change ? static_value(node->output(), method.self) : std::nullopt;
     for (const at::Tensor& tensor : tensors_in(value.value_or(c10::IValue())))
       changes.storages.insert(storage_of(tensor));

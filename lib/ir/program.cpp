@@ -65,6 +65,16 @@ std::unordered_map<const Node*, const Node*> origins(Graph& copy, Graph& origina
   return origin;
 }
 
+bool is_only_a_recurrent_weight(const Value* tensor) {
+  const auto is_as_weights = [](const torch::jit::Use& use) {
+    return use.user->kind().is_aten() && named_input(*use.user, "params") == use.user->input(use.offset);
+  };
+  return is_tensor(tensor) && std::ranges::all_of(tensor->uses(), [&](const torch::jit::Use& use) {
+           return use.user->kind() == c10::prim::ListConstruct &&
+                  std::ranges::all_of(use.user->output()->uses(), is_as_weights);
+         });
+}
+
 std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
   const torch::jit::AliasDb aliases(graph);
   std::set<const Value*> written;
@@ -79,6 +89,9 @@ std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
   for (const Value* value : outliving) {
     if (has_written_item(value, written)) written.insert(value);
   }
+  std::erase_if(written, [](const Value* value) {
+    return value->node()->kind() == c10::prim::Constant && is_only_a_recurrent_weight(value);
+  });
   return written;
 }
 

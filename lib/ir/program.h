@@ -19,6 +19,10 @@ struct Program {
 // For each node of `copy`, the node of `original` that it was copied from.
 std::unordered_map<const Node*, const Node*> origins(Graph& copy, Graph& original);
 
+// Whether it is read only in lists of a recurrent layer's weights. libtorch takes all tensors in lists to alias each
+// other, and so would take a write to the layer's state for one to its weights.
+bool is_only_a_recurrent_weight(const Value* tensor);
+
 // The values that something in the graph may write to, directly or through a view.
 // An input, attribute or constant that is a container counts if one of its items does.
 std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph);

@@ -91,6 +91,16 @@ def test_a_carried_state_passes_through_the_plan(save, name, device):
     assert_as_in_python(result, model, items)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_an_exported_policy_carries_its_state(save, device):
+    model, items = Policy(2).eval(), list(torch.randn(120, 1, 4))
+    with torch.no_grad():
+        file = save(exported(copy.deepcopy(model), items[0]))
+    result = batch(file, folder_of(items), "--carry-state", device=device, env={"NVIDIA_TF32_OVERRIDE": "0"})
+    assert [candidate.get("dropped") for candidate in result.report["optimization"]["candidates"]] == [None]
+    assert_as_in_python(result, model, items)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_without_carrying_each_item_starts_from_the_saved_state(save, name):
     model, items = MODELS[name]().eval(), list(torch.randn(110, 1, 4))
