@@ -8,36 +8,26 @@ rounds, and a ratio is taken within each round. The output is Markdown.
 """
 
 import argparse
-import copy
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torchscript
-from benchmark_models import MODELS, ON_THE_CPU, TRANSFORMERS, TWELVE, Policy
+from benchmark_calls import MODES, MPSRUN, Contest, Times, export, save_pt2, time_models
+from benchmark_models import MODELS, ON_THE_CPU, TRANSFORMERS, TWELVE
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 SCRIPTS = Path(__file__).parent
-MPSRUN = SCRIPTS.parent / "build" / "bin" / "mpsrun"
 PEER = [sys.executable, str(SCRIPTS / "benchmark_peer.py")]
-MODES = {
-    "auto": ["--optimize", "auto"],
-    "tune": ["--optimize", "tune", "--engine", "libtorch"],
-    "mlx": ["--optimize", "auto", "--engine", "mlx", "--fallback", "error"],
-    "portable": ["--optimize", "auto", "--portable"],
-}
 
 
 @dataclass
@@ -47,64 +37,11 @@ class Setting:
     folder: Path
     models: list[str]  # In place of a part's own, if there are any.
     formats: list[str]
-
-
-@dataclass
-class Subject:
-    model: nn.Module
-    inputs: tuple[Tensor, ...]
-    path: Path
-
-    @property
-    def flags(self) -> list[Any]:
-        return [self.path, "-i", self.path.with_suffix(".npz")]
-
-
-def export(name: str, batch: int, device: str, folder: Path) -> Subject:
-    """Traced on the device, since Python cannot move a MiniLM that was traced on the CPU."""
-    torch.manual_seed(0)
-    model, inputs = MODELS[name](batch)
-    subject = Subject(model.eval().to(device), tuple(tensor.to(device) for tensor in inputs), folder / f"{name}.pt")
-    np.savez(subject.path.with_suffix(".npz"), *inputs)
-    if isinstance(model, Policy):
-        torchscript.script(subject.model).save(subject.path)
-    else:
-        torchscript.trace(subject.model, subject.inputs, check_trace=False).save(subject.path)
-    return subject
-
-
-def save_pt2(subject: Subject) -> Subject:
-    exported = replace(subject, path=subject.path.with_suffix(".pt2"))
-    torch.export.save(torch.export.export(subject.model, subject.inputs), exported.path)
-    return exported
+    jobs: int
 
 
 def report_of(*flags: Any) -> Any:
     return json.loads(subprocess.run([MPSRUN, *map(str, flags), "--json"], check=True, stdout=subprocess.PIPE).stdout)
-
-
-def mpsrun_ms(subject: Subject, device: str, mode: str) -> float:
-    return float(report_of("run", *subject.flags, "-d", device, *MODES[mode])["timings"]["device"]["median_ms"])
-
-
-def call_ms(call: Callable[[], object], device: str) -> float:
-    """As mpsrun times it: warmed up, for a second, with the inputs on the device and a wait after each call."""
-    times: list[float] = []
-    for least, seconds in [(5, 0.25), (3, 1.0)]:
-        times, end = [], time.perf_counter() + seconds
-        while len(times) < least or time.perf_counter() < end:
-            start = time.perf_counter()
-            call()
-            torch.get_device_module(device).synchronize()
-            times.append((time.perf_counter() - start) * 1000)
-    return statistics.median(times)
-
-
-def in_turns(peers: dict[str, Callable[[], float]], rounds: int) -> dict[str, Any]:
-    """Each peer's times. Every other round goes in the opposite order."""
-    orders = [list(peers)[:: -1 if i % 2 else 1] for i in range(rounds)]
-    results = [{name: peers[name]() for name in order} for order in orders]
-    return {name: np.array([result[name] for result in results]) for name in peers}
 
 
 def with_spread(values: Any) -> str:
@@ -121,72 +58,37 @@ def print_header(title: str, *cells: str) -> None:
     print_row(*["---"] * len(cells))
 
 
-def loaded(subject: Subject) -> Callable[[], object]:
-    is_exported = subject.path.suffix == ".pt2"
-    model = torch.export.load(subject.path).module() if is_exported else torchscript.load(subject.path)
-    return partial(model, *subject.inputs)
-
-
-def frozen(subject: Subject) -> Callable[[], object]:
-    return partial(torchscript.freeze(torchscript.load(subject.path.with_suffix(".pt"))), *subject.inputs)
-
-
-def compiled(subject: Subject) -> Callable[[], object]:
-    return partial(torch.compile(copy.deepcopy(subject.model), mode="reduce-overhead"), *subject.inputs)
-
-
-def onnx_runtime(subject: Subject) -> Callable[[], object]:
-    import onnxruntime
-
-    path = subject.path.with_suffix(".onnx")
-    torch.onnx.export(subject.model, subject.inputs, path, dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    feed = {entry.name: tensor.numpy() for entry, tensor in zip(session.get_inputs(), subject.inputs, strict=True)}
-    return partial(session.run, None, feed)
-
-
-Rival = Callable[[Subject], Callable[[], object]]
-
-
-def compare_calls(
-    setting: Setting, device: str, names: Iterable[str], batch: int, rivals: dict[str, Rival], modes: list[str]
-) -> None:
-    rivals = {"Python": loaded, **rivals}
-    for suffix in setting.formats:
-        title = f"Batch {batch} on {device}, from a {suffix} file: ms, and the speed of {modes[0]} over Python"
-        print_header(title, "model", *rivals, *modes, "speed")
-        results = []
-        for name in setting.models or names:
-            subject = export(name, batch, device, setting.folder)
-            subject = save_pt2(subject) if suffix == ".pt2" else subject
-            peers: dict[str, Callable[[], float]] = {
-                rival: partial(call_ms, prepare(subject), device) for rival, prepare in rivals.items()
-            }
-            peers |= {mode: partial(mpsrun_ms, subject, device, mode) for mode in modes}
-            times = in_turns(peers, setting.rounds)
-            print_row(name, *map(np.median, times.values()), with_spread(times["Python"] / times[modes[0]]))
-            results.append(times)
-        for base in rivals:
-            logarithms = ([np.log(times[base] / times[peer]) for times in results] for peer in results[0])
-            print_row(f"speed over {base}", *(with_spread(np.exp(np.mean(each, axis=0))) for each in logarithms), "")
-
-
-def portable(setting: Setting) -> None:
-    compare_calls(setting, setting.device, TWELVE, 1, {"frozen": frozen, "torch.compile": compiled}, ["portable"])
+def compare_calls(setting: Setting, names: list[str], batch: int, rivals: list[str], modes: list[str]) -> None:
+    names = setting.models or names
+    contest = Contest(setting.device, batch, rivals, modes, setting.formats, setting.rounds, setting.folder)
+    results: list[Times] = []
+    for name, future in zip(names, time_models(names, contest, setting.jobs), strict=True):
+        if failure := future.exception():
+            print(f"{name} failed: {failure!r}", file=sys.stderr)
+            continue
+        times = future.result()
+        if not results:
+            print_header(f"Batch {batch} on {setting.device}, in ms", "model", *times)
+        print_row(name, *map(with_spread, times.values()))
+        results.append(times)
+    if len(results) < len(names):
+        sys.exit("There is no mean, since a model failed.")
+    for base in results[0]:
+        logarithms = ([np.log(times[base] / times[peer]) for times in results] for peer in results[0])
+        print_row(f"speed over {base}", *(with_spread(np.exp(np.mean(each, axis=0))) for each in logarithms))
 
 
 def latency(setting: Setting) -> None:
-    compare_calls(setting, setting.device, TWELVE, 1, {"frozen": frozen, "torch.compile": compiled}, ["auto", "tune"])
+    compare_calls(setting, TWELVE, 1, ["Python", "Python .pt2", "frozen", "torch.compile"], ["portable", "auto"])
 
 
 def throughput(setting: Setting) -> None:
-    compare_calls(setting, setting.device, ["resnet50"], 64, {}, ["auto", "tune"])
+    compare_calls(setting, ["resnet50"], 64, ["Python"], ["auto"])
 
 
 def cpu(setting: Setting) -> None:
-    compare_calls(setting, "cpu", ON_THE_CPU, 1, {"frozen": frozen, "ONNX Runtime": onnx_runtime}, ["auto"])
+    rivals = ["Python", "Python .pt2", "frozen", "ONNX Runtime"]
+    compare_calls(replace(setting, device="cpu"), ON_THE_CPU, 1, rivals, ["auto"])
 
 
 def kernels(setting: Setting) -> None:
@@ -207,7 +109,7 @@ def kernels(setting: Setting) -> None:
 
 def mlx(setting: Setting) -> None:
     """Only MLX's times have the copies of the inputs and outputs in them."""
-    compare_calls(setting, setting.device, TWELVE, 1, {}, ["mlx", "portable"])
+    compare_calls(setting, TWELVE, 1, ["Python"], ["portable", "mlx"])
 
 
 def primitives(setting: Setting) -> None:
@@ -222,15 +124,9 @@ def primitives(setting: Setting) -> None:
 
 
 def formats(setting: Setting) -> None:
-    """The difference is smaller than a machine's drift, so the ratio is taken within each of many rounds."""
-    print_header(f"Batch 1 on {setting.device} under auto, in ms", "model", "trace", ".pt2", ".pt2 over trace")
-    for name in setting.models or ["resnet50", "mobilenet_v3_small", "minilm"]:
-        traced = export(name, 1, setting.device, setting.folder)
-        files = [traced, save_pt2(traced)]
-        times = np.array(
-            [[mpsrun_ms(file, setting.device, "auto") for file in files] for _ in range(2 * setting.rounds)]
-        )
-        print_row(name, *np.median(times, axis=0), np.median(times[:, 1] / times[:, 0]))
+    """The difference is smaller than a machine's drift, so it takes more rounds."""
+    names = ["resnet50", "mobilenet_v3_small", "minilm"]
+    compare_calls(replace(setting, rounds=2 * setting.rounds), names, 1, [], ["auto"])
 
 
 def whole_process(*command: Any) -> tuple[float, float]:
@@ -352,7 +248,7 @@ def growth(setting: Setting) -> None:
     compare_processes(commands, 1)
 
 
-CALL_PARTS = [portable, latency, throughput, formats, kernels, mlx, primitives, cpu]
+CALL_PARTS = [latency, throughput, formats, kernels, mlx, primitives, cpu]
 PROCESS_PARTS = [startup, large, photos, sentences, items, growth]
 PARTS = {part.__name__: part for part in [*CALL_PARTS, *PROCESS_PARTS]}
 
@@ -364,6 +260,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--model", action="append", default=[], choices=MODELS, help="in place of each part's own")
     parser.add_argument("--format", action="append", choices=[".pt", ".pt2"], help="default: both")
+    parser.add_argument("--jobs", type=int, default=1, help="models to make ready at once; each takes several GB")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"unknown part: {', '.join(unknown)}")
@@ -374,7 +271,10 @@ def main() -> None:
     for name in arguments.parts or PARTS:
         with tempfile.TemporaryDirectory() as folder, torch.no_grad():
             suffixes = arguments.format or [".pt", ".pt2"]
-            PARTS[name](Setting(arguments.device, arguments.rounds, Path(folder), arguments.model, suffixes))
+            setting = Setting(
+                arguments.device, arguments.rounds, Path(folder), arguments.model, suffixes, arguments.jobs
+            )
+            PARTS[name](setting)
 
 
 if __name__ == "__main__":
