@@ -123,12 +123,6 @@ def primitives(setting: Setting) -> None:
             print_row(name, subject.path.suffix, plan["regions"], plan["kernels_after"], report["comparison"]["status"])
 
 
-def formats(setting: Setting) -> None:
-    """The difference is smaller than a machine's drift, so it takes more rounds."""
-    names = ["resnet50", "mobilenet_v3_small", "minilm"]
-    compare_calls(replace(setting, rounds=2 * setting.rounds), names, 1, [], ["auto"])
-
-
 def whole_process(*command: Any) -> tuple[float, float]:
     """Seconds, and peak MB. A small process starts the command, since a child inherits its parent's peak."""
     text = subprocess.run([*PEER, "measure", *map(str, command)], check=True, stdout=subprocess.PIPE).stdout
@@ -248,7 +242,7 @@ def growth(setting: Setting) -> None:
     compare_processes(commands, 1)
 
 
-CALL_PARTS = [latency, throughput, formats, kernels, mlx, primitives, cpu]
+CALL_PARTS = [latency, throughput, kernels, mlx, primitives, cpu]
 PROCESS_PARTS = [startup, large, photos, sentences, items, growth]
 PARTS = {part.__name__: part for part in [*CALL_PARTS, *PROCESS_PARTS]}
 
