@@ -6,6 +6,17 @@
 #include <sstream>
 
 namespace mpsrun::lowering {
+namespace {
+
+// MLX would write a lone number into a fused kernel's source, to seven digits, and compile that kernel anew for each
+// value. It leaves a part of a longer array alone.
+Array kept_out_of_kernels(const Array& constant) {
+  if (constant.size() != 1) return constant;
+  const Array repeated = mx::contiguous(mx::broadcast_to(mx::flatten(constant), {16}));
+  return mx::reshape(mx::slice(repeated, {0}, {1}), constant.shape());
+}
+
+}  // namespace
 
 mx::Dtype mlx_dtype(Dtype dtype) {
   constexpr std::array dtypes{mx::bool_, mx::uint8,   mx::int8,     mx::int16,  mx::int32,
@@ -19,7 +30,7 @@ mx::Shape mlx_shape(const std::vector<int64_t>& sizes) {
   return shape;
 }
 
-Array placeholder_for(const Tensor& tensor) { return mx::zeros(mlx_shape(tensor.shape), mlx_dtype(tensor.dtype)); }
+Array placeholder_for(const Tensor& tensor) { return {mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), nullptr, {}}; }
 
 Array array_over(void* elements, const Tensor& tensor) {
   return Array(elements, mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), [](void* /*elements*/) {});
@@ -38,13 +49,6 @@ Array Constants::weight(const Tensor& tensor, const std::string& conversion, con
   });
 }
 
-Arrays Constants::all() const {
-  Arrays arrays;
-  arrays.reserve(stored_.size());
-  for (const auto& stored : stored_) arrays.push_back(stored->array);
-  return arrays;
-}
-
 std::string Constants::key_of(const mx::Shape& shape, mx::Dtype dtype, const std::string& content) {
   std::ostringstream key;
   key << dtype << ' ';
@@ -55,14 +59,14 @@ std::string Constants::key_of(const mx::Shape& shape, mx::Dtype dtype, const std
 Array Constants::find_or_make(const std::string& key, const std::shared_ptr<void>& source,
                               const std::function<Array()>& make) {
   if (is_dry_run_) return make();
-  const auto [position, is_new] = positions_.try_emplace(key, stored_.size());
-  if (!is_new) return stand_ins_.empty() ? stored_.at(position->second)->array : stand_ins_.at(position->second);
+  if (const auto known = given_.find(key); known != given_.end()) return known->second;
 
   static std::map<std::string, std::weak_ptr<Stored>> of_all_functions;
   if (stored_.empty()) std::erase_if(of_all_functions, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<Stored> stored = of_all_functions[key].lock();
   if (!stored) of_all_functions[key] = stored = std::make_shared<Stored>(Stored{source, make()});
-  return stored_.emplace_back(stored)->array;
+  stored_.push_back(stored);
+  return given_.emplace(key, kept_out_of_kernels(stored->array)).first->second;
 }
 
 }  // namespace mpsrun::lowering

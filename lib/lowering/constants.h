@@ -1,18 +1,14 @@
 // The weights, numbers and tables of one compiled function, each converted once.
 #pragma once
 
-#include <mlx/ops.h>
-
 #include <functional>
 #include <map>
 
 #include "lowering/library.h"
+#include "lowering/steps.h"
 
 namespace mpsrun::lowering {
 
-namespace mx = mlx::core;
-using Array = mx::array;
-using Arrays = std::vector<Array>;
 using Conversion = std::function<Array(const Array&)>;
 
 mx::Dtype mlx_dtype(Dtype dtype);
@@ -24,8 +20,6 @@ Array placeholder_for(const Tensor& tensor);
 // It may read the memory in place, so that must outlive it.
 Array array_over(void* elements, const Tensor& tensor);
 
-// They reach the function as inputs. MLX would write a number that it captured into a kernel's source, to seven digits,
-// and compile that kernel anew for each value.
 class Constants {
  public:
   explicit Constants(bool is_dry_run) : is_dry_run_(is_dry_run) {}
@@ -40,12 +34,6 @@ class Constants {
     return find_or_make(key, nullptr, [&] { return Array(elements.begin(), shape, dtype); });
   }
 
-  // Those that were asked for so far.
-  Arrays all() const;
-
-  // From now on, these stand for them.
-  void stand_in(Arrays arrays) { stand_ins_ = std::move(arrays); }
-
  private:
   struct Stored {
     std::shared_ptr<void> source;  // While this lives, no other weight can have its address.
@@ -56,9 +44,8 @@ class Constants {
   Array find_or_make(const std::string& key, const std::shared_ptr<void>& source, const std::function<Array()>& make);
 
   bool is_dry_run_;
-  std::map<std::string, size_t> positions_;
   std::vector<std::shared_ptr<Stored>> stored_;
-  Arrays stand_ins_;
+  std::map<std::string, Array> given_;
 };
 
 }  // namespace mpsrun::lowering

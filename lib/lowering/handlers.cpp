@@ -37,6 +37,24 @@ const Handlers& all_handlers() {
   return all;
 }
 
+void lower_operation(const Operation& operation, Scope& scope) {
+  Call call(operation, scope);
+  for (const Tensor& result : operation.results)
+    refuse_unless(std::ranges::count(result.shape, 0) == 0, "its result is empty");
+  const Results results = (*all_handlers().find(operation.name))(call);
+  call.refuse_unread_arguments();
+  refuse_unless(results.arrays.size() >= operation.results.size(), "its handler gives only the first of its results");
+  for (size_t i = 0; i < operation.results.size(); ++i) {
+    const Tensor& wanted = operation.results[i];
+    const Array cast = mx::astype(results.arrays[i], mlx_dtype(wanted.dtype));
+    const bool is_channels_last = i == 0 && results.first_is_channels_last;
+    const Array ordered = is_channels_last ? mx::moveaxis(cast, -1, 1) : cast;
+    Lowered lowered{mx::reshape(ordered, call.shape(i))};
+    if (is_channels_last && ordered.shape() == call.shape(i) && cast.ndim() > 2) lowered.channels_last = cast;
+    scope.tensors.insert_or_assign(wanted.id, lowered);
+  }
+}
+
 Array sliced(const Array& array, int axis, int start, int stop, int step) {
   mx::Shape starts(array.ndim(), 0);
   mx::Shape stops = array.shape();

@@ -39,6 +39,9 @@ class Handlers {
 
 const Handlers& all_handlers();
 
+// Runs its handler, and adds its results to the scope.
+void lower_operation(const Operation& operation, Scope& scope);
+
 void add_activations(Handlers& handlers);
 void add_arithmetic(Handlers& handlers);
 void add_attention(Handlers& handlers);

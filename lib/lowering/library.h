@@ -66,7 +66,7 @@ class Function {
   // One evaluation, from and to row-major memory on the host. Throws what MLX throws.
   virtual std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) = 0;
 
-  // Those of MLX that compute or copy, after fusion. Known once it has run.
+  // Those of MLX that compute or copy in each call, after fusion.
   virtual int64_t primitives() const = 0;
 };
 

@@ -1,0 +1,108 @@
+#include "lowering/compiled_trace.h"
+
+#include <mlx/compile.h>
+#include <mlx/transforms.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "lowering/handlers.h"
+#include "lowering/host_memory.h"
+#include "lowering/tape.h"
+
+namespace mpsrun::lowering {
+namespace {
+
+// Most models end in a product.
+Array in_row_major_order(const Array& array) { return is_product(array) ? array : mx::contiguous(array); }
+
+// A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.
+bool has_too_many_buffers(const Array& step) {
+  constexpr size_t most_operands = 28;
+  return maker_of(step).starts_with("Compiled") && step.inputs().size() + step.outputs().size() > most_operands;
+}
+
+class CompiledTrace : public Function {
+ public:
+  CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), tape_(record(true)) {}
+
+  std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
+    use(target_);
+    // While these are held, MLX cannot take the host's memory for a result.
+    Arrays arrays;
+    for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(input_array(inputs[i], trace_.inputs[i], target_));
+    Arrays results = evaluate(arrays);
+    if (!assumptions_hold(results)) {
+      tape_ = record(false);
+      results = evaluate(arrays);
+    }
+    for (size_t i = 0; i < violations_.size(); ++i) {
+      if (!results[outputs.size() + i].item<bool>()) return violations_[i];
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) copy_to_host(results[i], outputs[i], target_);
+    return std::nullopt;
+  }
+
+  int64_t primitives() const override { return tape_.primitives(); }
+
+ private:
+  Arrays evaluate(const Arrays& arrays) const {
+    Arrays results = tape_.replay(arrays);
+    mx::eval(results);
+    if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
+      throw std::logic_error("MLX gave a result that is not in row-major order");
+    return results;
+  }
+
+  bool assumptions_hold(const Arrays& results) const {
+    const auto first = results.begin() + std::ssize(trace_.outputs) + std::ssize(violations_);
+    return std::all_of(first, results.end(), [](const Array& holds) { return holds.item<bool>(); });
+  }
+
+  Tape record(bool may_assume) {
+    use(target_);
+    Arrays inputs;
+    for (const Tensor& input : trace_.inputs) inputs.push_back(placeholder_for(input));
+    const auto results_when = [&](bool fuses) {
+      mx::set_compile_mode(fuses ? mx::CompileMode::enabled : mx::CompileMode::no_fuse);
+      return mx::compile(std::function([&](const Arrays& tracers) { return lower(tracers, may_assume); }))(inputs);
+    };
+    // MLX's own variable would be overruled otherwise.
+    Arrays results = results_when(target_.fuses && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
+    if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
+    return {inputs, results};
+  }
+
+  // The outputs, and then whether each requirement and each assumption holds.
+  Arrays lower(const Arrays& inputs, bool may_assume) {
+    Scope scope{.constants = constants_, .may_assume = may_assume};
+    for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
+    for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
+    Arrays results;
+    for (const Tensor& output : trace_.outputs)
+      results.push_back(in_row_major_order(scope.tensors.at(output.id).array));
+    violations_.clear();
+    for (const auto& [holds, violation] : scope.requirements) {
+      results.push_back(holds);
+      violations_.push_back(violation);
+    }
+    for (const Assumption& assumption : scope.assumptions) results.push_back(assumption.holds);
+    return results;
+  }
+
+  Trace trace_;
+  Target target_;
+  Constants constants_{false};
+  std::vector<Violation> violations_;
+  Tape tape_;  // Last, since recording it uses the others.
+};
+
+}  // namespace
+
+void use(Target target) { mx::set_default_device(target.is_gpu ? mx::Device::gpu : mx::Device::cpu); }
+
+std::unique_ptr<Function> compile_trace(Trace trace, Target target) {
+  return std::make_unique<CompiledTrace>(std::move(trace), target);
+}
+
+}  // namespace mpsrun::lowering

@@ -1,0 +1,13 @@
+// How a whole trace is lowered, fused and run.
+#pragma once
+
+#include "lowering/library.h"
+
+namespace mpsrun::lowering {
+
+// From now on, new arrays are computed there.
+void use(Target target);
+
+std::unique_ptr<Function> compile_trace(Trace trace, Target target);
+
+}  // namespace mpsrun::lowering

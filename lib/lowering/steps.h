@@ -1,0 +1,26 @@
+// Questions about MLX's own graph, in which an array that is not yet evaluated knows the step that makes it.
+#pragma once
+
+#include <mlx/ops.h>
+
+#include <string_view>
+
+namespace mpsrun::lowering {
+
+namespace mx = mlx::core;
+using Array = mx::array;
+using Arrays = std::vector<Array>;
+
+// The name of its primitive. Empty for an input or a constant.
+std::string_view maker_of(const Array& array);
+
+// Its result is always in row-major order.
+bool is_product(const Array& step);
+
+bool is_reshape(const Array& step);
+bool is_view(const Array& step);
+
+// One result of each primitive that these arrays still need, after those that it reads.
+Arrays steps_towards(const Arrays& results);
+
+}  // namespace mpsrun::lowering
