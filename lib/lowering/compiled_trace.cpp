@@ -9,6 +9,7 @@
 #include "lowering/handlers.h"
 #include "lowering/host_memory.h"
 #include "lowering/tape.h"
+#include "lowering/view_chains.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -70,6 +71,7 @@ class CompiledTrace : public Function {
     // MLX's own variable would be overruled otherwise.
     Arrays results = results_when(target_.fuses && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
     if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
+    shorten_view_chains(results);
     return {inputs, results};
   }
 

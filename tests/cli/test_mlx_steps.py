@@ -1,0 +1,58 @@
+"""The ways in which the lowering to MLX saves steps. Each must leave Python's result as it is."""
+
+import math
+import random
+
+import pytest
+import torch
+from building import exported, traced
+from harness import assert_saved, run
+
+
+@pytest.fixture
+def kernels_of(save):
+    """Checks the outputs too."""
+
+    def count(model, x, convert=traced, tolerance=1e-5):
+        flags = ["--engine", "mlx", "--fallback", "error", "--iterations", 1, "--warmup", 0, "-o", "out.npz"]
+        result = run(save(convert(model, x)), "-i", save(x), *flags)
+        with torch.no_grad():
+            assert_saved("out.npz", model(x), tolerance)
+        return result.report["optimization"]["kernels_after"]
+
+    return count
+
+
+def random_view(x, chance):
+    axis = chance.randrange(x.dim())
+    match chance.choice(["permute", "permute", "reshape", "reshape", "slice", "slice", "select", "expand", "flip"]):
+        case "permute":
+            return x.permute(chance.sample(range(x.dim()), x.dim()))
+        case "reshape":
+            sizes, count = [], math.prod(map(int, x.shape))
+            for _ in range(chance.randrange(4)):
+                sizes.append(chance.choice([size for size in range(1, 7) if count % size == 0]))
+                count //= sizes[-1]
+            return x.reshape(chance.sample([*sizes, count], len(sizes) + 1))
+        case "slice":
+            start = chance.randrange((int(x.shape[axis]) + 1) // 2)
+            return x[(slice(None),) * axis + (slice(start, None, chance.choice([1, 1, 2])),)]
+        case "select" if x.dim() > 2:
+            return x.select(axis, -1)
+        case "expand" if x.dim() < 4:
+            return x.expand(2, *x.shape)
+    return x.flip(axis)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_of_views_keep_each_element_in_its_place(kernels_of, seed):
+    def views(x):
+        chance, outputs = random.Random(seed), []
+        for base in [x, x @ x[0].T, x.transpose(0, 2).abs(), x.mT.reshape(-1, 4)] * 15:
+            for _ in range(chance.randrange(2, 7)):
+                base = random_view(base, chance)
+            outputs += [base, base.sum(-1), base @ base.transpose(0 if base.dim() == 1 else -2, -1)]
+        return tuple(outputs)
+
+    # Whole numbers, so that the sums are exact.
+    kernels_of(views, torch.randint(-4, 5, (4, 6, 12)).float(), exported, tolerance=0)
