@@ -36,6 +36,11 @@ inline bool is_one_pixel(const mx::Shape& shape) {
   return shape.size() > 2 && std::all_of(shape.begin() + 2, shape.end(), [](int size) { return size == 1; });
 }
 
+inline mx::Shape channels_moved_last(mx::Shape shape) {
+  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return shape;
+}
+
 // MLX's convolutions have the channels last. The array with them second is a view, which costs nothing unless it is
 // read.
 struct Lowered {

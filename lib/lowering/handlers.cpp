@@ -14,9 +14,7 @@ void Handlers::add(const std::string& names, const Handler& handler) {
 void Handlers::add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler) {
   add(names, [handler](Call& call) {
     if (!call.follow_channels_last()) return Results(mx::broadcast_to(handler(call), call.shape()));
-    mx::Shape shape = call.shape();
-    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
-    return channels_last_result(mx::broadcast_to(handler(call), shape));
+    return channels_last_result(mx::broadcast_to(handler(call), channels_moved_last(call.shape())));
   });
 }
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from building import exported, traced
 from harness import assert_saved, run
+from torch import nn
 
 
 @pytest.fixture
@@ -56,3 +57,14 @@ def test_chains_of_views_keep_each_element_in_its_place(kernels_of, seed):
 
     # Whole numbers, so that the sums are exact.
     kernels_of(views, torch.randint(-4, 5, (4, 6, 12)).float(), exported, tolerance=0)
+
+
+def test_patches_become_tokens_and_an_image_again(kernels_of):
+    patches, norm, token = nn.Conv2d(3, 6, 2, 2), nn.LayerNorm(6), torch.randn(2, 1, 6)
+
+    def embed(x):
+        pixels = patches(x)
+        tokens = norm(torch.cat([token, pixels.flatten(2).transpose(1, 2)], 1))
+        return tokens, tokens[:, 1:].transpose(1, 2).reshape(2, 6, 4, 3).relu(), pixels.reshape(2, 3, 24).relu()
+
+    kernels_of(embed, torch.randn(2, 3, 6, 8), exported)

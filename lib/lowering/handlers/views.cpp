@@ -7,15 +7,17 @@
 namespace mpsrun::lowering {
 namespace {
 
-// An image of one pixel is in both layouts. With its channels last, a gate fuses with the image that it scales.
 Results reshaped(Call& call) {
   call.ignore_the_rest();
-  refuse_unless(mlx_dtype(call.tensor("self").dtype) == call.dtype(), "it reads the bytes as another dtype");
+  const Tensor& input = call.tensor("self");
+  refuse_unless(mlx_dtype(input.dtype) == call.dtype(), "it reads the bytes as another dtype");
   const mx::Shape shape = call.shape();
-  if (!is_one_pixel(shape)) return call.array("self");
-  mx::Shape channels_last(shape.size(), 1);
-  std::tie(channels_last.front(), channels_last.back()) = std::pair(shape[0], shape[1]);
-  return channels_last_result(mx::reshape(call.array("self"), channels_last));
+  // An image of one pixel is in both layouts. With its channels last, a gate fuses with the image that it scales.
+  if (is_one_pixel(shape)) return channels_last_result(mx::reshape(call.array(input), channels_moved_last(shape)));
+  const bool only_regroups_pixels =
+      call.is_channels_last(input) && shape.size() > 2 && shape[0] == input.shape[0] && shape[1] == input.shape[1];
+  if (!only_regroups_pixels) return call.array(input);
+  return channels_last_result(mx::reshape(call.channels_last(input, call.dtype()), channels_moved_last(shape)));
 }
 
 Ints own_order(Call& call) {
