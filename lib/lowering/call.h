@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "lowering/constants.h"
+#include "lowering/readers.h"
 
 namespace mpsrun::lowering {
 
@@ -61,6 +62,7 @@ struct Assumption {
 // What the operations of one function have made so far.
 struct Scope {
   Constants& constants;
+  Readers readers{};  // None in a dry run.
   std::unordered_map<int64_t, Lowered> tensors{};
   std::vector<Requirement> requirements{};
   bool may_assume = false;
@@ -120,6 +122,9 @@ class Call {
   Array scalar(double value) { return scalar(value, wide_dtype()); }
   Array scalar(double value, mx::Dtype dtype) { return scope_.constants.table(std::vector{value}, {}, dtype); }
   Constants& constants() { return scope_.constants; }
+
+  const Tensor& result() const { return operation_.results.front(); }
+  const Readers& readers() const { return scope_.readers; }
 
   // Unless all of it is true, the call fails with this message.
   void require(const Array& condition, const std::string& message);

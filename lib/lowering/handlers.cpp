@@ -62,10 +62,6 @@ Array sliced(const Array& array, int axis, int start, int stop, int step) {
   return mx::slice(array, starts, stops, steps);
 }
 
-Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias) {
-  return bias ? mx::addmm(*bias, x, mx::transpose(weight)) : mx::matmul(x, mx::transpose(weight));
-}
-
 Array taken(Call& call, const Array& array, int axis, const Ints& positions, const mx::Shape& shape) {
   return mx::take(array, call.constants().table(positions, shape, mx::int32), axis);
 }

@@ -64,9 +64,6 @@ void add_views(Handlers& handlers);
 // Elements [start, stop) of one axis.
 Array sliced(const Array& array, int axis, int start, int stop, int step = 1);
 
-// x @ weight.T + bias
-Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias);
-
 // The elements at these positions of one axis, which takes their shape.
 Array taken(Call& call, const Array& array, int axis, const Ints& positions, const mx::Shape& shape);
 

@@ -34,16 +34,8 @@ class MlxLibrary : public Library {
     use(target);
     Constants constants(true);
     Scope scope{constants};
-    const auto declare = [&](const Tensor& tensor) {
-      scope.tensors.emplace(tensor.id, Lowered{placeholder_for(tensor)});
-    };
-    for (const Argument& argument : operation.arguments) {
-      if (const auto* tensor = std::get_if<Tensor>(&argument.value)) declare(*tensor);
-      if (!std::holds_alternative<TensorList>(argument.value)) continue;
-      for (const std::optional<Tensor>& item : std::get<TensorList>(argument.value)) {
-        if (item) declare(*item);
-      }
-    }
+    for (const Tensor& operand : operands_of(operation))
+      scope.tensors.emplace(operand.id, Lowered{placeholder_for(operand)});
     try {
       lower_operation(operation, scope);
       return {};

@@ -68,3 +68,36 @@ def test_patches_become_tokens_and_an_image_again(kernels_of):
         return tokens, tokens[:, 1:].transpose(1, 2).reshape(2, 6, 4, 3).relu(), pixels.reshape(2, 3, 24).relu()
 
     kernels_of(embed, torch.randn(2, 3, 6, 8), exported)
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (1, 5, 6), (1, 2, 5, 6), (1, 6)])
+def test_a_product_adds_a_residual_unless_it_is_read_again(kernels_of, shape):
+    layer, x = nn.Linear(6, 6, bias=False), torch.randn(shape)
+
+    def with_its_product(x):
+        product = layer(x)
+        return x + product, product
+
+    assert kernels_of(lambda x: layer(x + layer(x)) + x, x, exported) == 2
+    assert kernels_of(with_its_product, x, exported) == 3
+
+
+def test_sums_with_products_of_other_kinds(kernels_of):
+    layer, to_one = nn.Linear(6, 6, bias=False), nn.Linear(6, 1)
+
+    def sums(x):
+        twice, matrix = layer(x), x[0]
+        return (
+            twice + twice,
+            layer(x) + x[:, :1],
+            layer(x) + x[:, :1].expand(1, 6, 6),
+            layer(x) + x.mT,
+            layer(x).add(x, alpha=3),
+            layer(x) + (x > 0),
+            matrix @ matrix[:, :1] + matrix[:, 2:3],
+            torch.addmv(matrix[:, 1], matrix, matrix[0]),
+            torch.baddbmm(matrix[:, :1], x, x[..., :1]),
+            to_one(x),
+        )
+
+    kernels_of(sums, torch.randn(1, 6, 6), exported)

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "lowering/handlers.h"
+#include "lowering/products.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -51,6 +52,20 @@ Array quotient(Call& call) {
 
 Array scaled(Call& call, const Array& array, std::string_view factor) {
   return call.number_or(factor, 1) == 1 ? array : array * call.wide(factor);
+}
+
+// A product that nothing else reads takes the other term into its own kernel, as a residual connection is often
+// spelled.
+Array sum(Call& call) {
+  const bool adds_like_tensors = call.number_or("alpha", 1) == 1 && call.is_tensor("self") && call.is_tensor("other") &&
+                                 call.tensor("self").shape == call.tensor("other").shape;
+  for (const auto& [term, rest] : {std::pair("self", "other"), std::pair("other", "self")}) {
+    if (!adds_like_tensors || call.readers().of(call.tensor(term)).size() != 1) continue;
+    const Array product = call.array(term, call.dtype());
+    if (maker_of(product) == "Matmul" && is_one_item(product))
+      return product_plus(call.array(rest, call.dtype()), product.inputs()[0], product.inputs()[1]);
+  }
+  return call.wide("self") + scaled(call, call.wide("other"), "alpha");
 }
 
 // ATen has kernels of their own for the usual exponents.
@@ -133,8 +148,7 @@ void add_functions_of_one_number(Handlers& handlers) {
 
 void add_arithmetic(Handlers& handlers) {
   add_functions_of_one_number(handlers);
-  handlers.add_elementwise("add",
-                           [](Call& call) { return call.wide("self") + scaled(call, call.wide("other"), "alpha"); });
+  handlers.add_elementwise("add", sum);
   handlers.add_elementwise("sub subtract",
                            [](Call& call) { return call.wide("self") - scaled(call, call.wide("other"), "alpha"); });
   handlers.add_elementwise("rsub",

@@ -1,5 +1,6 @@
 // Convolutions in one to three dimensions, plain and transposed.
 #include "lowering/handlers.h"
+#include "lowering/products.h"
 
 namespace mpsrun::lowering {
 namespace {

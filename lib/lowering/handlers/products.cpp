@@ -1,4 +1,6 @@
 // Matrix products. MLX has none for integers, and says so in the dry run.
+#include "lowering/products.h"
+
 #include <mlx/einsum.h>
 
 #include "lowering/handlers.h"
@@ -18,7 +20,7 @@ Handler product_and_sum(const char* left, const char* right) {
     const auto alpha = static_cast<float>(call.number("alpha"));
     const auto beta = static_cast<float>(call.number("beta"));
     refuse_unless(alpha != 0, "its product counts for nothing");
-    if (alpha == 1 && beta == 1) return mx::addmm(self, operand(call, left), operand(call, right));
+    if (alpha == 1 && beta == 1) return product_plus(self, operand(call, left), operand(call, right));
     const Array product = mx::matmul(operand(call, left), operand(call, right)) * call.scalar(alpha);
     return beta == 0 ? product : product + self * call.scalar(beta);
   };

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lowering/handlers.h"
+#include "lowering/products.h"
 
 namespace mpsrun::lowering {
 namespace {
