@@ -101,3 +101,18 @@ def test_sums_with_products_of_other_kinds(kernels_of):
         )
 
     kernels_of(sums, torch.randn(1, 6, 6), exported)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(("kind", "pixels"), [(nn.Conv1d, (7,)), (nn.Conv2d, (7, 5)), (nn.Conv3d, (2, 7, 5))])
+def test_pointwise_convolutions(kernels_of, kind, pixels, batch):
+    options = [{}, {"stride": 2}, {"padding": 1}, {"bias": False, "dilation": 2}, {"padding": "same"}]
+    layers = [kind(4, 6, 1, **each) for each in options] + [kind(4, 1, 1)]
+    if kind is not nn.Conv3d:  # MLX has no groups there.
+        layers.append(kind(4, 6, 1, groups=2))
+    kernels_of(lambda x: tuple(layer(x) for layer in layers), torch.randn(batch, 4, *pixels), exported)
+
+
+def test_a_pointwise_convolution_adds_its_own_bias(kernels_of):
+    # The second kernel puts the channels first again.
+    assert kernels_of(nn.Conv2d(4, 6, 1), torch.randn(1, 4, 3, 5)) == 2

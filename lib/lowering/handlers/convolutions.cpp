@@ -55,6 +55,19 @@ Array transposed_convolution(Call& call, const Array& x, const Geometry& geometr
   return result;
 }
 
+bool is_pointwise(Call& call, const Geometry& geometry) {
+  const Ints zeros(geometry.reach.size(), 0);
+  const bool has_padding = !call.is_text("padding") && call.integers("padding", zeros.size()) != zeros;
+  return geometry.groups == 1 && geometry.reach == zeros && !has_padding;
+}
+
+// A product adds the bias itself, and MLX has kernels for more of its shapes.
+Array pointwise_convolution(Call& call, Array x, const Geometry& geometry) {
+  for (int axis = 1; axis <= std::ssize(geometry.stride); ++axis)
+    x = sliced(x, axis, 0, x.shape(axis), geometry.stride[axis - 1]);
+  return linear(x, mx::flatten(call.array("weight", call.dtype()), 1), call.optional_array("bias", call.dtype()));
+}
+
 Results convolve(Call& call) {
   const std::vector<int64_t>& kernel = call.tensor("weight").shape;
   const Tensor& input = call.tensor("self");
@@ -66,6 +79,8 @@ Results convolve(Call& call) {
   call.ignore({"output_padding"});
   const bool is_transposed = call.flag("transposed") || call.name().starts_with("conv_transpose");
   const Array x = call.channels_last(input, call.dtype());
+  if (!is_transposed && is_pointwise(call, geometry))
+    return channels_last_result(pointwise_convolution(call, x, geometry));
   const Array result = is_transposed ? transposed_convolution(call, x, geometry) : plain_convolution(call, x, geometry);
   return channels_last_result(call.has("bias") ? result + call.array("bias", call.dtype()) : result);
 }
