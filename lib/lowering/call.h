@@ -75,6 +75,7 @@ class Call {
  public:
   Call(const Operation& operation, Scope& scope) : operation_(operation), scope_(scope) {}
 
+  const Operation& operation() const { return operation_; }
   const std::string& name() const { return operation_.name; }
 
   // Of the results.
@@ -123,7 +124,6 @@ class Call {
   Array scalar(double value, mx::Dtype dtype) { return scope_.constants.table(std::vector{value}, {}, dtype); }
   Constants& constants() { return scope_.constants; }
 
-  const Tensor& result() const { return operation_.results.front(); }
   const Readers& readers() const { return scope_.readers; }
 
   // Unless all of it is true, the call fails with this message.

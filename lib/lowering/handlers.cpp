@@ -18,6 +18,12 @@ void Handlers::add_elementwise(const std::string& names, const std::function<Arr
   });
 }
 
+void Handlers::add_view(const std::string& names, const Handler& handler) {
+  add(names, handler);
+  std::istringstream words(names);
+  for (std::string name; words >> name;) views_.insert(name);
+}
+
 const Handler* Handlers::find(const std::string& name) const {
   const auto found = by_name_.find(name);
   return found == by_name_.end() ? nullptr : &found->second;

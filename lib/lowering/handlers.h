@@ -30,10 +30,16 @@ class Handlers {
   // For an operator that treats each element alone. It works in whichever layout its operands have.
   void add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler);
 
+  // For an operator that only gives elements other positions.
+  void add_view(const std::string& names, const Handler& handler);
+
   // Null if there is none.
   const Handler* find(const std::string& name) const;
 
+  bool is_view(const std::string& name) const { return views_.contains(name); }
+
  private:
+  std::set<std::string> views_;
   std::map<std::string, Handler> by_name_;
 };
 

@@ -8,6 +8,7 @@ import torch
 from building import exported, traced
 from harness import assert_saved, run
 from torch import nn
+from torch.nn import functional
 
 
 @pytest.fixture
@@ -116,3 +117,38 @@ def test_pointwise_convolutions(kernels_of, kind, pixels, batch):
 def test_a_pointwise_convolution_adds_its_own_bias(kernels_of):
     # The second kernel puts the channels first again.
     assert kernels_of(nn.Conv2d(4, 6, 1), torch.randn(1, 4, 3, 5)) == 2
+
+
+class Attention(nn.Module):
+    """Four heads of 8, which is a size that Metal has no kernel for."""
+
+    def __init__(self, shared_heads=4, bias=True, **options):
+        super().__init__()
+        self.sizes, self.options = [32, 8 * shared_heads, 8 * shared_heads], options
+        self.project, self.join = nn.Linear(32, sum(self.sizes), bias), nn.Linear(32, 32, bias)
+
+    def forward(self, x):
+        heads = [part.unflatten(-1, (-1, 8)).transpose(1, 2) for part in self.project(x).split(self.sizes, -1)]
+        attended = functional.scaled_dot_product_attention(*heads, enable_gqa=True, **self.options)
+        return self.join(attended.transpose(1, 2).flatten(2))
+
+
+def test_attention_over_one_sequence_is_two_products_and_a_softmax(kernels_of):
+    assert kernels_of(Attention(attn_mask=torch.randn(5, 5)), torch.randn(1, 5, 32), exported) <= 5
+
+
+@pytest.mark.parametrize("shared_heads", [4, 2, 1])
+@pytest.mark.parametrize(("batch", "tokens"), [(1, 5), (1, 1), (3, 5)])
+def test_attention_under_each_kind_of_mask(kernels_of, batch, tokens, shared_heads):
+    shapes = [(1, tokens), (tokens, 1), (tokens, tokens), (4, 1, tokens), (batch, 4, tokens, tokens)]
+    masks = [torch.randn(shape) for shape in shapes]
+    options = [{"scale": 0.7, "bias": False}, {"is_causal": True}]
+    options += [{"attn_mask": each} for mask in masks for each in (mask, mask > -0.5)]
+    layers = [Attention(shared_heads, **each) for each in options]
+    kernels_of(lambda x: tuple(layer(x) for layer in layers), torch.randn(batch, tokens, 32), exported)
+
+
+def test_a_causal_mask_hides_a_later_key_that_is_nan(kernels_of):
+    x = torch.randn(3, 1, 2, 5, 8)
+    x[1, :, :, -1] = math.nan
+    kernels_of(lambda x: functional.scaled_dot_product_attention(*x, is_causal=True), x, exported)

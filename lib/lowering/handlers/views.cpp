@@ -89,7 +89,7 @@ Arrays pieces(Call& call) {
 }  // namespace
 
 void add_views(Handlers& handlers) {
-  handlers.add(
+  handlers.add_view(
       "view view_as reshape reshape_as _unsafe_view view_copy flatten unflatten ravel squeeze unsqueeze squeeze_copy "
       "unsqueeze_copy atleast_1d atleast_2d atleast_3d",
       reshaped);
@@ -101,19 +101,19 @@ void add_views(Handlers& handlers) {
         call.ignore_the_rest();
         return call.array("self", call.dtype());
       });
-  handlers.add("permute permute_copy", [](Call& call) { return permuted(call, call.integers("dims")); });
-  handlers.add("transpose transpose_copy swapdims",
-               [](Call& call) { return swapped(call, call.integer("dim0"), call.integer("dim1")); });
-  handlers.add("swapaxes", [](Call& call) { return swapped(call, call.integer("axis0"), call.integer("axis1")); });
-  handlers.add("t t_copy mT", [](Call& call) { return swapped(call, -1, -2); });
-  handlers.add("numpy_T", [](Call& call) { return mx::transpose(call.array("self")); });
-  handlers.add("movedim moveaxis", moved);
-  handlers.add("slice slice_copy narrow narrow_copy", [](Call& call) {
+  handlers.add_view("permute permute_copy", [](Call& call) { return permuted(call, call.integers("dims")); });
+  handlers.add_view("transpose transpose_copy swapdims",
+                    [](Call& call) { return swapped(call, call.integer("dim0"), call.integer("dim1")); });
+  handlers.add_view("swapaxes", [](Call& call) { return swapped(call, call.integer("axis0"), call.integer("axis1")); });
+  handlers.add_view("t t_copy mT", [](Call& call) { return swapped(call, -1, -2); });
+  handlers.add_view("numpy_T", [](Call& call) { return mx::transpose(call.array("self")); });
+  handlers.add_view("movedim moveaxis", moved);
+  handlers.add_view("slice slice_copy narrow narrow_copy", [](Call& call) {
     call.ignore({"end", "length"});
     return stepped_from(call, "start", call.has("step") ? call.integer("step") : 1);
   });
-  handlers.add("select select_copy", [](Call& call) { return stepped_from(call, "index", 1); });
-  handlers.add(
+  handlers.add_view("select select_copy", [](Call& call) { return stepped_from(call, "index", 1); });
+  handlers.add_view(
       "split split_with_sizes split_with_sizes_copy unsafe_split chunk unsafe_chunk tensor_split unbind unbind_copy",
       pieces);
   handlers.add("diagonal diagonal_copy", [](Call& call) {
