@@ -23,9 +23,9 @@ void merge(const Projections& projections) {
   Node& first = *projections.front().first;
   Graph& graph = *first.owningGraph();
   const torch::jit::WithInsertPoint before(&first);
-  Value* whole =
-      insert_like(first, c10::aten::linear,
-                  {first.input(0), insert_tensor(graph, at::cat(weights)), insert_tensor(graph, at::cat(biases))});
+  const bool has_bias = std::ranges::any_of(projections, [](const auto& each) { return each.second.bias.has_value(); });
+  Value* bias = has_bias ? insert_tensor(graph, at::cat(biases)) : graph.insertConstant(c10::IValue());
+  Value* whole = insert_like(first, c10::aten::linear, {first.input(0), insert_tensor(graph, at::cat(weights)), bias});
   Sizes sizes = fixed_sizes(first.output());
   sizes.back() = std::accumulate(widths.begin(), widths.end(), int64_t{0});
   whole->setType(first.output()->type()->expect<c10::TensorType>()->withSizes(sizes));
