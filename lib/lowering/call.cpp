@@ -113,12 +113,12 @@ bool Call::follow_channels_last() {
 }
 
 void Call::require(const Array& condition, const std::string& message) {
-  scope_.requirements.push_back({mx::all(condition), {message + ", in aten::" + name(), operation_.where}});
+  scope_.requirements.push_back({mx::all(condition, true), {message + ", in aten::" + name(), operation_.where}});
 }
 
 bool Call::assumes(const Tensor& subject, const Array& condition) {
   const bool is_new = std::ranges::count(scope_.assumptions, subject, &Assumption::subject) == 0;
-  if (scope_.may_assume && is_new) scope_.assumptions.push_back({mx::all(condition), subject});
+  if (scope_.may_assume && is_new) scope_.assumptions.push_back({mx::all(condition, true), subject});
   return scope_.may_assume;
 }
 
