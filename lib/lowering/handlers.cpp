@@ -4,29 +4,24 @@
 
 namespace mpsrun::lowering {
 
-void Handlers::add(const std::string& names, const Handler& handler) {
+void Handlers::insert(const std::string& names, const Entry& entry) {
   std::istringstream words(names);
   for (std::string name; words >> name;) {
-    if (!by_name_.emplace(name, handler).second) throw std::logic_error(name + " has two handlers");
+    if (!by_name_.emplace(name, entry).second) throw std::logic_error(name + " has two handlers");
   }
 }
 
 void Handlers::add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler) {
-  add(names, [handler](Call& call) {
+  const auto in_either_layout = [handler](Call& call) {
     if (!call.follow_channels_last()) return Results(mx::broadcast_to(handler(call), call.shape()));
     return channels_last_result(mx::broadcast_to(handler(call), channels_moved_last(call.shape())));
-  });
-}
-
-void Handlers::add_view(const std::string& names, const Handler& handler) {
-  add(names, handler);
-  std::istringstream words(names);
-  for (std::string name; words >> name;) views_.insert(name);
+  };
+  insert(names, {in_either_layout, Kind::Elementwise});
 }
 
 const Handler* Handlers::find(const std::string& name) const {
   const auto found = by_name_.find(name);
-  return found == by_name_.end() ? nullptr : &found->second;
+  return found == by_name_.end() ? nullptr : &found->second.handler;
 }
 
 const Handlers& all_handlers() {

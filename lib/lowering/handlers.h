@@ -25,22 +25,33 @@ using Handler = std::function<Results(Call&)>;
 class Handlers {
  public:
   // `names` are between spaces.
-  void add(const std::string& names, const Handler& handler);
+  void add(const std::string& names, const Handler& handler) { insert(names, {handler, Kind::Other}); }
 
   // For an operator that treats each element alone. It works in whichever layout its operands have.
   void add_elementwise(const std::string& names, const std::function<Array(Call&)>& handler);
 
   // For an operator that only gives elements other positions.
-  void add_view(const std::string& names, const Handler& handler);
+  void add_view(const std::string& names, const Handler& handler) { insert(names, {handler, Kind::View}); }
 
   // Null if there is none.
   const Handler* find(const std::string& name) const;
 
-  bool is_view(const std::string& name) const { return views_.contains(name); }
+  bool is_elementwise(const Operation& operation) const {
+    return by_name_.at(operation.name).kind == Kind::Elementwise;
+  }
+  bool is_view(const Operation& operation) const { return by_name_.at(operation.name).kind == Kind::View; }
 
  private:
-  std::set<std::string> views_;
-  std::map<std::string, Handler> by_name_;
+  enum class Kind : uint8_t { Elementwise, View, Other };
+
+  struct Entry {
+    Handler handler;
+    Kind kind;
+  };
+
+  void insert(const std::string& names, const Entry& entry);
+
+  std::map<std::string, Entry> by_name_;
 };
 
 const Handlers& all_handlers();
@@ -69,6 +80,10 @@ void add_views(Handlers& handlers);
 
 // Elements [start, stop) of one axis.
 Array sliced(const Array& array, int axis, int start, int stop, int step = 1);
+
+// A sum that keeps its axes, divided by a broadcast number.
+Array mean_over(Call& call, const Array& x, const Ints& axes);
+bool is_mean(Call& call, const Array& array);
 
 // The elements at these positions of one axis, which takes their shape.
 Array taken(Call& call, const Array& array, int axis, const Ints& positions, const mx::Shape& shape);

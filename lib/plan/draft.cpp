@@ -21,6 +21,7 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options)
   draft.apply(merge_views);
   if (options.folded_weights) {
     draft.apply(raise_linear_layers, "folded weights");
+    if (!options.has_pointwise_products) draft.apply(raise_convolutions_of_one_pixel, "folded weights");
     draft.apply(merge_views);
   }
   if (options.fused_operators) draft.apply(raise_formulas, "fused operators");

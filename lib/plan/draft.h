@@ -20,6 +20,7 @@ struct PlanOptions {
 
   // What the device's kernels decide.
   bool has_grouped_attention = false;
+  bool has_pointwise_products = false;  // A 1x1 convolution is as fast as a linear layer.
   bool prefers_recurrent_cells = false;
 };
 

@@ -54,17 +54,27 @@ bool raise_linear_layers(Graph& graph) {
   Builder builder(graph);
   bool changed = false;
   for (Node* node : top_nodes(graph)) {
+    const auto layer = as_product(*node);
+    if (!layer) continue;
     builder.move_before(*node);
-    if (const auto layer = as_product(*node)) {
-      replace_with_linear(builder, *node, {unflattened(layer->input), layer->weight, layer->bias});
-      changed = true;
-    } else if (const auto convolution = as_convolution_of_one_pixel(*node)) {
-      const Sizes sizes = fixed_sizes(convolution->input);
-      replace_with_linear(builder, *node,
-                          {builder.reshape(convolution->input, {sizes[0], sizes[1]}), convolution->weight.flatten(1),
-                           convolution->bias});
-      changed = true;
-    }
+    replace_with_linear(builder, *node, {unflattened(layer->input), layer->weight, layer->bias});
+    changed = true;
+  }
+  return changed;
+}
+
+bool raise_convolutions_of_one_pixel(Graph& graph) {
+  Builder builder(graph);
+  bool changed = false;
+  for (Node* node : top_nodes(graph)) {
+    const auto convolution = as_convolution_of_one_pixel(*node);
+    if (!convolution) continue;
+    builder.move_before(*node);
+    const Sizes sizes = fixed_sizes(convolution->input);
+    replace_with_linear(builder, *node,
+                        {builder.reshape(convolution->input, {sizes[0], sizes[1]}), convolution->weight.flatten(1),
+                         convolution->bias});
+    changed = true;
   }
   return changed;
 }

@@ -14,9 +14,13 @@ namespace mpsrun {
 // Exact for views that keep the order of the elements and their dtype.
 bool merge_views(Graph& graph);
 
-// addmm, a product with a constant matrix, and a 1x1 convolution of one pixel become `linear`, which later steps know.
+// addmm and a product with a constant matrix become `linear`, which later steps know.
 // Exact for constant weights.
 bool raise_linear_layers(Graph& graph);
+
+// So does a 1x1 convolution of one pixel.
+// Exact for constant weights.
+bool raise_convolutions_of_one_pixel(Graph& graph);
 
 // RMS norm, layer norm, the GELUs, SiLU and the hard activations become one operator, however they are spelled.
 // Exact if the arithmetic, multiplied out, is the operator's to 7 digits, and cancels nothing on the way. Guards keep

@@ -152,3 +152,19 @@ def test_a_causal_mask_hides_a_later_key_that_is_nan(kernels_of):
     x = torch.randn(3, 1, 2, 5, 8)
     x[1, :, :, -1] = math.nan
     kernels_of(lambda x: functional.scaled_dot_product_attention(*x, is_causal=True), x, exported)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(
+    "squeeze",
+    [nn.AdaptiveAvgPool2d(1), lambda x: x.mean((2, 3), True), lambda x: x.sum((2, 3), True) / 0],
+    ids=["pooled", "mean", "infinite"],
+)
+def test_a_squeeze_and_excite_gate(kernels_of, squeeze, batch):
+    first, gate = nn.Conv2d(3, 8, 3), nn.Sequential(nn.Conv2d(8, 4, 1), nn.Tanh(), nn.Conv2d(4, 8, 1), nn.Sigmoid())
+
+    def excite(x):
+        image = first(x)
+        return image * gate(squeeze(image))
+
+    kernels_of(excite, torch.randn(batch, 3, 6, 7), exported)

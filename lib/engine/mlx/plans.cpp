@@ -36,6 +36,7 @@ class MlxEngine : public Engine {
       return {};
     PlanOptions options = options_for_any_engine(specialized);
     options.has_grouped_attention = true;
+    options.has_pointwise_products = true;
     return options;
   }
 

@@ -1,6 +1,6 @@
 // Convolutions in one to three dimensions, plain and transposed.
 #include "lowering/handlers.h"
-#include "lowering/products.h"
+#include "lowering/layer.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -65,7 +65,7 @@ bool is_pointwise(Call& call, const Geometry& geometry) {
 Array pointwise_convolution(Call& call, Array x, const Geometry& geometry) {
   for (int axis = 1; axis <= std::ssize(geometry.stride); ++axis)
     x = sliced(x, axis, 0, x.shape(axis), geometry.stride[axis - 1]);
-  return linear(x, mx::flatten(call.array("weight", call.dtype()), 1), call.optional_array("bias", call.dtype()));
+  return layer(call, x, mx::flatten(call.array("weight", call.dtype()), 1));
 }
 
 Results convolve(Call& call) {

@@ -134,9 +134,9 @@ Results pool(Call& call, bool is_adaptive, bool averages) {
   const mx::Shape shape = call.shape();
   const mx::Shape counts(shape.end() - static_cast<int>(dimensions), shape.end());
   if (has_batch && is_adaptive && averages && counts == mx::Shape(dimensions, 1)) {
-    const Array pixels = mx::flatten(x, 1, -2);
-    x = mx::unflatten(mx::sum(pixels, 1, true) / call.scalar(pixels.shape(1)), 1, counts);
-    return channels_last_result(x);
+    Ints axes(dimensions);
+    std::iota(axes.begin(), axes.end(), 1);
+    return channels_last_result(mean_over(call, x, axes));
   }
   if (has_batch && !is_adaptive && !averages && has_small_window(call))
     return channels_last_result(largest_of_shifted_views(call, x, counts));

@@ -4,7 +4,7 @@
 #include <mlx/einsum.h>
 
 #include "lowering/handlers.h"
-#include "lowering/spelled_attention.h"
+#include "lowering/layer.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -31,29 +31,6 @@ Handler product_with(const char* right) {
   return [right](Call& call) { return mx::matmul(operand(call, "self"), operand(call, right)); };
 }
 
-// Whether spelled attention reads one of its results, or a view of one.
-bool feeds_spelled_attention(const Operation& operation, const Readers& readers) {
-  return std::ranges::any_of(operation.results, [&](const Tensor& result) {
-    return std::ranges::any_of(readers.of(result), [&](const Operation* reader) {
-      if (reader == nullptr) return false;
-      return all_handlers().is_view(reader->name) ? feeds_spelled_attention(*reader, readers)
-                                                  : is_spelled_attention(*reader);
-    });
-  });
-}
-
-Array linear_layer(Call& call) {
-  const Array x = operand(call, "self");
-  const Array weight = operand(call, "weight");
-  const std::optional<Array> bias = call.optional_array("bias", call.dtype());
-  const bool has_rows = is_one_item(x) && x.shape(-2) > 1 && weight.ndim() == 2 && (!bias || bias->ndim() == 1);
-  if (!has_rows || !feeds_spelled_attention(call.operation(), call.readers())) return linear(x, weight, bias);
-  // Stored by columns, each head is a whole matrix, which a product reads in place.
-  const Array columns = mx::swapaxes(x, -1, -2);
-  return mx::swapaxes(bias ? product_plus(mx::expand_dims(*bias, -1), weight, columns) : mx::matmul(weight, columns),
-                      -1, -2);
-}
-
 Array einsum(Call& call) {
   refuse_unless(is_floating(call.dtype()), "MLX multiplies no matrices of integers");
   call.ignore({"path"});
@@ -68,7 +45,7 @@ Array einsum(Call& call) {
 }  // namespace
 
 void add_products(Handlers& handlers) {
-  handlers.add("linear", linear_layer);
+  handlers.add("linear", [](Call& call) { return layer(call, operand(call, "self"), operand(call, "weight")); });
   handlers.add("matmul", product_with("other"));
   handlers.add("mm bmm", product_with("mat2"));
   handlers.add("mv", product_with("vec"));

@@ -54,10 +54,6 @@ double count_over(const Array& x, const Ints& axes) {
   return count;
 }
 
-Array mean_over(Call& call, const Array& x, const Ints& axes) {
-  return mx::sum(x, axes, true) / call.scalar(count_over(x, axes));
-}
-
 Array variance_over(Call& call, const Array& x, const Ints& axes) {
   const double correction = call.number_or("correction", call.number_or("unbiased", 1));
   const Array squares = mx::square(x - mean_over(call, x, axes));
@@ -100,6 +96,19 @@ Handler testing_with(Array (*test)(const Array&, const Ints&, bool, mx::StreamOr
 }
 
 }  // namespace
+
+Array mean_over(Call& call, const Array& x, const Ints& axes) {
+  return mx::sum(x, axes, true) / call.scalar(count_over(x, axes));
+}
+
+bool is_mean(Call& call, const Array& array) {
+  if (maker_of(array) != "Divide") return false;
+  const Array& sum = array.inputs()[0];
+  const Array& divisor = array.inputs()[1];
+  if (maker_of(sum) != "Sum" || maker_of(divisor) != "Broadcast") return false;
+  const size_t count = sum.inputs()[0].size() / sum.size();
+  return divisor.inputs()[0].id() == call.scalar(static_cast<double>(count)).id();
+}
 
 void add_reductions(Handlers& handlers) {
   handlers.add("sum",

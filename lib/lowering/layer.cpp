@@ -1,0 +1,57 @@
+#include "lowering/layer.h"
+
+#include <utility>
+
+#include "lowering/handlers.h"
+#include "lowering/products.h"
+#include "lowering/spelled_attention.h"
+
+namespace mpsrun::lowering {
+namespace {
+
+// Whether spelled attention reads one of its results, or a view of one.
+bool feeds_spelled_attention(const Operation& operation, const Readers& readers) {
+  return std::ranges::any_of(operation.results, [&](const Tensor& result) {
+    return std::ranges::any_of(readers.of(result), [&](const Operation* reader) {
+      if (reader == nullptr) return false;
+      return all_handlers().is_view(*reader) ? feeds_spelled_attention(*reader, readers)
+                                             : is_spelled_attention(*reader);
+    });
+  });
+}
+
+bool feeds_one_elementwise_operation(const Operation& operation, const Readers& readers) {
+  const std::vector<const Operation*> all = readers.of(operation.results.front());
+  return all.size() == 1 && all.front() != nullptr && all_handlers().is_elementwise(*all.front());
+}
+
+// Each head is then a whole matrix, which a product reads in place.
+Array stored_by_columns(const Array& x, const Array& weight, const std::optional<Array>& bias) {
+  const Array columns = mx::swapaxes(x, -1, -2);
+  const Array product = bias ? product_plus(mx::expand_dims(*bias, -1), weight, columns) : mx::matmul(weight, columns);
+  return mx::swapaxes(product, -1, -2);
+}
+
+// The bias fuses with the operation that follows, and so does the division of a mean, as in a squeeze-and-excite gate.
+Array with_bare_product(Call& call, const Array& x, const Array& weight, const std::optional<Array>& bias) {
+  const auto product_of = [&](const Array& row) { return linear(row, weight, std::nullopt); };
+  const Array product = is_mean(call, x) ? product_of(x.inputs()[0]) / x.inputs()[1].inputs()[0] : product_of(x);
+  return bias ? product + *bias : product;
+}
+
+}  // namespace
+
+Array layer(Call& call, const Array& x, const Array& weight) {
+  const std::optional<Array> bias = call.optional_array("bias", call.dtype());
+  const bool is_usual = is_one_item(x) && weight.ndim() == 2 && (!bias || bias->ndim() == 1);
+  if (!is_usual) return linear(x, weight, bias);
+  if (x.shape(-2) > 1 && feeds_spelled_attention(call.operation(), call.readers()))
+    return stored_by_columns(x, weight, bias);
+  // In half, the product would be rounded before its bias is added.
+  const bool is_one_float32_row = std::cmp_equal(x.size(), x.shape(-1)) && x.dtype() == mx::float32;
+  if (is_one_float32_row && feeds_one_elementwise_operation(call.operation(), call.readers()))
+    return with_bare_product(call, x, weight, bias);
+  return linear(x, weight, bias);
+}
+
+}  // namespace mpsrun::lowering
