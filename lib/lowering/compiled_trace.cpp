@@ -30,8 +30,7 @@ class CompiledTrace : public Function {
   std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
     use(target_);
     // While these are held, MLX cannot take the host's memory for a result.
-    Arrays arrays;
-    for (size_t i = 0; i < inputs.size(); ++i) arrays.push_back(input_array(inputs[i], trace_.inputs[i], target_));
+    const Arrays arrays = input_arrays(inputs, trace_.inputs, target_);
     Arrays results = evaluate(arrays);
     if (!assumptions_hold(results)) {
       tape_ = record(false);

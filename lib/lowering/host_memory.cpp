@@ -20,17 +20,24 @@ void call_cuda(const std::string& function, Arguments... arguments) {
   if (status != 0) throw std::runtime_error(function + " failed with CUDA's error " + std::to_string(status));
 }
 
-}  // namespace
-
-Array input_array(void* elements, const Tensor& tensor, Target target) {
-  if (!has_memory_of_its_own(target)) return array_over(elements, tensor);
+Array copied_by_cuda(const void* elements, const Tensor& tensor) {
   size_t bytes = mx::size_of(mlx_dtype(tensor.dtype));
   for (const int64_t size : tensor.shape) bytes *= size;
   Array array(mx::allocator::malloc(bytes), mlx_shape(tensor.shape), mlx_dtype(tensor.dtype));
   call_cuda("cuMemcpyHtoD_v2", array.data<char>(), elements, bytes);
-  // MLX's stream does not wait for that of the copy.
-  call_cuda("cuCtxSynchronize");
   return array;
+}
+
+}  // namespace
+
+Arrays input_arrays(const std::vector<void*>& elements, const std::vector<Tensor>& tensors, Target target) {
+  const bool copies = has_memory_of_its_own(target);
+  Arrays arrays;
+  for (size_t i = 0; i < tensors.size(); ++i)
+    arrays.push_back(copies ? copied_by_cuda(elements[i], tensors[i]) : array_over(elements[i], tensors[i]));
+  // MLX's stream does not wait for that of the copies.
+  if (copies) call_cuda("cuStreamSynchronize", nullptr);
+  return arrays;
 }
 
 void copy_to_host(const Array& result, void* elements, Target target) {

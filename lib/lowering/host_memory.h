@@ -5,8 +5,8 @@
 
 namespace mpsrun::lowering {
 
-// It may read the host's memory in place, so the caller holds it until the results are evaluated.
-Array input_array(void* elements, const Tensor& tensor, Target target);
+// They may read the host's memory in place, so the caller holds them until the results are evaluated.
+Arrays input_arrays(const std::vector<void*>& elements, const std::vector<Tensor>& tensors, Target target);
 
 // The result is evaluated, and in row-major order.
 void copy_to_host(const Array& result, void* elements, Target target);

@@ -71,9 +71,9 @@ bool raise_convolutions_of_one_pixel(Graph& graph) {
     if (!convolution) continue;
     builder.move_before(*node);
     const Sizes sizes = fixed_sizes(convolution->input);
-    replace_with_linear(builder, *node,
-                        {builder.reshape(convolution->input, {sizes[0], sizes[1]}), convolution->weight.flatten(1),
-                         convolution->bias});
+    replace_with_linear(
+        builder, *node,
+        {builder.reshape(convolution->input, {sizes[0], sizes[1]}), convolution->weight.flatten(1), convolution->bias});
     changed = true;
   }
   return changed;
