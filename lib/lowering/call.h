@@ -62,6 +62,7 @@ struct Assumption {
 // What the operations of one function have made so far.
 struct Scope {
   Constants& constants;
+  Target target;
   Readers readers{};  // None in a dry run.
   std::unordered_map<int64_t, Lowered> tensors{};
   std::vector<Requirement> requirements{};
@@ -124,6 +125,7 @@ class Call {
   Array scalar(double value, mx::Dtype dtype) { return scope_.constants.table(std::vector{value}, {}, dtype); }
   Constants& constants() { return scope_.constants; }
 
+  Target target() const { return scope_.target; }
   const Readers& readers() const { return scope_.readers; }
 
   // Unless all of it is true, the call fails with this message.

@@ -76,7 +76,7 @@ class CompiledTrace : public Function {
 
   // The outputs, and then whether each requirement and each assumption holds.
   Arrays lower(const Arrays& inputs, bool may_assume) {
-    Scope scope{.constants = constants_, .readers = Readers(trace_), .may_assume = may_assume};
+    Scope scope{.constants = constants_, .target = target_, .readers = Readers(trace_), .may_assume = may_assume};
     for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
     for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
     Arrays results;

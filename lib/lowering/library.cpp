@@ -33,7 +33,7 @@ class MlxLibrary : public Library {
   std::string objection_to(const Operation& operation, Target target) const override {
     use(target);
     Constants constants(true);
-    Scope scope{constants};
+    Scope scope{constants, target};
     for (const Tensor& operand : operands_of(operation))
       scope.tensors.emplace(operand.id, Lowered{placeholder_for(operand)});
     try {

@@ -50,6 +50,7 @@ struct Trace {
 struct Target {
   bool is_gpu = false;
   bool fuses = true;  // On a CPU, that runs a C++ compiler for each new kernel.
+  bool convolves_in_tf32 = false;
 };
 
 // A value that ATen would throw for, and MLX would not.

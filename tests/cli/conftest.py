@@ -36,6 +36,12 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def without_tf32(monkeypatch):
+    """So that convolutions on CUDA can be held to float32's precision."""
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+
+
+@pytest.fixture
 def save(tmp_path):
     """Writes a model, a tensor, an array or bytes to a new file, and returns its name."""
     numbers = itertools.count()

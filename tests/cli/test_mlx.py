@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from awkward_models import CASES
@@ -15,6 +16,7 @@ from torch import nn
 
 MLX = ["--engine", "mlx"]
 ON_EMULATOR = pytest.mark.skipif(DEVICE != "mps-emulated", reason="needs planted faults")
+pytestmark = pytest.mark.usefixtures("without_tf32")
 
 
 def small_network():
@@ -152,6 +154,23 @@ def test_runs_in_half(save, dtype, tolerance):
     )
     assert result.outputs["output"]["dtype"] == dtype
     assert_saved("out.npz", model(x), tolerance)
+
+
+def test_only_convolutions_take_tf32_and_only_where_libtorchs_do(save, monkeypatch):
+    convolutions, product = nn.Sequential(nn.Conv2d(64, 64, 3), nn.Conv2d(64, 64, 1)), nn.Linear(64, 64)
+
+    def both(x):
+        return convolutions(x), product(x)
+
+    x = torch.randn(1, 64, 16, 64)
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE")
+    flags = [save(exported(both, x)), "-i", save(x), "-o", "out.npz"]
+    of_libtorch, of_mlx = (run(*flags, *engine).report["comparison"]["precision"] for engine in ([], MLX))
+    assert of_mlx == of_libtorch
+    convolved, multiplied = map(torch.from_numpy, np.load("out.npz").values())
+    assert torch.allclose(multiplied, product(x), atol=1e-5)
+    assert torch.allclose(convolved, convolutions(x), atol=1e-5) == (of_mlx == "float32")
+    assert run(save(exported(product, x)), *MLX).report["comparison"]["precision"] == "float32"
 
 
 @pytest.mark.parametrize("size", [1, 4])

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 ODD = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 2.5, -2.5, 0.5, 1e-20, 88.0, -88.0, 1e20, -1e20, 3.0]
+pytestmark = pytest.mark.usefixtures("without_tf32")
 
 
 def odd_values():

@@ -10,6 +10,8 @@ from harness import assert_saved, run
 from torch import nn
 from torch.nn import functional
 
+pytestmark = pytest.mark.usefixtures("without_tf32")
+
 
 @pytest.fixture
 def kernels_of(save):

@@ -22,11 +22,7 @@ from torch.nn import functional
 BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["as exported", "decomposed"])
 ANY_BATCH = {"dynamic_shapes": [{0: Dim.AUTO}]}
 REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
-
-
-@pytest.fixture(autouse=True)
-def _full_precision(monkeypatch):
-    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+pytestmark = pytest.mark.usefixtures("without_tf32")
 
 
 def in_python(path, *inputs, **keywords):

@@ -34,7 +34,9 @@ MlxTarget target_on(const Device& hardware) {
         ExitCode::DeviceUnusable, concat("the installed MLX cannot compute on ", hardware.handle().str()),
         library.gpu().empty() ? "It finds no GPU. --device cpu runs it on the CPU." : "It takes only the first GPU.");
   }
-  return {&library, {.is_gpu = is_gpu, .fuses = !is_emulated}, is_emulated};
+  return {&library,
+          {.is_gpu = is_gpu, .fuses = !is_emulated, .convolves_in_tf32 = hardware.uses_tf32("conv")},
+          is_emulated};
 }
 
 class MlxDevice : public ForeignDevice {
@@ -44,6 +46,7 @@ class MlxDevice : public ForeignDevice {
 
   EngineInfo engine() const override { return {"mlx", mlx_.library->version()}; }
   bool holds(c10::ScalarType dtype) const override { return lowered_dtype(dtype).has_value(); }
+  bool uses_tf32(const std::string& op) const override { return mlx_.target.convolves_in_tf32 && contains(op, "conv"); }
   int64_t take_peak_bytes() const override { return mlx_.library->take_peak_bytes(); }
 
   std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge) const override {

@@ -1,6 +1,7 @@
 // Convolutions in one to three dimensions, plain and transposed.
 #include "lowering/handlers.h"
 #include "lowering/layer.h"
+#include "lowering/tf32.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -68,7 +69,7 @@ Array pointwise_convolution(Call& call, Array x, const Geometry& geometry) {
   return layer(call, x, mx::flatten(call.array("weight", call.dtype()), 1));
 }
 
-Results convolve(Call& call) {
+Array convolved(Call& call) {
   const std::vector<int64_t>& kernel = call.tensor("weight").shape;
   const Tensor& input = call.tensor("self");
   refuse_unless(is_floating(call.dtype()), "MLX convolves no integers");
@@ -79,10 +80,15 @@ Results convolve(Call& call) {
   call.ignore({"output_padding"});
   const bool is_transposed = call.flag("transposed") || call.name().starts_with("conv_transpose");
   const Array x = call.channels_last(input, call.dtype());
-  if (!is_transposed && is_pointwise(call, geometry))
-    return channels_last_result(pointwise_convolution(call, x, geometry));
+  if (!is_transposed && is_pointwise(call, geometry)) return pointwise_convolution(call, x, geometry);
   const Array result = is_transposed ? transposed_convolution(call, x, geometry) : plain_convolution(call, x, geometry);
-  return channels_last_result(call.has("bias") ? result + call.array("bias", call.dtype()) : result);
+  return call.has("bias") ? result + call.array("bias", call.dtype()) : result;
+}
+
+Results convolve(Call& call) {
+  const Array result = convolved(call);
+  if (call.target().convolves_in_tf32) allow_tf32(result);
+  return channels_last_result(result);
 }
 
 }  // namespace
