@@ -108,8 +108,7 @@ def kernels(setting: Setting) -> None:
 
 
 def mlx(setting: Setting) -> None:
-    """Only MLX's times have the copies of the inputs and outputs in them."""
-    compare_calls(setting, TWELVE, 1, ["Python"], ["portable", "mlx"])
+    compare_calls(setting, TWELVE, 1, ["Python", "Python with copies"], ["portable", "mlx"])
 
 
 def primitives(setting: Setting) -> None:
