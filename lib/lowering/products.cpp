@@ -6,10 +6,10 @@ bool is_one_item(const Array& array) {
   return array.ndim() == 2 || (array.ndim() > 2 && array.ndim() <= 4 && array.shape(0) == 1);
 }
 
-Array product_plus(const Array& addend, const Array& left, const Array& right) {
+Array product_plus(const Array& addend, const Array& first, const Array& second) {
   // For one column, Metal's kernel would step through the addend by the stride of its last axis.
-  const bool gives_one_column = right.ndim() == 1 || right.shape(-1) == 1;
-  return gives_one_column ? mx::matmul(left, right) + addend : mx::addmm(addend, left, right);
+  const bool gives_one_column = second.ndim() == 1 || second.shape(-1) == 1;
+  return gives_one_column ? mx::matmul(first, second) + addend : mx::addmm(addend, first, second);
 }
 
 Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias) {

@@ -7,8 +7,8 @@
 
 namespace mpsrun::lowering {
 
-// addend + left @ right
-Array product_plus(const Array& addend, const Array& left, const Array& right);
+// addend + first @ second
+Array product_plus(const Array& addend, const Array& first, const Array& second);
 
 // x @ weight.T + bias
 Array linear(const Array& x, const Array& weight, const std::optional<Array>& bias);
