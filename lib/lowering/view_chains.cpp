@@ -89,8 +89,6 @@ class Shortener {
     const Array& input = step.inputs()[0];
     const auto known = chains_.find(input.id());
     const bool is_first = known == chains_.end();
-    // A broadcast is not in row-major order, and would be copied.
-    if (is_first && is_view(input) && !is_reshape(input)) return false;
     const auto chain = continued(is_first ? Chain{input, row_major_strides(input.shape())} : known->second, step);
     if (chain) chains_.emplace(step.id(), *chain);
     return chain.has_value();
@@ -103,25 +101,19 @@ class Shortener {
     return shortened_.at(array.id());
   }
 
-  Array in_fewest_views(const Array& view, const Chain& chain) {
+  static Array in_fewest_views(const Array& view, const Chain& chain) {
     const Array& base = chain.base;
     // MLX reads the strides of axes of size 1 too, when it asks whether a matrix needs a copy.
     const mx::Strides strides =
         strides_after_reshape(view.shape(), chain.strides, view.shape()).value_or(chain.strides);
     if (view.size() == base.size() && strides == row_major_strides(view.shape()))
       return mx::reshape(base, view.shape());
-    const int views_if_strided = is_product(base) ? 1 : 2;
-    if (chain.length <= views_if_strided) return view;
-    Array strided = mx::as_strided(base, view.shape(), strides, chain.offset);
-    // It reads a flattened array, to be sure of the order. The views of one base can share that.
-    Array& flattened = strided.inputs()[0];
-    flattened = is_product(base) ? base : flattened_.try_emplace(base.id(), flattened).first->second;
-    return strided;
+    // Of a base in another order than row-major, each strided view would make a whole copy.
+    return is_product(base) && chain.length > 1 ? mx::as_strided(base, view.shape(), strides, chain.offset) : view;
   }
 
   std::unordered_map<uintptr_t, Chain> chains_;
   std::unordered_map<uintptr_t, Array> shortened_;
-  std::unordered_map<uintptr_t, Array> flattened_;
 };
 
 }  // namespace
