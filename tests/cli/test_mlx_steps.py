@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 from building import exported, traced
-from harness import assert_saved, run
+from harness import assert_saved, mpsrun, run
 from torch import nn
 from torch.nn import functional
 
@@ -52,7 +52,7 @@ def random_view(x, chance):
 def test_chains_of_views_keep_each_element_in_its_place(kernels_of, seed):
     def views(x):
         chance, outputs = random.Random(seed), []
-        for base in [x, x @ x[0].T, x.transpose(0, 2).abs(), x.mT.reshape(-1, 4)] * 15:
+        for base in [x @ x[0].T, x @ x.mT, x.transpose(0, 2).abs(), x.mT.reshape(-1, 4)] * 15:
             for _ in range(chance.randrange(2, 7)):
                 base = random_view(base, chance)
             outputs += [base, base.sum(-1), base @ base.transpose(0 if base.dim() == 1 else -2, -1)]
@@ -150,6 +150,19 @@ def test_attention_under_each_kind_of_mask(kernels_of, batch, tokens, shared_hea
     kernels_of(lambda x: tuple(layer(x) for layer in layers), torch.randn(batch, tokens, 32), exported)
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_row_under_a_low_mask_keeps_its_scores_in_half(kernels_of, dtype, batch):
+    mask = torch.tensor([torch.finfo(dtype).min, -10000, 0, -math.inf]).to(dtype)[:, None].repeat(1, 4)
+
+    def attend(x):
+        x = x.to(dtype)
+        return functional.scaled_dot_product_attention(x, -x, x, mask).float()
+
+    x = 1.5 + torch.randn(batch, 1, 4, 64) / 4
+    kernels_of(attend, x, exported, tolerance=8 * torch.finfo(dtype).eps)
+
+
 def test_a_causal_mask_hides_a_later_key_that_is_nan(kernels_of):
     x = torch.randn(3, 1, 2, 5, 8)
     x[1, :, :, -1] = math.nan
@@ -170,3 +183,13 @@ def test_a_squeeze_and_excite_gate(kernels_of, squeeze, batch):
         return image * gate(squeeze(image))
 
     kernels_of(excite, torch.randn(batch, 3, 6, 7), exported)
+
+
+def test_views_of_a_transposed_result_do_not_copy_it(save):
+    def rows(x):
+        y = x.transpose(0, 1).relu()
+        return torch.stack([y[i, :, 1:] for i in range(64)])
+
+    x = torch.randn(16, 64, 64)
+    flags = [save(traced(rows, x)), "-i", save(x), "-d", "cpu", "--engine", "mlx", "--iterations", 2, "--warmup", 0]
+    assert mpsrun("bench", *flags).report["bench"]["cases"][-1]["peak_tensor_bytes"] < 10 * x.nbytes

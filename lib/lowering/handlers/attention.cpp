@@ -25,11 +25,20 @@ Mask causal_mask(Call& call, int rows, int keys) {
   return {in_heads(mx::tri(rows, keys, 0, mx::bool_)), call.scalar(0, call.dtype())};
 }
 
+// ATen adds the mask in float32. In half, a row that is low throughout would drown its scores, or overflow. Raising the
+// row changes no weight. One that drowns them in float32 too stays as it is.
+Array with_rows_raised(Call& call, const Array& mask) {
+  const Array highest = mx::max(mask, -1, true);
+  const Array keeps_scores = highest >= call.scalar(mx::finfo(mx::float16).min, mask.dtype());
+  return mask - mx::where(keeps_scores, highest, call.scalar(0, mask.dtype()));
+}
+
 Mask given_mask(Call& call) {
   const mx::Dtype dtype = call.dtype();
   if (call.tensor("attn_mask").dtype == Dtype::Bool) return {in_heads(call.array("attn_mask")), call.scalar(0, dtype)};
   const Array mask = in_heads(call.array("attn_mask", dtype));
-  return {mask != call.scalar(-HUGE_VAL, dtype), mx::maximum(mask, call.scalar(lowest_safe_mask, dtype))};
+  const Array weights = dtype == mx::float32 ? mask : with_rows_raised(call, mask);
+  return {mask != call.scalar(-HUGE_VAL, dtype), mx::maximum(weights, call.scalar(lowest_safe_mask, dtype))};
 }
 
 Array attend_to(Call& call, const AttentionOperands& operands, float scale, const std::optional<Array>& mask,
