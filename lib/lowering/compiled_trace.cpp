@@ -67,8 +67,8 @@ class CompiledTrace : public Function {
       mx::set_compile_mode(fuses ? mx::CompileMode::enabled : mx::CompileMode::no_fuse);
       return mx::compile(std::function([&](const Arrays& tracers) { return lower(tracers, may_assume); }))(inputs);
     };
-    // MLX's own variable would be overruled otherwise.
-    Arrays results = results_when(target_.fuses && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
+    // On a CPU, fusion runs a C++ compiler for each new kernel. MLX's own variable would be overruled otherwise.
+    Arrays results = results_when(!target_.is_emulated && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
     if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
     return {inputs, results};

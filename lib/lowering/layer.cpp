@@ -45,6 +45,9 @@ Array layer(Call& call, const Array& x, const Array& weight) {
   const std::optional<Array> bias = call.optional_array("bias", call.dtype());
   const bool is_usual = is_one_item(x) && weight.ndim() == 2 && (!bias || bias->ndim() == 1);
   if (!is_usual) return linear(x, weight, bias);
+  // MLX's GPUs join the rows of an image into one product, and its CPU does not.
+  if (x.ndim() == 4 && x.shape(1) > 1 && !call.target().is_gpu && !call.target().is_emulated)
+    return mx::unflatten(linear(mx::flatten(x, 0, 2), weight, bias), 0, {1, x.shape(1), x.shape(2)});
   if (x.shape(-2) > 1 && feeds_spelled_attention(call.operation(), call.readers()))
     return stored_by_columns(x, weight, bias);
   // In half, the product would be rounded before its bias is added.

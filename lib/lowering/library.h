@@ -49,7 +49,7 @@ struct Trace {
 
 struct Target {
   bool is_gpu = false;
-  bool fuses = true;  // On a CPU, that runs a C++ compiler for each new kernel.
+  bool is_emulated = false;  // On the CPU, with the steps that a GPU would take, but without fusion.
   bool convolves_in_tf32 = false;
 };
 

@@ -116,6 +116,12 @@ def test_pointwise_convolutions(kernels_of, kind, pixels, batch):
     kernels_of(lambda x: tuple(layer(x) for layer in layers), torch.randn(batch, 4, *pixels), exported)
 
 
+def test_a_pointwise_convolution_on_the_cpu(save):
+    model, x = nn.Conv2d(4, 6, 1), torch.randn(1, 4, 3, 5)
+    run(save(traced(model, x)), "-i", save(x), "--engine", "mlx", "-o", "out.npz", device="cpu")
+    assert_saved("out.npz", model(x).detach())
+
+
 def test_a_pointwise_convolution_adds_its_own_bias(kernels_of):
     # The second kernel puts the channels first again.
     assert kernels_of(nn.Conv2d(4, 6, 1), torch.randn(1, 4, 3, 5)) == 2

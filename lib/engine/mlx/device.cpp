@@ -35,7 +35,7 @@ MlxTarget target_on(const Device& hardware) {
         library.gpu().empty() ? "It finds no GPU. --device cpu runs it on the CPU." : "It takes only the first GPU.");
   }
   return {&library,
-          {.is_gpu = is_gpu, .fuses = !is_emulated, .convolves_in_tf32 = hardware.uses_tf32("conv")},
+          {.is_gpu = is_gpu, .is_emulated = is_emulated, .convolves_in_tf32 = hardware.uses_tf32("conv")},
           is_emulated};
 }
 
