@@ -40,10 +40,14 @@ TEST_CASE("a norm is raised if it has the operator's variance and epsilon") {
 
 TEST_CASE("a product becomes a linear layer if its matrix is constant") {
   CHECK(after(raise_linear_layers, "return x @ self.a.t()") == "linear");
-  CHECK(after(raise_linear_layers, "return torch.conv2d(x[:, :, :1, :1], self.kernel)").ends_with("linear reshape"));
   CHECK(is_kept_by(raise_linear_layers, "return x @ x[0, 0]"));
-  CHECK(is_kept_by(raise_linear_layers, "return torch.conv2d(x, self.kernel)"));
   CHECK(is_kept_by(raise_linear_layers, "return torch.addmm(self.scale, x[0, 0], self.a.t(), beta=2)"));
+}
+
+TEST_CASE("a 1x1 convolution becomes a linear layer if its image is one pixel") {
+  const std::string of_one_pixel = "return torch.conv2d(x[:, :, :1, :1], self.kernel)";
+  CHECK(after(raise_convolutions_of_one_pixel, of_one_pixel).ends_with("linear reshape"));
+  CHECK(is_kept_by(raise_convolutions_of_one_pixel, "return torch.conv2d(x, self.kernel)"));
 }
 
 TEST_CASE("a scale is folded if it varies with the features, and nothing else reads the layer") {
