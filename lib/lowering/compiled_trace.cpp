@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "lowering/devices.h"
 #include "lowering/handlers.h"
 #include "lowering/host_memory.h"
-#include "lowering/tape.h"
+#include "lowering/step_groups.h"
 #include "lowering/view_chains.h"
 
 namespace mpsrun::lowering {
@@ -43,7 +44,7 @@ class CompiledTrace : public Function {
     return std::nullopt;
   }
 
-  int64_t primitives() const override { return tape_.primitives(); }
+  int64_t primitives() const override { return primitives_; }
 
  private:
   Arrays evaluate(const Arrays& arrays) const {
@@ -71,7 +72,9 @@ class CompiledTrace : public Function {
     Arrays results = results_when(!target_.is_emulated && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
     if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
-    return {inputs, results};
+    const Arrays steps = steps_after_folding(inputs, results);
+    primitives_ = std::ranges::count_if(steps, std::not_fn(is_view));
+    return tape_of_groups(inputs, steps, results, target_);
   }
 
   // The outputs, and then whether each requirement and each assumption holds.
@@ -95,12 +98,11 @@ class CompiledTrace : public Function {
   Target target_;
   Constants constants_{false};
   std::vector<Violation> violations_;
+  int64_t primitives_ = 0;
   Tape tape_;  // Last, since recording it uses the others.
 };
 
 }  // namespace
-
-void use(Target target) { mx::set_default_device(target.is_gpu ? mx::Device::gpu : mx::Device::cpu); }
 
 std::unique_ptr<Function> compile_trace(Trace trace, Target target) {
   return std::make_unique<CompiledTrace>(std::move(trace), target);

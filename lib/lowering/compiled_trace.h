@@ -5,9 +5,6 @@
 
 namespace mpsrun::lowering {
 
-// From now on, new arrays are computed there.
-void use(Target target);
-
 std::unique_ptr<Function> compile_trace(Trace trace, Target target);
 
 }  // namespace mpsrun::lowering

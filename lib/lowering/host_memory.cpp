@@ -2,17 +2,16 @@
 
 #include <dlfcn.h>
 #include <mlx/allocator.h>
-#include <mlx/backend/metal/metal.h>
 
 #include <cstring>
+
+#include "lowering/devices.h"
 
 namespace mpsrun::lowering {
 namespace {
 
 // Apple's GPUs share the host's memory. On CUDA, MLX would move an array by a fault for each of its pages, which takes
 // longer than a small model does. The driver's own copies leave the pages on the GPU.
-bool has_memory_of_its_own(Target target) { return target.is_gpu && !mx::metal::is_available(); }
-
 template <class... Arguments>
 void call_cuda(const std::string& function, Arguments... arguments) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
@@ -31,7 +30,7 @@ Array copied_by_cuda(const void* elements, const Tensor& tensor) {
 }  // namespace
 
 Arrays input_arrays(const std::vector<void*>& elements, const std::vector<Tensor>& tensors, Target target) {
-  const bool copies = has_memory_of_its_own(target);
+  const bool copies = is_cuda(target);
   Arrays arrays;
   for (size_t i = 0; i < tensors.size(); ++i)
     arrays.push_back(copies ? copied_by_cuda(elements[i], tensors[i]) : array_over(elements[i], tensors[i]));
@@ -41,7 +40,7 @@ Arrays input_arrays(const std::vector<void*>& elements, const std::vector<Tensor
 }
 
 void copy_to_host(const Array& result, void* elements, Target target) {
-  if (has_memory_of_its_own(target)) {
+  if (is_cuda(target)) {
     call_cuda("cuMemcpyDtoH_v2", elements, result.data<char>(), result.nbytes());
   } else {
     std::memcpy(elements, result.data<char>(), result.nbytes());

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "lowering/compiled_trace.h"
+#include "lowering/devices.h"
 #include "lowering/handlers.h"
 
 namespace mpsrun::lowering {

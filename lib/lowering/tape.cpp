@@ -1,75 +1,75 @@
 #include "lowering/tape.h"
 
-#include <mlx/transforms.h>
-
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 namespace mpsrun::lowering {
-namespace {
 
-Arrays arrays_at(const std::vector<size_t>& slots, const Arrays& arrays) {
-  Arrays picked;
-  picked.reserve(slots.size());
-  for (const size_t slot : slots) picked.push_back(arrays[slot]);
-  return picked;
-}
-
-}  // namespace
-
-Tape::Tape(const Arrays& inputs, const Arrays& results) {
-  std::unordered_set<uintptr_t> varying_ids;
-  for (const Array& input : inputs) varying_ids.insert(input.id());
-  const auto varies = [&](const Array& array) { return varying_ids.contains(array.id()); };
-  Arrays varying_steps;
-  Arrays needed = results;
-  for (const Array& step : steps_towards(results)) {
-    if (std::ranges::none_of(step.inputs(), varies)) continue;
-    for (const Array& output : step.outputs()) varying_ids.insert(output.id());
-    varying_steps.push_back(step);
-    needed.insert(needed.end(), step.inputs().begin(), step.inputs().end());
-  }
-
+Tape::Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results) {
   std::unordered_map<uintptr_t, size_t> slots;
-  const auto take_slot = [&](const Array& array) { return slots.try_emplace(array.id(), slots.size()).second; };
-  const auto slots_of = [&](const Arrays& arrays) {
-    Slots found;
-    for (const Array& array : arrays) found.push_back(slots.at(array.id()));
-    return found;
+  const auto operands_for = [&](const Arrays& arrays) {
+    Operands operands;
+    for (const Array& array : arrays) {
+      const auto slot = slots.find(array.id());
+      operands.push_back(slot == slots.end() ? Operand{.constant = array} : Operand{.slot = slot->second});
+    }
+    return operands;
   };
-  for (const Array& input : inputs) take_slot(input);
-  for (const Array& array : needed) {
-    if (!varies(array) && take_slot(array)) constants_.push_back(array);
-  }
-  for (const Array& array : varying_steps) {
-    Step& step = steps_.emplace_back(Step{array.primitive_ptr(), slots_of(array.inputs())});
+  for (const Array& input : inputs) slots.emplace(input.id(), slots_++);
+  for (const Array& array : steps) {
+    Step& step = steps_.emplace_back(Step{array.primitive_ptr(), operands_for(array.inputs())});
     for (const Array& output : array.outputs()) {
-      take_slot(output);
+      slots.emplace(output.id(), slots_++);
       step.shapes.push_back(output.shape());
       step.dtypes.push_back(output.dtype());
     }
-    if (!is_view(array)) ++primitives_;
   }
-  results_ = slots_of(results);
-  slots_ = slots.size();
-  mx::eval(constants_);
+  results_ = operands_for(results);
+  mark_last_uses();
 }
 
-Arrays Tape::replay(const Arrays& inputs) const {
-  Arrays arrays;
-  arrays.reserve(slots_);
-  arrays.insert(arrays.end(), inputs.begin(), inputs.end());
-  arrays.insert(arrays.end(), constants_.begin(), constants_.end());
-  for (const auto& [primitive, operands, shapes, dtypes] : steps_) {
-    if (shapes.size() == 1) {
-      arrays.emplace_back(shapes.front(), dtypes.front(), primitive, arrays_at(operands, arrays));
+void Tape::mark_last_uses() {
+  std::unordered_set<size_t> used_later;
+  const auto mark = [&](Operands& operands) {
+    std::for_each(operands.rbegin(), operands.rend(), [&](Operand& operand) {
+      operand.is_last_use = !operand.constant && used_later.insert(operand.slot).second;
+    });
+  };
+  mark(results_);
+  std::for_each(steps_.rbegin(), steps_.rend(), [&](Step& step) { mark(step.operands); });
+}
+
+// A step may write over an operand that nothing else holds.
+Arrays Tape::take(const Operands& operands, Arrays& slots) {
+  Arrays taken;
+  taken.reserve(operands.size());
+  for (const auto& [constant, slot, is_last_use] : operands) {
+    if (is_last_use) {
+      taken.push_back(std::move(slots[slot]));
     } else {
-      const Arrays siblings = Array::make_arrays(shapes, dtypes, primitive, arrays_at(operands, arrays));
-      arrays.insert(arrays.end(), siblings.begin(), siblings.end());
+      taken.push_back(constant ? *constant : slots[slot]);
     }
   }
-  return arrays_at(results_, arrays);
+  return taken;
+}
+
+Arrays Tape::replay(const Arrays& inputs, const Observer& observe) const {
+  Arrays slots;
+  slots.reserve(slots_);
+  slots.insert(slots.end(), inputs.begin(), inputs.end());
+  Arrays outputs;
+  for (const auto& [primitive, operands, shapes, dtypes] : steps_) {
+    if (shapes.size() == 1) {
+      outputs.emplace_back(shapes.front(), dtypes.front(), primitive, take(operands, slots));
+    } else {
+      outputs = Array::make_arrays(shapes, dtypes, primitive, take(operands, slots));
+    }
+    if (observe) observe(outputs);
+    std::ranges::move(outputs, std::back_inserter(slots));
+    outputs.clear();
+  }
+  return take(results_, slots);
 }
 
 }  // namespace mpsrun::lowering

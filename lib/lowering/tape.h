@@ -1,39 +1,45 @@
-// The steps of a compiled function that each call needs.
+// A run of MLX's steps, recorded so that it can be made again for other inputs.
 #pragma once
+
+#include <functional>
+#include <optional>
 
 #include "lowering/steps.h"
 
 namespace mpsrun::lowering {
 
-// In each call, MLX's compiled function would look every weight up, and make its views again. For a small model, that
-// is a large part of the time. Here, whatever does not depend on an input is evaluated once.
 class Tape {
  public:
-  // `results` are computed from `inputs`, which are placeholders.
-  Tape(const Arrays& inputs, const Arrays& results);
+  // Is given the outputs of each step, before the next one is made.
+  using Observer = std::function<void(Arrays& outputs)>;
 
-  // The results for these inputs, not yet evaluated.
-  Arrays replay(const Arrays& inputs) const;
+  // Whatever the steps read that is neither an input nor made by one of them is kept as a constant.
+  Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results);
 
-  // The steps that are no views.
-  int64_t primitives() const { return primitives_; }
+  // The results for these inputs. The tape itself evaluates nothing.
+  Arrays replay(const Arrays& inputs, const Observer& observe = {}) const;
 
  private:
-  // A call numbers its arrays: the inputs, the constants, and then the results of each step.
-  using Slots = std::vector<size_t>;
+  struct Operand {
+    std::optional<Array> constant{};
+    size_t slot = 0;  // A replay numbers its arrays: the inputs, and then the outputs of each step.
+    bool is_last_use = false;
+  };
+  using Operands = std::vector<Operand>;
 
   struct Step {
     std::shared_ptr<mx::Primitive> primitive;
-    Slots operands;
+    Operands operands;
     std::vector<mx::Shape> shapes{};
     std::vector<mx::Dtype> dtypes{};
   };
 
-  Arrays constants_;
+  void mark_last_uses();
+  static Arrays take(const Operands& operands, Arrays& slots);
+
   std::vector<Step> steps_;
-  Slots results_;
+  Operands results_;
   size_t slots_ = 0;
-  int64_t primitives_ = 0;
 };
 
 }  // namespace mpsrun::lowering
