@@ -112,8 +112,23 @@ bool Call::follow_channels_last() {
   return follows_channels_last_;
 }
 
+Violation Call::violation(const std::string& message) const {
+  return {message + ", in aten::" + name(), operation_.where};
+}
+
 void Call::require(const Array& condition, const std::string& message) {
-  scope_.requirements.push_back({mx::all(condition, true), {message + ", in aten::" + name(), operation_.where}});
+  scope_.requirements.push_back({mx::all(condition, true), violation(message)});
+}
+
+Array Call::bounded(const Array& indices, int lowest, int highest) {
+  const std::string message = "an index is out of range";
+  if (const auto input = input_behind(indices, scope_.inputs)) {
+    scope_.index_bounds.push_back({*input, lowest, highest, violation(message)});
+    return indices;
+  }
+  Array clamped = mx::minimum(mx::maximum(indices, scalar(lowest, indices.dtype())), scalar(highest, indices.dtype()));
+  require(clamped == indices, message);
+  return clamped;
 }
 
 bool Call::assumes(const Tensor& subject, const Array& condition) {

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "lowering/constants.h"
+#include "lowering/index_bounds.h"
 #include "lowering/readers.h"
 
 namespace mpsrun::lowering {
@@ -64,7 +65,9 @@ struct Scope {
   Constants& constants;
   Target target;
   Readers readers{};  // None in a dry run.
+  Arrays inputs{};    // Nor of these.
   std::unordered_map<int64_t, Lowered> tensors{};
+  std::vector<IndexBounds> index_bounds{};
   std::vector<Requirement> requirements{};
   bool may_assume = false;
   std::vector<Assumption> assumptions{};
@@ -131,6 +134,9 @@ class Call {
   // Unless all of it is true, the call fails with this message.
   void require(const Array& condition, const std::string& message);
 
+  // The call fails for an index out of these bounds. Those that it gives are safe to use until then.
+  Array bounded(const Array& indices, int lowest, int highest);
+
   // Whether the handler may take this for granted. Once a call shows otherwise, its function is lowered again without
   // assumptions. Only one is kept for each subject.
   bool assumes(const Tensor& subject, const Array& condition);
@@ -143,6 +149,7 @@ class Call {
   void refuse_unread_arguments() const;
 
  private:
+  Violation violation(const std::string& message) const;
   const Argument* find(std::string_view name);
   const ArgumentValue& value(std::string_view name);
 

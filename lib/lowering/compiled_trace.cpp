@@ -29,6 +29,9 @@ class CompiledTrace : public Function {
   CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), tape_(record(true)) {}
 
   std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
+    for (const IndexBounds& bounds : index_bounds_) {
+      if (!is_within(bounds, trace_.inputs[bounds.input], inputs[bounds.input])) return bounds.violation;
+    }
     use(target_);
     // While these are held, MLX cannot take the host's memory for a result.
     const Arrays arrays = input_arrays(inputs, trace_.inputs, target_);
@@ -79,12 +82,14 @@ class CompiledTrace : public Function {
 
   // The outputs, and then whether each requirement and each assumption holds.
   Arrays lower(const Arrays& inputs, bool may_assume) {
-    Scope scope{.constants = constants_, .target = target_, .readers = Readers(trace_), .may_assume = may_assume};
+    Scope scope{.constants = constants_, .target = target_, .readers = Readers(trace_), .inputs = inputs};
+    scope.may_assume = may_assume;
     for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
     for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
     Arrays results;
     for (const Tensor& output : trace_.outputs)
       results.push_back(in_row_major_order(scope.tensors.at(output.id).array));
+    index_bounds_ = scope.index_bounds;
     violations_.clear();
     for (const auto& [holds, violation] : scope.requirements) {
       results.push_back(holds);
@@ -97,6 +102,7 @@ class CompiledTrace : public Function {
   Trace trace_;
   Target target_;
   Constants constants_{false};
+  std::vector<IndexBounds> index_bounds_;
   std::vector<Violation> violations_;
   int64_t primitives_ = 0;
   Tape tape_;  // Last, since recording it uses the others.

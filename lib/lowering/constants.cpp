@@ -3,6 +3,7 @@
 #include <mlx/transforms.h>
 
 #include <array>
+#include <numeric>
 #include <sstream>
 
 namespace mpsrun::lowering {
@@ -28,6 +29,10 @@ mx::Shape mlx_shape(const std::vector<int64_t>& sizes) {
   mx::Shape shape;
   for (const int64_t size : sizes) shape.push_back(static_cast<int>(size));
   return shape;
+}
+
+size_t element_count(const Tensor& tensor) {
+  return std::accumulate(tensor.shape.begin(), tensor.shape.end(), size_t{1}, std::multiplies());
 }
 
 Array placeholder_for(const Tensor& tensor) { return {mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), nullptr, {}}; }

@@ -13,6 +13,7 @@ using Conversion = std::function<Array(const Array&)>;
 
 mx::Dtype mlx_dtype(Dtype dtype);
 mx::Shape mlx_shape(const std::vector<int64_t>& sizes);
+size_t element_count(const Tensor& tensor);
 
 // An array that stands for a tensor, and is never evaluated.
 Array placeholder_for(const Tensor& tensor);

@@ -20,8 +20,7 @@ void call_cuda(const std::string& function, Arguments... arguments) {
 }
 
 Array copied_by_cuda(const void* elements, const Tensor& tensor) {
-  size_t bytes = mx::size_of(mlx_dtype(tensor.dtype));
-  for (const int64_t size : tensor.shape) bytes *= size;
+  const size_t bytes = element_count(tensor) * mx::size_of(mlx_dtype(tensor.dtype));
   Array array(mx::allocator::malloc(bytes), mlx_shape(tensor.shape), mlx_dtype(tensor.dtype));
   call_cuda("cuMemcpyHtoD_v2", array.data<char>(), elements, bytes);
   return array;

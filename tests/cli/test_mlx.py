@@ -13,6 +13,7 @@ from batching import assert_as_in_python, batch, folder_of, records, values_of
 from building import exported, scripted, traced
 from harness import DEVICE, MPSRUN, assert_saved, diff, invoke, line_of, mpsrun, run
 from torch import nn
+from torch.nn import functional
 
 MLX = ["--engine", "mlx"]
 ON_EMULATOR = pytest.mark.skipif(DEVICE != "mps-emulated", reason="needs planted faults")
@@ -189,12 +190,14 @@ def test_the_first_group_comes_from_mlx_too(save):
     assert values_of(result.report["results"]) == [pytest.approx([torch.e / 2])] * 4
 
 
-def test_an_index_out_of_range_fails_its_item_alone(save):
-    weights, indices = torch.randn(5, 2), [0, 1, 2, 3, 5, 4, -6, -1]
-    result = batch(
-        save(exported(lambda x: weights[x][0], torch.tensor([0]))), records([[i] for i in indices]), *MLX, code=6
-    )
-    wanted = [pytest.approx(weights[i].tolist()) if -5 <= i < 5 else 6 for i in indices]
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("index_from", [lambda x: x, lambda x: x.clamp(-9, 9)], ids=["input", "computed"])
+@pytest.mark.parametrize(("look_up", "lowest"), [(lambda i, table: table[i], -5), (functional.embedding, 0)])
+def test_an_index_out_of_range_fails_its_item_alone(save, look_up, lowest, index_from, dtype):
+    weights, indices = torch.randn(5, 2), [0, 1, 2, 3, 5, 4, -6, -5, -1, 2**31 - 1]
+    model = save(exported(lambda x: look_up(index_from(x), weights)[1], torch.zeros(2, dtype=dtype)))
+    result = batch(model, records([[0, i] for i in indices]), *MLX, code=6)
+    wanted = [pytest.approx(weights[i].tolist()) if lowest <= i < 5 else 6 for i in indices]
     assert values_of(result.report["results"]) == wanted
 
 

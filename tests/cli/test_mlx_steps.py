@@ -199,3 +199,9 @@ def test_views_of_a_transposed_result_do_not_copy_it(save):
     x = torch.randn(16, 64, 64)
     flags = [save(traced(rows, x)), "-i", save(x), "-d", "cpu", "--engine", "mlx", "--iterations", 2, "--warmup", 0]
     assert mpsrun("bench", *flags).report["bench"]["cases"][-1]["peak_tensor_bytes"] < 10 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_tokens_are_checked_without_a_kernel(kernels_of, dtype):
+    table = nn.Embedding(5, 3)
+    assert kernels_of(lambda x: table(x.view(1, -1)), torch.tensor([[0, 4], [2, 1]], dtype=dtype), exported) <= 2

@@ -1,4 +1,4 @@
-// Reading and writing by index. MLX reads any memory for an index out of range, so each is checked, and clamped.
+// Reading and writing by index. MLX reads any memory for an index out of range, so each is checked.
 #include <algorithm>
 #include <numeric>
 
@@ -13,13 +13,8 @@ enum class Negatives : uint8_t { AreErrors, CountFromEnd };
 Array checked_index(Call& call, const Tensor& tensor, int size, Negatives negatives = Negatives::AreErrors) {
   refuse_unless(tensor.dtype == Dtype::Int64 || tensor.dtype == Dtype::Int32,
                 "the shape of its result depends on a mask");
-  Array index = call.array(tensor);
-  if (tensor.constant) return index;
-  const auto number = [&](int value) { return call.scalar(value, index.dtype()); };
-  if (negatives == Negatives::CountFromEnd) index = mx::where(index < number(0), index + number(size), index);
-  Array clamped = mx::minimum(mx::maximum(index, number(0)), number(size - 1));
-  call.require(clamped == index, "an index is out of range");
-  return clamped;
+  if (tensor.constant) return call.array(tensor);
+  return call.bounded(call.array(tensor), negatives == Negatives::CountFromEnd ? -size : 0, size - 1);
 }
 
 // The indexed dimensions give way to those of the indices: in their place if they are neighbours, and else in front.
