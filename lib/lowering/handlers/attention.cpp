@@ -53,8 +53,12 @@ Array attend_under_given_mask(Call& call, const AttentionOperands& operands, flo
   const Mask mask = given_mask(call);
   const Array closed = call.scalar(-HUGE_VAL, call.dtype());
   const Array row_is_open = mx::any(mask.is_open, -1, true);
-  if (call.assumes(call.tensor("attn_mask"), row_is_open))
-    return attend_to(call, operands, scale, mask.additive(closed));
+  if (call.assumes(call.tensor("attn_mask"), row_is_open)) {
+    const bool serves_as_it_is = call.tensor("attn_mask").dtype == Dtype::Float32 && call.dtype() == mx::float32 &&
+                                 is_spelled_attention(call.operation());
+    return attend_to(call, operands, scale,
+                     serves_as_it_is ? in_heads(call.array("attn_mask")) : mask.additive(closed));
+  }
   // ATen gives zeros for a row that is masked as a whole. Opening it keeps any NaN of its operands.
   const Array closed_in_open_rows = mx::where(row_is_open, closed, call.scalar(0, call.dtype()));
   return attend_to(call, operands, scale, mask.additive(closed_in_open_rows)) * mx::astype(row_is_open, call.dtype());
