@@ -205,3 +205,15 @@ def test_views_of_a_transposed_result_do_not_copy_it(save):
 def test_tokens_are_checked_without_a_kernel(kernels_of, dtype):
     table = nn.Embedding(5, 3)
     assert kernels_of(lambda x: table(x.view(1, -1)), torch.tensor([[0, 4], [2, 1]], dtype=dtype), exported) <= 2
+
+
+def test_an_index_that_picks_all_in_order_is_no_kernel(kernels_of):
+    rows, columns, x = torch.arange(3)[:, None], torch.arange(4), torch.randn(3, 4)
+    last_two_swapped, from_the_end, in_columns = torch.tensor([0, 1, 3, 2]), columns - 4, columns[:, None]
+    in_a_row = torch.arange(3)
+
+    def others(x):
+        return x[rows, last_two_swapped], x[in_a_row, in_columns], x[:, from_the_end], x[rows, columns[:2]]
+
+    assert kernels_of(lambda x: x[rows, columns] @ x.T, x) == 1
+    kernels_of(others, x)

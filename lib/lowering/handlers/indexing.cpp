@@ -1,4 +1,6 @@
 // Reading and writing by index. MLX reads any memory for an index out of range, so each is checked.
+#include <mlx/utils.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -18,19 +20,9 @@ Array checked_index(Call& call, const Tensor& tensor, int size, Negatives negati
 }
 
 // The indexed dimensions give way to those of the indices: in their place if they are neighbours, and else in front.
-Array indexed(Call& call) {
-  const Array x = call.array("self");
-  const TensorList& given = call.tensors("indices");
-  Arrays indices;
-  Ints axes;
+Array picked(const Array& x, const Arrays& indices, const Ints& axes) {
   mx::Shape slice = x.shape();
-  for (int axis = 0; axis < std::ssize(given); ++axis) {
-    if (!given[axis]) continue;
-    indices.push_back(checked_index(call, item_of(given[axis]), x.shape(axis), Negatives::CountFromEnd));
-    axes.push_back(axis);
-    slice[axis] = 1;
-  }
-  refuse_unless(!axes.empty(), "it has no index");
+  for (const int axis : axes) slice[axis] = 1;
   Array gathered = mx::gather(x, indices, axes, slice);
   if (axes.back() - axes.front() + 1 != std::ssize(axes)) return gathered;
   const int index_rank = static_cast<int>(gathered.ndim() - x.ndim());
@@ -38,6 +30,36 @@ Array indexed(Call& call) {
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin(), order.begin() + index_rank, order.begin() + index_rank + axes.front());
   return mx::transpose(gathered, order);
+}
+
+// Transformers index their padding mask in this way.
+bool picks_all_in_order(Call& call, const Ints& axes) {
+  const Tensor& source = call.tensor("self");
+  if (element_count(source) != element_count(call.operation().results.front())) return false;
+  const mx::StreamContext on_the_cpu(mx::Device::cpu);
+  Arrays indices;
+  for (const int axis : axes) {
+    const Tensor& index = item_of(call.tensors("indices")[axis]);
+    if (!index.constant) return false;
+    indices.push_back(array_over(index.constant.get(), index));
+  }
+  const Array positions = mx::arange(static_cast<int>(element_count(source)));
+  const Array picked_positions = picked(mx::reshape(positions, mlx_shape(source.shape)), indices, axes);
+  return mx::array_equal(mx::flatten(picked_positions), positions).item<bool>();
+}
+
+Array indexed(Call& call) {
+  Array x = call.array("self");
+  const TensorList& given = call.tensors("indices");
+  Arrays indices;
+  Ints axes;
+  for (int axis = 0; axis < std::ssize(given); ++axis) {
+    if (!given[axis]) continue;
+    indices.push_back(checked_index(call, item_of(given[axis]), x.shape(axis), Negatives::CountFromEnd));
+    axes.push_back(axis);
+  }
+  refuse_unless(!axes.empty(), "it has no index");
+  return picks_all_in_order(call, axes) ? x : picked(x, indices, axes);
 }
 
 // ATen lets an index be smaller than the tensor, where MLX would broadcast it.
