@@ -20,6 +20,8 @@ class MlxLibrary : public Library {
     setenv("MLX_ENABLE_TF32", "0", 1);
     // Metal's Winograd kernels round their intermediates to the input's dtype, and spread a NaN over a tile.
     setenv("MLX_CONV_WINOGRAD", "0", 0);
+    // MLX builds each call's CUDA graph anew, which takes longer than launching its kernels.
+    setenv("MLX_USE_CUDA_GRAPHS", "0", 0);
   }
 
   std::string version() const override { return mx::version(); }
