@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "lowering/devices.h"
 #include "lowering/handlers.h"
 #include "lowering/products.h"
 #include "lowering/spelled_attention.h"
@@ -25,10 +26,19 @@ bool feeds_one_elementwise_operation(const Operation& operation, const Readers& 
   return all.size() == 1 && all.front() != nullptr && all_handlers().is_elementwise(*all.front());
 }
 
+// On CUDA, a product would first repeat the column, in each call. That shows only in a small one.
+Array bias_for_columns(Call& call, const Array& bias, int columns) {
+  constexpr size_t most_bytes = size_t{2} << 20;
+  if (!is_cuda(call.target()) || bias.nbytes() * columns > most_bytes) return mx::expand_dims(bias, -1);
+  const auto repeat = [&](const Array& one) { return mx::repeat(mx::expand_dims(one, -1), columns, -1); };
+  return call.converted(call.tensor("bias"), call.dtype(), std::to_string(columns) + " columns", repeat);
+}
+
 // Each head is then a whole matrix, which a product reads in place.
-Array stored_by_columns(const Array& x, const Array& weight, const std::optional<Array>& bias) {
+Array stored_by_columns(Call& call, const Array& x, const Array& weight, const std::optional<Array>& bias) {
   const Array columns = mx::swapaxes(x, -1, -2);
-  const Array product = bias ? product_plus(mx::expand_dims(*bias, -1), weight, columns) : mx::matmul(weight, columns);
+  const Array product =
+      bias ? product_plus(bias_for_columns(call, *bias, x.shape(-2)), weight, columns) : mx::matmul(weight, columns);
   return mx::swapaxes(product, -1, -2);
 }
 
@@ -49,7 +59,7 @@ Array layer(Call& call, const Array& x, const Array& weight) {
   if (x.ndim() == 4 && x.shape(1) > 1 && !call.target().is_gpu && !call.target().is_emulated)
     return mx::unflatten(linear(mx::flatten(x, 0, 2), weight, bias), 0, {1, x.shape(1), x.shape(2)});
   if (x.shape(-2) > 1 && feeds_spelled_attention(call.operation(), call.readers()))
-    return stored_by_columns(x, weight, bias);
+    return stored_by_columns(call, x, weight, bias);
   // In half, the product would be rounded before its bias is added.
   const bool is_one_float32_row = std::cmp_equal(x.size(), x.shape(-1)) && x.dtype() == mx::float32;
   if (is_one_float32_row && feeds_one_elementwise_operation(call.operation(), call.readers()))
