@@ -23,8 +23,8 @@ bool is_view(const Array& step);
 // One result of each primitive that these arrays still need, after those that it reads.
 Arrays steps_towards(const Arrays& results);
 
-// Evaluates what depends on none of `inputs`, and gives the steps that are left, in an order that keeps few results
-// waiting. In each call, MLX's compiled function would look every weight up, and make its views again.
+// Evaluates what depends on none of `inputs`, and gives the steps that are left. In each call, MLX's compiled function
+// would look every weight up, and make its views again.
 Arrays steps_after_folding(const Arrays& inputs, const Arrays& results);
 
 }  // namespace mpsrun::lowering

@@ -217,3 +217,22 @@ def test_an_index_that_picks_all_in_order_is_no_kernel(kernels_of):
 
     assert kernels_of(lambda x: x[rows, columns] @ x.T, x) == 1
     kernels_of(others, x)
+
+
+def test_results_wait_for_readers_that_come_many_steps_later(kernels_of):
+    def long_way_round(x):
+        kept = [x]
+        for i in range(150):
+            _, middle, last = kept[-1].roll(i, 1).repeat(3, 1).chunk(3)
+            kept.append((middle * middle + last + kept[i // 2]).remainder(7))
+        return *kept[::30], torch.arange(3.0), kept[-1].T
+
+    kernels_of(long_way_round, torch.randint(7, (2, 5)).float(), exported, tolerance=0)
+
+
+def test_a_long_sum_keeps_few_terms_waiting(save):
+    terms, x = 500, torch.randn(128, 128)
+    model = traced(lambda x: sum((x * i).softmax(-1) for i in range(terms)), x)
+    flags = [save(model), "-i", save(x), "-d", "cpu", "--engine", "mlx", "--iterations", 2, "--warmup", 0]
+    report = mpsrun("bench", *flags, env={"MLX_DISABLE_COMPILE": "1"}).report
+    assert report["bench"]["cases"][-1]["peak_tensor_bytes"] < terms * x.nbytes / 2
