@@ -1,7 +1,6 @@
 #include "lowering/compiled_trace.h"
 
 #include <mlx/compile.h>
-#include <mlx/transforms.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -52,7 +51,7 @@ class CompiledTrace : public Function {
  private:
   Arrays evaluate(const Arrays& arrays) const {
     Arrays results = tape_.replay(arrays);
-    mx::eval(results);
+    wait_for(results, target_);
     if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
       throw std::logic_error("MLX gave a result that is not in row-major order");
     return results;

@@ -324,3 +324,23 @@ def test_mlx_is_loaded_only_when_asked_for_and_libtorch_keeps_its_blas(save):
     users_of_mlx = {user for user, provider in bindings("mlx") if is_of_mlx(provider)}
     assert users_of_mlx
     assert [user for user in users_of_mlx if not is_of_mlx(user)] == []
+
+
+class Joins(nn.Module):
+    def forward(self, a, b, c, d, e):
+        return a, b[-2:] + a.sum(), c[-2:] * d, e[-2:].abs()
+
+
+def test_large_and_small_inputs_side_by_side_are_each_calls_own(save):
+    def item(number):
+        large = [torch.randn(rows, 1000) for rows in (400, 600, 100)]
+        return torch.rand(3) > 0.5, large[0], large[1], torch.tensor(number), large[2]
+
+    items = [item(number) for number in range(6)]
+    Path("items").mkdir()
+    for number, inputs in enumerate(items):
+        np.savez(f"items/{number}.npz", **dict(zip("abcde", inputs, strict=True)))
+    batch(save(traced(Joins(), *items[0])), "items", *MLX, "--output-dir", "out")
+    for number, inputs in enumerate(items):
+        saved = [torch.from_numpy(np.load(path)) for path in sorted(Path("out").glob(f"{number}_*"))]
+        torch.testing.assert_close(saved, Joins()(*inputs))
