@@ -137,7 +137,7 @@ class Call {
   // The call fails for an index out of these bounds. Those that it gives are safe to use until then.
   Array bounded(const Array& indices, int lowest, int highest);
 
-  // Whether the handler may take this for granted. Once a call shows otherwise, its function is lowered again without
+  // Whether the handler may take this for granted. A call that shows otherwise is repeated, lowered without
   // assumptions. Only one is kept for each subject.
   bool assumes(const Tensor& subject, const Array& condition);
 

@@ -23,9 +23,30 @@ bool has_too_many_buffers(const Array& step) {
   return maker_of(step).starts_with("Compiled") && step.inputs().size() + step.outputs().size() > most_operands;
 }
 
+struct Recording {
+  Tape tape;
+  int64_t primitives = 0;
+};
+
+// After an assumption has failed, it is tried again, each time after a longer pause.
+class Retries {
+ public:
+  bool is_due() { return calls_left_ == 0 || --calls_left_ == 0; }
+
+  void note_failure() {
+    calls_left_ = pause_;
+    pause_ = std::min(2 * pause_, longest_pause);
+  }
+
+ private:
+  static constexpr int longest_pause = 256;
+  int pause_ = 1;
+  int calls_left_ = 0;
+};
+
 class CompiledTrace : public Function {
  public:
-  CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), tape_(record(true)) {}
+  CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), assuming_(record(true)) {}
 
   std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
     for (const IndexBounds& bounds : index_bounds_) {
@@ -34,11 +55,7 @@ class CompiledTrace : public Function {
     use(target_);
     // While these are held, MLX cannot take the host's memory for a result.
     const Arrays arrays = input_arrays(inputs, trace_.inputs, target_);
-    Arrays results = evaluate(arrays);
-    if (!assumptions_hold(results)) {
-      tape_ = record(false);
-      results = evaluate(arrays);
-    }
+    const Arrays results = results_for(arrays);
     for (size_t i = 0; i < violations_.size(); ++i) {
       if (!results[outputs.size() + i].item<bool>()) return violations_[i];
     }
@@ -49,8 +66,19 @@ class CompiledTrace : public Function {
   int64_t primitives() const override { return primitives_; }
 
  private:
-  Arrays evaluate(const Arrays& arrays) const {
-    Arrays results = tape_.replay(arrays);
+  Arrays results_for(const Arrays& arrays) {
+    if (retries_.is_due()) {
+      Arrays results = evaluate(assuming_, arrays);
+      if (assumptions_hold(results)) return results;
+      retries_.note_failure();
+    }
+    if (!careful_) careful_ = record(false);
+    return evaluate(*careful_, arrays);
+  }
+
+  Arrays evaluate(const Recording& recording, const Arrays& arrays) {
+    primitives_ = recording.primitives;
+    Arrays results = recording.tape.replay(arrays);
     wait_for(results, target_);
     if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
       throw std::logic_error("MLX gave a result that is not in row-major order");
@@ -62,7 +90,7 @@ class CompiledTrace : public Function {
     return std::all_of(first, results.end(), [](const Array& holds) { return holds.item<bool>(); });
   }
 
-  Tape record(bool may_assume) {
+  Recording record(bool may_assume) {
     use(target_);
     Arrays inputs;
     for (const Tensor& input : trace_.inputs) inputs.push_back(placeholder_for(input));
@@ -75,8 +103,7 @@ class CompiledTrace : public Function {
     if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
     const Arrays steps = steps_after_folding(inputs, results);
-    primitives_ = std::ranges::count_if(steps, std::not_fn(is_view));
-    return tape_of_groups(inputs, steps, results, target_);
+    return {tape_of_groups(inputs, steps, results, target_), std::ranges::count_if(steps, std::not_fn(is_view))};
   }
 
   // The outputs, and then whether each requirement and each assumption holds.
@@ -103,8 +130,10 @@ class CompiledTrace : public Function {
   Constants constants_{false};
   std::vector<IndexBounds> index_bounds_;
   std::vector<Violation> violations_;
-  int64_t primitives_ = 0;
-  Tape tape_;  // Last, since recording it uses the others.
+  Recording assuming_;  // After those that recording it uses.
+  std::optional<Recording> careful_;
+  Retries retries_;
+  int64_t primitives_ = 0;  // Of the last call.
 };
 
 }  // namespace

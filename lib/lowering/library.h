@@ -67,7 +67,7 @@ class Function {
   // One evaluation, from and to row-major memory on the host. Throws what MLX throws.
   virtual std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) = 0;
 
-  // Those of MLX that compute or copy in each call, after fusion.
+  // Those of MLX that computed or copied in the last call, after fusion.
   virtual int64_t primitives() const = 0;
 };
 

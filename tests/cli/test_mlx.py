@@ -101,9 +101,10 @@ def attends_under_two_fixed_masks(x):
 
 
 @pytest.mark.parametrize("model", [attends_to_positive_keys, attends_under_two_fixed_masks])
-def test_a_wholly_masked_row_gives_zeros_after_calls_without_one(save, model):
-    items = list(torch.rand(4, 1, 2, 4, 8) + 0.1)
-    items[2][0, 1, 3] *= -1
+def test_a_wholly_masked_row_gives_zeros_among_calls_without_one(save, model):
+    items = list(torch.rand(24, 1, 2, 4, 8) + 0.1)
+    for number in (2, 5, 6, 7, 9, 14, 22):
+        items[number][0, 1, 3] *= -1
     result = batch(save(traced(model, items[0])), folder_of(items), *MLX, "--fallback", "error")
     assert_as_in_python(result, model, items)
 
@@ -113,6 +114,21 @@ def test_attention_takes_more_kernels_only_for_a_wholly_masked_row(save):
     model = save(traced(attends_to_positive_keys, x))
     open_rows, closed_rows = (run(model, "-i", save(value), *MLX).report["optimization"] for value in (x, -x))
     assert open_rows["kernels_after"] < closed_rows["kernels_after"]
+
+
+def test_one_wholly_masked_row_does_not_slow_the_calls_after_it(save):
+    def attends_to_earlier_positive_keys(x):
+        return nn.functional.scaled_dot_product_attention(x, x, x, (x[..., :1].mT > 0).expand(1, 1, 4, 4).tril())
+
+    def kernels_for(x):
+        return run(model, "-i", save(x), *MLX).report["optimization"]["kernels_after"]
+
+    unpadded = torch.rand(1, 1, 4, 8) + 0.1
+    model = save(traced(attends_to_earlier_positive_keys, unpadded))
+    # The check of the plan also moves the one key that is open, and so closes the first row.
+    padded = -unpadded
+    padded[0, 0, 0, 0] = 1
+    assert kernels_for(padded) == kernels_for(unpadded)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "needs_gradients"])
