@@ -32,6 +32,7 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options)
     if (options.has_grouped_attention) draft.apply(share_grouped_heads, "fused attention");
   }
   if (options.fused_operators) {
+    if (options.projections) draft.apply(merge_rotated_projections, "merged projections");
     draft.apply(fuse_rotary_embeddings, "fused operators");
     draft.apply(fuse_multiply_adds, "fused operators");
     if (options.prefers_recurrent_cells) draft.apply(use_recurrent_cells, "fused operators");

@@ -1,20 +1,13 @@
+#include "plan/rotary.h"
+
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/stack.h>
 
-#include "plan/builder.h"
 #include "plan/movement.h"
 #include "plan/rewrites.h"
 
 namespace mpsrun {
 namespace {
-
-// x * cos + rotate(x) * sin
-struct Rotary {
-  Value* x = nullptr;
-  Value* cos = nullptr;
-  Value* sin = nullptr;
-  bool pairs_neighbours = false;
-};
 
 // The last dimension as two: the pairs, and the two sides of each. Returns the dimension of the sides too.
 std::pair<Sizes, int64_t> in_pairs(Sizes sizes, bool pairs_neighbours) {
@@ -52,6 +45,8 @@ std::optional<Rotary> rotary_of(Node& straight, Node& turned, const Sizes& sizes
   return std::nullopt;
 }
 
+}  // namespace
+
 std::optional<Rotary> as_rotary(Node& sum) {
   if (!is_unscaled(&sum, c10::aten::add) || !c10::isFloatingType(dtype_of(sum.output()).value_or(at::kLong)))
     return std::nullopt;
@@ -85,8 +80,6 @@ Value* insert_rotation(Builder& builder, const Rotary& rotary) {
   return builder.reshape(builder.call(c10::aten::addcmul, {first, side_of(rotary.x, 1), for_second}, paired),
                          fixed_sizes(rotary.x));
 }
-
-}  // namespace
 
 bool fuse_rotary_embeddings(Graph& graph) {
   Builder builder(graph);

@@ -6,7 +6,7 @@ import pytest
 import torch
 from batching import assert_as_in_python, batch, folder_of
 from building import exported, traced
-from harness import DEVICE, run
+from harness import DEVICE, assert_saved, run
 from torch import nn
 from torch.nn import functional
 
@@ -132,3 +132,61 @@ def test_odd_items_get_pythons_results(save, name, device):
     result = batch(save(traced(model, items[0])), folder_of(items), "--check-every", 1000, device=device)
     assert result.report["optimization"]["kernels_after"] < result.report["optimization"]["kernels_before"]
     assert_as_in_python(result, model, items)
+
+
+class Rotates(nn.Module):
+    """Three heads of a query and one or three of a key, each of 8 features."""
+
+    def __init__(self, tokens, heads_first, rotate, key_heads=1):
+        super().__init__()
+        self.heads_first, self.rotate = heads_first, rotate
+        self.query, self.key, self.value = nn.Linear(8, 24), nn.Linear(8, 8 * key_heads, False), nn.Linear(8, 8)
+        self.register_buffer("angles", torch.randn((tokens, 8) if heads_first else (tokens, 1, 8)))
+
+    def embed(self, projected, rotate, angles):
+        x = projected.unflatten(-1, (-1, 8))
+        x = x.transpose(1, 2) if self.heads_first else x
+        return x * angles.cos() + rotate(x) * angles.sin()
+
+    def embed_key(self, x):
+        return self.embed(self.key(x), self.rotate, self.angles)
+
+    def forward(self, x):
+        return self.embed(self.query(x), self.rotate, self.angles), self.embed_key(x), self.value(x)
+
+
+def kernels_of_checked_plan(save, model, x, form="trace"):
+    result = run(save(FORMS[form](model, x)), "-i", save(x), "--portable", "-o", "out.npz")
+    assert result.report["optimization"]["candidates"][0].get("dropped") is None
+    assert_saved("out.npz", [output.detach() for output in model(x)])
+    return result.report["optimization"]["kernels_after"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize(("heads_first", "rotate"), [(True, rotated_halves), (False, rotated_neighbours)])
+def test_a_query_and_its_key_are_rotated_together(save, heads_first, rotate, tokens, form):
+    assert kernels_of_checked_plan(save, Rotates(tokens, heads_first, rotate), torch.randn(2, tokens, 8), form) == 3
+
+
+@pytest.mark.parametrize(
+    "embed_key",
+    [
+        lambda m, x: m.embed(m.key(x), rotated_neighbours, m.angles),
+        lambda m, x: m.embed(m.key(x), m.rotate, m.angles / 2),
+        lambda m, x: m.embed(m.key(x.flip(1)), m.rotate, m.angles),
+        lambda m, x: m.embed(m.key(x).roll(8, -1), m.rotate, m.angles),
+        lambda m, x: m.embed(m.key(x).view(2, 3, 3, 8).transpose(1, 2).flatten(2), m.rotate, m.angles),
+    ],
+    ids=["other pairs", "other angles", "other input", "heads moved", "other axis"],
+)
+def test_a_key_that_is_rotated_otherwise_keeps_its_own_way(save, embed_key):
+    model = Rotates(3, True, rotated_halves, key_heads=3)
+    model.embed_key = lambda x: embed_key(model, x)
+    assert kernels_of_checked_plan(save, model, torch.randn(2, 3, 8)) > 3
+
+
+def test_angles_for_each_head_are_kept(save):
+    model = Rotates(3, True, rotated_halves, key_heads=3)
+    model.angles = torch.randn(3, 3, 8)
+    assert kernels_of_checked_plan(save, model, torch.randn(2, 3, 8)) == 5
