@@ -39,6 +39,7 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options)
   }
   if (options.gathers) draft.apply(gather_rows, "gathered rows");
   if (options.projections) draft.apply(merge_projections, "merged projections");
+  if (options.folded_weights && options.has_residual_products) draft.apply(move_residual_biases, "folded weights");
   draft.apply(merge_views);
   return draft;
 }

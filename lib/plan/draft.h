@@ -21,6 +21,7 @@ struct PlanOptions {
   // What the device's kernels decide.
   bool has_grouped_attention = false;
   bool has_pointwise_products = false;  // A 1x1 convolution is as fast as a linear layer.
+  bool has_residual_products = false;   // A product without a bias adds a residual for nothing.
   bool prefers_recurrent_cells = false;
 };
 

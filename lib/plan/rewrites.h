@@ -32,6 +32,11 @@ bool raise_formulas(Graph& graph);
 // Exact if nothing else reads the unscaled values, and the new weights are finite and not rounded to 16 bits.
 bool fold_scales(Graph& graph);
 
+// In norm(x) + linear(y), as BERT's blocks end, the layer's bias moves into the norm, so that its product can add the
+// norm's result in place of it.
+// Exact in float32 if only linear layers read the norm besides, and the bias is not much larger than the norm's result.
+bool move_residual_biases(Graph& graph);
+
 // softmax(q @ k * scale + masks) @ v becomes one operator of rank 4, and a mask of bools is made additive once, not in
 // each layer.
 // Exact if q, k and v are finite, no score overflows, and each row of the mask leaves a key open. Guards check that.

@@ -236,3 +236,48 @@ def test_a_long_sum_keeps_few_terms_waiting(save):
     flags = [save(model), "-i", save(x), "-d", "cpu", "--engine", "mlx", "--iterations", 2, "--warmup", 0]
     report = mpsrun("bench", *flags, env={"MLX_DISABLE_COMPILE": "1"}).report
     assert report["bench"]["cases"][-1]["peak_tensor_bytes"] < terms * x.nbytes / 2
+
+
+class NormsFirst(nn.Module):
+    """A block whose residual is the result of a norm, as BERT's is."""
+
+    def __init__(self, ending, bias=1.0):
+        super().__init__()
+        self.ending, self.norm = ending, nn.LayerNorm(8)
+        self.widen, self.gate, self.narrow = nn.Linear(8, 12), nn.Linear(8, 12, False), nn.Linear(12, 8)
+        self.again = nn.Linear(8, 8)
+        nn.init.uniform_(self.norm.weight, 0.5, 1.5)
+        nn.init.normal_(self.norm.bias)
+        nn.init.uniform_(self.narrow.bias, -bias, bias)
+
+    def forward(self, x):
+        normed = self.norm(x)
+        return self.ending(self, normed, self.narrow(self.widen(normed) * self.gate(normed)))
+
+
+def test_a_product_adds_the_residual_of_a_norm_despite_its_bias(kernels_of):
+    x = torch.randn(1, 5, 8)
+    moved, too_large_to_move = (NormsFirst(lambda m, normed, y: y + normed, bias) for bias in (1, 1e4))
+    assert kernels_of(moved, x) < kernels_of(too_large_to_move, x)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda m, normed, y: (normed + y, normed),
+        lambda m, normed, y: (normed + y, y),
+        lambda m, normed, y: (normed + y, normed + m.again(normed.tanh())),
+        lambda m, normed, y: (normed + y, m.again(normed)),
+        lambda m, normed, y: (normed + m.again(normed)) * y,
+        lambda m, normed, y: normed.add(y, alpha=2),
+        lambda m, normed, y: normed[:, :1] + y,
+        lambda m, normed, y: y + m.norm(normed.tanh()),
+    ],
+    ids=["norm read", "layer read", "two sums", "later layer", "own input", "factor", "broadcast", "later norm"],
+)
+def test_other_readers_of_such_a_norm_get_its_own_result(save, ending):
+    model, x = NormsFirst(ending), torch.randn(1, 5, 8)
+    result = run(save(traced(model, x)), "-i", save(x), "--engine", "mlx", "-o", "out.npz")
+    assert result.report["optimization"]["candidates"][0].get("dropped") is None
+    with torch.no_grad():
+        assert_saved("out.npz", model(x))

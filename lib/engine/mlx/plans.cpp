@@ -37,6 +37,7 @@ class MlxEngine : public Engine {
     PlanOptions options = options_for_any_engine(specialized);
     options.has_grouped_attention = true;
     options.has_pointwise_products = true;
+    options.has_residual_products = true;
     return options;
   }
 
