@@ -42,6 +42,8 @@ function(add_mlx_folder name)
   add_library(mpsrun-mlx MODULE ${sources})
   target_include_directories(mpsrun-mlx PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_link_libraries(mpsrun-mlx PRIVATE Mlx::Mlx ${CMAKE_DL_LIBS})
+  # It runs for each kernel of each call.
+  target_compile_options(mpsrun-mlx PRIVATE $<$<CONFIG:Release>:-O2>)
   set_target_properties(mpsrun-mlx PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/libexec")
 endfunction()
 
