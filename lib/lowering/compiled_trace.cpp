@@ -31,17 +31,18 @@ struct Recording {
 // After an assumption has failed, it is tried again, each time after a longer pause.
 class Retries {
  public:
-  bool is_due() { return calls_left_ == 0 || --calls_left_ == 0; }
+  void note_call() { ++calls_since_failure_; }
+  bool is_due() const { return calls_since_failure_ >= pause_; }
 
   void note_failure() {
-    calls_left_ = pause_;
-    pause_ = std::min(2 * pause_, longest_pause);
+    calls_since_failure_ = 0;
+    pause_ = std::clamp(2 * pause_, 1, longest_pause);
   }
 
  private:
   static constexpr int longest_pause = 256;
-  int pause_ = 1;
-  int calls_left_ = 0;
+  int pause_ = 0;  // In calls.
+  int64_t calls_since_failure_ = 0;
 };
 
 class CompiledTrace : public Function {
@@ -67,6 +68,7 @@ class CompiledTrace : public Function {
 
  private:
   Arrays results_for(const Arrays& arrays) {
+    retries_.note_call();
     if (retries_.is_due()) {
       Arrays results = evaluate(assuming_, arrays);
       if (assumptions_hold(results)) return results;

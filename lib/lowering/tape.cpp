@@ -1,6 +1,7 @@
 #include "lowering/tape.h"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -32,12 +33,11 @@ Tape::Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results) {
 void Tape::mark_last_uses() {
   std::unordered_set<size_t> used_later;
   const auto mark = [&](Operands& operands) {
-    std::for_each(operands.rbegin(), operands.rend(), [&](Operand& operand) {
+    for (Operand& operand : std::views::reverse(operands))
       operand.is_last_use = !operand.constant && used_later.insert(operand.slot).second;
-    });
   };
   mark(results_);
-  std::for_each(steps_.rbegin(), steps_.rend(), [&](Step& step) { mark(step.operands); });
+  for (Step& step : std::views::reverse(steps_)) mark(step.operands);
 }
 
 // A step may write over an operand that nothing else holds.
