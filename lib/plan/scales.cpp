@@ -1,9 +1,9 @@
 #include <ATen/ops/full.h>
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "ir/operator_kinds.h"
 #include "plan/builder.h"
 #include "plan/rewrites.h"
+#include "plan/weighted.h"
 
 namespace mpsrun {
 namespace {
@@ -91,50 +91,16 @@ Affine before_views(Affine affine) {
   return affine;
 }
 
-// A layer whose weight and bias have one row for each feature of its result.
-struct Weighted {
-  Node* node = nullptr;
-  size_t weight_input = 0;
-  bool takes_bias = true;
-  int64_t feature_dimension = 0;
-  at::Tensor weight{};
-  std::optional<at::Tensor> bias{};
-};
-
-std::optional<Weighted> as_weighted(Node& node) {
-  static const OperatorNames convolutions("conv1d conv2d conv3d convolution _convolution");
-  const bool is_norm = node.kind() == c10::aten::layer_norm || node.kind() == c10::aten::rms_norm;
-  const bool convolves = convolutions.has(node);
-  if ((!is_norm && !convolves && !as_linear(node)) || !sizes_of(node.output())) return std::nullopt;
-  const Value* transposed = named_input(node, "transposed");
-  if (transposed && torch::jit::constant_as<bool>(transposed) != false) return std::nullopt;
-  Weighted layer{&node, is_norm ? 2U : 1U, node.kind() != c10::aten::rms_norm};
-  const auto weight = constant_tensor(node.input(layer.weight_input));
-  if (!weight || !weight->has_storage() || (is_norm && weight->dim() != 1) ||
-      weight->scalar_type() != dtype_of(node.output()))
-    return std::nullopt;
-  layer.weight = *weight;
-  layer.feature_dimension = std::ssize(fixed_sizes(node.output())) - (convolves ? weight->dim() - 1 : 1);
-  if (!layer.takes_bias) return layer;
-  const Value* bias = node.input(layer.weight_input + 1);
-  layer.bias = constant_tensor(bias);
-  return layer.bias || bias->mustBeNone() ? std::optional(layer) : std::nullopt;
-}
-
 // A product of two 16-bit weights would be rounded before it is used. A weight of ones only takes the other's place.
 bool would_round(const Weighted& layer, const Affine& affine) {
   if (layer.weight.element_size() >= 4) return false;
   return layer.bias || (affine.scale && (!affine.dimension || !layer.weight.eq(1).all().item<bool>()));
 }
 
-bool is_finite(const at::Tensor& tensor) { return tensor.isfinite().all().item<bool>(); }
-
 bool set_weights(const Weighted& layer, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
   if (!is_finite(weight) || (bias && !is_finite(*bias))) return false;
-  Graph& graph = *layer.node->owningGraph();
-  const torch::jit::WithInsertPoint before(layer.node);
-  layer.node->replaceInput(layer.weight_input, insert_tensor(graph, weight));
-  if (bias) layer.node->replaceInput(layer.weight_input + 1, insert_tensor(graph, bias->contiguous()));
+  set_weight(layer, weight);
+  if (bias) set_bias(layer, *bias);
   return true;
 }
 
