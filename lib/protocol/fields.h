@@ -50,6 +50,9 @@ void fields(Is<TextOptions> auto& options, auto&& field) {
   field("texts", options.texts);
   field("tokenizer", options.tokenizer);
   field("max_tokens", options.max_tokens);
+  field("roles", options.roles);
+  field("pad_side", options.pad_side);
+  field("pad_id", options.pad_id);
 }
 
 void fields(Is<AnswerOptions> auto& options, auto&& field) {
@@ -82,6 +85,7 @@ void fields(Is<BatchOptions> auto& record, auto&& field) {
   field("output_format", record.output_format);
   field("no_values", record.no_values);
   field("joins_chunks", record.joins_chunks);
+  field("pads", record.pads);
   field("needs_values", record.needs_values);
 }
 
@@ -273,6 +277,7 @@ void fields(Is<Comparison> auto& comparison, auto&& field) {
   field("status", comparison.status);
   field("precision", comparison.precision);
   field("outputs", comparison.outputs);
+  field("kernels_checked", comparison.kernels_checked);
 }
 
 void fields(Is<Latency> auto& latency, auto&& field) {
@@ -308,6 +313,12 @@ void fields(Is<PlanInfo> auto& record, auto&& field) {
   field("candidates", record.candidates);
   field("seconds", record.seconds);
   field("flags", record.flags);
+}
+
+void fields(Is<PlanUse> auto& record, auto&& field) {
+  field("inputs", record.inputs);
+  field("served", record.served);
+  field("refused", record.refused);
 }
 
 void fields(Is<Ratio> auto& record, auto&& field) {
@@ -535,6 +546,7 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("findings", report.findings);
   field("comparison", report.comparison);
   field("optimization", report.optimization);
+  field("plans", report.plans);
   field("timings", report.timings);
   field("bench", report.bench);
   field("compare", report.compare);

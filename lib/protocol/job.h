@@ -24,6 +24,7 @@ struct BatchOptions {
   std::string output_format = "npy";
   bool no_values = false;
   bool joins_chunks = false;
+  bool pads = false;
   bool needs_values = false;  // The results become one array.
 };
 

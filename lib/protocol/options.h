@@ -38,6 +38,9 @@ struct TextOptions {
   std::vector<std::string> texts;  // One, or a pair.
   std::string tokenizer;           // A file; empty for the one that the model carries.
   std::optional<int64_t> max_tokens;
+  std::vector<std::string> roles;  // Each is PARAMETER=ROLE.
+  std::string pad_side;            // "left" or "right"; empty for the tokenizer's own.
+  std::optional<int64_t> pad_id;
 };
 
 enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe };

@@ -87,6 +87,7 @@ struct Comparison {
   Status status = Status::Skipped;
   std::string precision{};
   std::vector<LeafComparison> outputs{};
+  std::optional<int64_t> kernels_checked{};  // If an output differed by more than its rounding.
 };
 
 struct Timings {
@@ -163,6 +164,7 @@ struct Report {
   Findings findings;
   std::optional<Comparison> comparison;
   std::optional<PlanInfo> optimization;
+  std::optional<std::vector<PlanUse>> plans;
   std::optional<Timings> timings;
   std::optional<Benchmark> bench;
   std::optional<ModelComparison> compare;

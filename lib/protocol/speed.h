@@ -38,6 +38,13 @@ struct PlanInfo {
   std::optional<std::vector<std::string>> flags;  // They repeat what --optimize tune chose.
 };
 
+// How the calls of one signature fared with their plan.
+struct PlanUse {
+  std::string inputs;  // Their dtypes and shapes.
+  int64_t served = 0;
+  int64_t refused = 0;  // The general graph took these.
+};
+
 // With its 95% confidence interval, if both sides were timed in rounds.
 struct Ratio {
   double value = 1;
