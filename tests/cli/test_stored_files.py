@@ -33,3 +33,37 @@ def test_batch_results_are_resumed():
     assert (result.report["batch"]["resumed"], result.report["batch"]["failed"]) == (2, 1)
     *kept, added = lines_of("results.jsonl")
     assert (kept, added["id"], added["outputs"][0]["values"]) == (before, "c", [[10, 12]])
+
+
+TOKENIZER = ["--tokenizer", "tokenizer.json"]
+STORED_BATCHES = {
+    "rows.npy": ["rows.csv", "--id-column", "id"],
+    "texts.npy": ["texts.csv", "--text-column", "text", "--id-column", "id", *TOKENIZER],
+    "lines.jsonl": ["lines.txt", "--lines", *TOKENIZER],
+    "files.csv": ["files"],
+    "records.npy": ["records.jsonl"],
+}
+
+
+def resume(results, **options):
+    options = {"code": 2 if results == "records.npy" else 0, "device": "cpu", **options}
+    return batch("../double.pt", *STORED_BATCHES[results], "--results", results, "--resume", **options)
+
+
+def stored_results():
+    return {path: path.read_bytes() for path in Path().glob("*.*") if path.suffix != ".inputs"}
+
+
+@pytest.mark.parametrize("results", STORED_BATCHES)
+def test_a_finished_batch_resumes_whole(monkeypatch, results):
+    monkeypatch.chdir("batches")
+    before = stored_results()
+    counts = resume(results).report["batch"]
+    assert counts["resumed"] == counts["items"] > 1
+    assert stored_results() == before
+
+
+def test_stored_hashes_still_show_an_edit(monkeypatch):
+    monkeypatch.chdir("batches")
+    Path("rows.csv").write_text(Path("rows.csv").read_text().replace("5,6", "5,7"))
+    assert '"bob" has changed' in resume("rows.npy", code=2).complaint
