@@ -96,9 +96,12 @@ std::vector<int64_t> resized_sides(int64_t height, int64_t width, const ImageOpt
   if (options.max_side && longer / shorter * side > static_cast<double>(*options.max_side))
     side = static_cast<double>(*options.max_side) * shorter / longer;
   const int64_t short_side = std::max<int64_t>(std::llrint(side), 1);
-  if (short_side == std::min(height, width)) return {height, width};
-  const auto long_side = static_cast<int64_t>(side * longer / shorter);
-  return height < width ? std::vector{short_side, long_side} : std::vector{long_side, short_side};
+  const auto long_side = static_cast<int64_t>(short_side == std::min(height, width) ? longer : side * longer / shorter);
+  std::vector sides = height < width ? std::vector{short_side, long_side} : std::vector{long_side, short_side};
+  if (const auto multiple = options.side_multiple) {
+    for (int64_t& length : sides) length = std::max(length - length % *multiple, *multiple);
+  }
+  return sides;
 }
 
 // In 8 bits where the image is, as torchvision does, which is also the fast way.
@@ -172,6 +175,7 @@ std::string describe(const at::Tensor& pixels, const ImageOptions& options) {
   if (!options.resize.empty())
     text += concat(" --resize ", format_shape(options.resize), " --interpolation ", options.interpolation);
   if (options.max_side) text += concat(" --max-side ", *options.max_side);
+  if (options.side_multiple) text += concat(" --side-multiple ", *options.side_multiple);
   if (!options.crop.empty()) text += " --crop " + format_shape(options.crop);
   if (!options.crop_rounding.empty()) text += " --crop-rounding " + options.crop_rounding;
   text += concat(" --pixel-max ", options.pixel_max.value_or(1));

@@ -13,10 +13,11 @@
 namespace mpsrun {
 namespace {
 
-constexpr std::array<PreprocessingKey, 16> keys{{
+constexpr std::array<PreprocessingKey, 17> keys{{
     {"preprocess", "auto|imagenet|none", "For images. auto (default) takes imagenet for a photo classifier"},
     {"resize", "N|HxW", "Scales an image's shorter side to N, or both sides"},
     {"max-side", "N", "With --resize N, scales less if the longer side would exceed this"},
+    {"side-multiple", "N", "With --resize N, rounds each side down to a multiple of this"},
     {"crop", "N|HxW", "Keeps the centre of an image, after --resize"},
     {"crop-rounding", "even|down", "Where a crop starts that cannot be centred (default: even)"},
     {"interpolation", "bilinear|bicubic|nearest", "For --resize (default: bilinear, antialiased)"},
@@ -104,7 +105,7 @@ Preprocessing parse_preprocessing(const PreprocessingFlags& flags) {
       {read.choice("preprocess"), read.sizes("resize", 2), read.sizes("crop", 2), read.choice("interpolation"),
        read.choice("color"), read.choice("layout"), read.one("pixel-max", read.numbers("pixel-max", true)),
        read.numbers("mean", false), read.numbers("std", true), read.one("max-side", read.sizes("max-side", 1)),
-       read.choice("crop-rounding")},
+       read.choice("crop-rounding"), read.one("side-multiple", read.sizes("side-multiple", 1))},
       {read.one("sample-rate", read.sizes("sample-rate", 1)), read.one("channels", read.sizes("channels", 1))},
       {read.words("columns", ','), {}, {}}};
   if (flags.contains("header")) parsed.table.header = read.choice("header") == "yes";

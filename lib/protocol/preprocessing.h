@@ -32,6 +32,7 @@ struct ImageOptions {
   std::vector<double> deviation;
   std::optional<int64_t> max_side;
   std::string crop_rounding;
+  std::optional<int64_t> side_multiple;
 };
 
 struct AudioOptions {
