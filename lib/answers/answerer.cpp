@@ -3,6 +3,7 @@
 #include "answers/detection.h"
 #include "answers/drawing.h"
 #include "answers/segmentation.h"
+#include "answers/sigmoid_outputs.h"
 #include "answers/transcript.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -39,6 +40,12 @@ bool has_nan(const Leaves& outputs) {
   });
 }
 
+bool is_between_0_and_1(const c10::IValue& value) {
+  if (!value.isTensor() || !value.toTensor().is_floating_point()) return false;
+  const at::Tensor wide = value.toTensor().to(at::kFloat);
+  return !wide.lt(0).logical_or(wide.gt(1)).any().item<bool>();
+}
+
 bool is_one_vector_for_each_input(const Leaves& outputs) {
   return std::ranges::any_of(
       outputs, [](const Leaf& leaf) { return leaf.value.isTensor() && leaf.value.toTensor().dim() <= 2; });
@@ -49,6 +56,7 @@ bool is_one_vector_for_each_input(const Leaves& outputs) {
 Answerer::Answerer(LoadedModel& model, const std::string& labels_file, std::optional<int> top,
                    const AnswerOptions& options)
     : task_(task_of(model, options.task)),
+      from_sigmoid_(outputs_from_sigmoid(model.graph())),
       labels_(labels_of(model, labels_file)),
       top_(options.task == Task::Classify ? top.value_or(usual_top) : top),
       must_rank_(top_ || !labels_file.empty()),
@@ -77,7 +85,7 @@ Error Answerer::misfit(const Leaves& outputs) const {
 }
 
 bool Answerer::detect(const Leaves& outputs, const Photo& photo, Answered& answered) const {
-  const auto detections = detections_in(outputs, photo, labels_, task_.scores, threshold_);
+  const auto detections = detections_in(outputs, photo, labels_, task_, threshold_);
   if (!detections) return false;
   answered.answer = TaskAnswer{.detections = detections};
   answered.draw = drawing_over(photo, [all = *detections](const at::Tensor& pixels) { draw_detections(pixels, all); });
@@ -94,14 +102,28 @@ bool Answerer::segment(const Leaves& outputs, const Photo& photo, Answered& answ
   return true;
 }
 
-bool Answerer::transcribe(const Leaves& outputs, Answered& answered) const {
-  const auto text = transcript_of(outputs, labels_, task_);
+bool Answerer::transcribe(const Leaves& outputs, const Prepared& inputs, Answered& answered) const {
+  const auto text = transcript_of(outputs, labels_, task_.spelling, inputs.recording_rows);
   if (text) answered.answer = TaskAnswer{.text = text};
   return text.has_value();
 }
 
+std::vector<Scores> Answerer::kinds_of_scores(const Leaves& outputs) const {
+  std::vector<Scores> kinds(outputs.size(), task_.scores);
+  if (task_.scores != Scores::Unstated) return kinds;
+  // A list that is filled in a loop has more leaves than the graph shows.
+  const bool are_paired = from_sigmoid_.size() == outputs.size();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool is_squashed = are_paired ? from_sigmoid_[i] : std::ranges::count(from_sigmoid_, true) > 0;
+    if (is_squashed && is_between_0_and_1(outputs[i].value)) kinds[i] = Scores::AsGiven;
+  }
+  return kinds;
+}
+
 Answered Answerer::answer(const Leaves& outputs, const Prepared& inputs) const {
-  const auto ranked = [&] { return Answered{Ranking(labels_, top_, must_rank_, task_.scores).rank(outputs)}; };
+  const auto ranked = [&] {
+    return Answered{Ranking(labels_, top_, must_rank_).rank(outputs, kinds_of_scores(outputs))};
+  };
   const Task task = task_.task.value_or(Task::Classify);
   if (task == Task::Classify) return ranked();
   Answered answered{decltype(answered.top)(outputs.size())};
@@ -116,7 +138,7 @@ Answered Answerer::answer(const Leaves& outputs, const Prepared& inputs) const {
     throw Error(ExitCode::BadInput, "the outputs hold NaN, so they give no answer",
                 "If --dtype is the cause, add --repair.");
   const Photo photo = inputs.photo.value_or(Photo());
-  if (task == Task::Transcribe && transcribe(outputs, answered)) return answered;
+  if (task == Task::Transcribe && transcribe(outputs, inputs, answered)) return answered;
   if (task == Task::Segment && segment(outputs, photo, answered)) return answered;
   if (task == Task::Detect && !has_nan(outputs) && detect(outputs, photo, answered)) return answered;
   if (task_.is_guess) return ranked();

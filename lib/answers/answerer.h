@@ -27,10 +27,12 @@ class Answerer {
  private:
   bool detect(const Leaves& outputs, const Photo& photo, Answered& answered) const;
   bool segment(const Leaves& outputs, const Photo& photo, Answered& answered) const;
-  bool transcribe(const Leaves& outputs, Answered& answered) const;
+  bool transcribe(const Leaves& outputs, const Prepared& inputs, Answered& answered) const;
+  std::vector<Scores> kinds_of_scores(const Leaves& outputs) const;
   Error misfit(const Leaves& outputs) const;
 
   ModelTask task_;
+  std::vector<bool> from_sigmoid_;
   std::vector<std::string> labels_;
   std::optional<int> top_;
   bool must_rank_;

@@ -11,8 +11,8 @@ namespace {
 
 constexpr int64_t box_numbers = 4;
 
-// As many as Hugging Face's processors keep where each class has a score of its own.
-constexpr int64_t most_sigmoid_detections = 100;
+// How far a detector that does not squash its boxes may leave 0 to 1. Pixels and logits go much further.
+constexpr double box_slack = 0.5;
 
 struct Candidates {
   at::Tensor corners;  // From 0 to 1 within the model's input.
@@ -32,15 +32,28 @@ std::optional<at::Tensor> find_output(const Leaves& outputs, const char* name, c
   return found;
 }
 
-std::optional<Candidates> in_detr_form(const Leaves& outputs, size_t label_count, Scores scores) {
-  const auto is_per_query = [](const at::Tensor& tensor) {
-    return tensor.dim() == 3 && tensor.size(0) == 1 && tensor.is_floating_point();
+bool is_per_query(const at::Tensor& tensor) {
+  return tensor.dim() == 3 && tensor.size(0) == 1 && tensor.is_floating_point();
+}
+
+// DETR's own name settles it. Otherwise the range does, since three classes and "no object" are four numbers too.
+std::optional<at::Tensor> centred_boxes(const Leaves& outputs) {
+  const auto has_form = [](const at::Tensor& tensor) { return is_per_query(tensor) && tensor.size(2) == box_numbers; };
+  for (const auto& [name, value] : outputs) {
+    if (name.ends_with("pred_boxes") && value.isTensor() && has_form(value.toTensor())) return value.toTensor();
+  }
+  const auto within = [&](double slack) {
+    return find_output(outputs, "box", [&](const at::Tensor& tensor) {
+      return has_form(tensor) && !tensor.lt(-slack).logical_or(tensor.gt(1 + slack)).any().item<bool>();
+    });
   };
-  // Three classes and "no object" are four numbers too, but logits are not all between 0 and 1.
-  const auto boxes = find_output(outputs, "box", [&](const at::Tensor& tensor) {
-    return is_per_query(tensor) && tensor.size(2) == box_numbers &&
-           !tensor.lt(0).logical_or(tensor.gt(1)).any().item<bool>();
-  });
+  const auto inside = within(0);
+  return inside ? inside : within(box_slack);
+}
+
+std::optional<Candidates> in_detr_form(const Leaves& outputs, size_t label_count, const ModelTask& task) {
+  const Scores scores = task.scores;
+  const auto boxes = centred_boxes(outputs);
   if (!boxes) return std::nullopt;
   const auto logits = find_output(outputs, "logits", [&](const at::Tensor& tensor) {
     return is_per_query(tensor) && tensor.size(1) == boxes->size(1) &&
@@ -56,7 +69,7 @@ std::optional<Candidates> in_detr_form(const Leaves& outputs, size_t label_count
   const at::Tensor half_sizes = (*boxes)[0].to(at::kDouble).narrow(1, 2, 2).div(2);
   const at::Tensor corners = at::cat({centres.sub(half_sizes), centres.add(half_sizes)}, 1);
   if (scores == Scores::Sigmoid) {
-    const auto [best, places] = wide.sigmoid().flatten().topk(std::min(most_sigmoid_detections, wide.numel()));
+    const auto [best, places] = wide.sigmoid().flatten().topk(std::min(task.most_detections, wide.numel()));
     return Candidates{corners.index_select(0, places.floor_divide(classes)), best, places.remainder(classes)};
   }
   const auto [best, indices] = wide.softmax(1).narrow(1, 0, classes - 1).max(1);
@@ -78,16 +91,17 @@ std::optional<Candidates> in_torchvision_form(const Leaves& outputs, const Photo
   return Candidates{boxes->to(at::kDouble).div(sizes), scores->to(at::kDouble), classes->to(at::kLong)};
 }
 
-// Whole pixels inside the photo, rounded down as Hugging Face's pipeline does.
-std::vector<int64_t> box_in_photo(const at::Tensor& corners, const Photo& photo) {
+// Whole pixels, rounded towards zero as Hugging Face's pipeline does.
+std::vector<int64_t> box_in_photo(const at::Tensor& corners, const Photo& photo, bool clips) {
+  constexpr double farthest = INT32_MAX;
   std::vector<int64_t> box;
   for (int64_t i = 0; i < box_numbers; ++i) {
     const auto fraction = corners[i].nan_to_num().item<double>();
     const bool is_across = i % 2 == 0;
     const double pixel =
         is_across ? photo.seen.left + fraction * photo.seen.width : photo.seen.top + fraction * photo.seen.height;
-    box.push_back(
-        static_cast<int64_t>(std::clamp(pixel, 0.0, static_cast<double>(is_across ? photo.width : photo.height))));
+    const auto side = static_cast<double>(is_across ? photo.width : photo.height);
+    box.push_back(static_cast<int64_t>(clips ? std::clamp(pixel, 0.0, side) : std::clamp(pixel, -farthest, farthest)));
   }
   return box;
 }
@@ -95,9 +109,9 @@ std::vector<int64_t> box_in_photo(const at::Tensor& corners, const Photo& photo)
 }  // namespace
 
 std::optional<std::vector<Detection>> detections_in(const Leaves& outputs, const Photo& photo,
-                                                    const std::vector<std::string>& labels, Scores scores,
+                                                    const std::vector<std::string>& labels, const ModelTask& task,
                                                     double threshold) {
-  std::optional<Candidates> candidates = in_detr_form(outputs, labels.size(), scores);
+  std::optional<Candidates> candidates = in_detr_form(outputs, labels.size(), task);
   if (!candidates) candidates = in_torchvision_form(outputs, photo);
   if (!candidates) return std::nullopt;
   std::vector<Detection> detections;
@@ -105,7 +119,8 @@ std::optional<std::vector<Detection>> detections_in(const Leaves& outputs, const
     const auto score = candidates->scores[i].item<double>();
     const auto index = candidates->classes[i].item<int64_t>();
     if (score >= threshold)
-      detections.push_back({label_at(labels, index), index, score, box_in_photo(candidates->corners[i], photo)});
+      detections.push_back(
+          {label_at(labels, index), index, score, box_in_photo(candidates->corners[i], photo, task.clips_boxes)});
   }
   std::ranges::stable_sort(detections, std::greater(), &Detection::score);
   return detections;

@@ -10,7 +10,7 @@ namespace mpsrun {
 // in the input's pixels, labels and scores. The likeliest come first. Nothing if the outputs have neither form.
 // Throws BadInput if the labels do not fit.
 std::optional<std::vector<Detection>> detections_in(const Leaves& outputs, const Photo& photo,
-                                                    const std::vector<std::string>& labels, Scores scores,
+                                                    const std::vector<std::string>& labels, const ModelTask& task,
                                                     double threshold);
 
 }  // namespace mpsrun

@@ -92,8 +92,11 @@ at::Tensor in_rgb(const at::Tensor& decoded) {
 void draw_detections(const at::Tensor& pixels, const std::vector<Detection>& detections) {
   const int64_t line = dot_size(pixels);
   for (const Detection& detection : detections) {
-    const auto [left, top, right, bottom] =
-        std::tie(detection.box[0], detection.box[1], detection.box[2], detection.box[3]);
+    // An edge outside the photo is drawn on its border.
+    const auto edge = [&](size_t i) {
+      return std::clamp<int64_t>(detection.box[i], 0, pixels.size(i % 2 == 0 ? 1 : 0));
+    };
+    const auto [left, top, right, bottom] = std::array{edge(0), edge(1), edge(2), edge(3)};
     for (const int64_t x : {left, right - line}) fill(pixels, x, top, line, bottom - top, colour_of(detection.index));
     for (const int64_t y : {top, bottom - line}) fill(pixels, left, y, right - left, line, colour_of(detection.index));
   }

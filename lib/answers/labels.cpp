@@ -50,6 +50,7 @@ std::optional<Labels> labels_for(int64_t classes, Labels labels) {
 // Softmax leaves the probabilities of log-probabilities as they are.
 at::Tensor probabilities(const at::Tensor& scores, Scores kind) {
   const at::Tensor wide = scores.to(at::kDouble);
+  if (kind == Scores::AsGiven) return wide;
   if (kind != Scores::Unstated) return kind == Scores::Sigmoid ? wide.sigmoid() : wide.softmax(1);
   const double slack = scores.element_size() < 4 ? 0.02 : 1e-4;
   const at::Tensor given = wide.ge(0).all(1, true).logical_and(wide.sum(1, true).sub(1).abs().lt(slack));
@@ -61,7 +62,10 @@ Ranked rank_scores(const c10::IValue& value, const Labels& all_labels, int count
   at::Tensor scores = value.toTensor();
   // A convolutional head ends in dimensions of 1.
   while (scores.dim() > 2 && scores.size(-1) == 1) scores = scores.squeeze(-1);
-  const auto labels = scores.dim() > 0 && scores.size(-1) > 1 ? labels_for(scores.size(-1), all_labels) : std::nullopt;
+  // One score is a class's probability only if a sigmoid makes it so.
+  const bool ranks_one = kind == Scores::Sigmoid || (kind == Scores::AsGiven && all_labels.size() == 1);
+  const bool has_classes = scores.dim() > 0 && (scores.size(-1) > 1 || ranks_one);
+  const auto labels = has_classes ? labels_for(scores.size(-1), all_labels) : std::nullopt;
   if (!labels) return std::nullopt;
   const auto [best, indices] =
       probabilities(scores.reshape({-1, scores.size(-1)}), kind).topk(std::min<int64_t>(count, scores.size(-1)));
@@ -108,14 +112,14 @@ std::string label_at(const Labels& labels, int64_t index) {
   return index >= 0 && index < std::ssize(labels) && !labels[index].empty() ? labels[index] : std::to_string(index);
 }
 
-std::vector<Ranked> Ranking::rank(const Leaves& leaves) const {
+std::vector<Ranked> Ranking::rank(const Leaves& leaves, const std::vector<Scores>& kinds) const {
   std::vector<Ranked> ranked(leaves.size());
   if (labels_.empty() && !count_) return ranked;
   const auto found = [&] {
     return std::ranges::any_of(ranked, [](const Ranked& classes) { return classes.has_value(); });
   };
-  std::ranges::transform(leaves, ranked.begin(), [&](const Leaf& leaf) {
-    return rank_scores(leaf.value, labels_, count_.value_or(usual_count), scores_);
+  std::ranges::transform(leaves, kinds, ranked.begin(), [&](const Leaf& leaf, Scores kind) {
+    return rank_scores(leaf.value, labels_, count_.value_or(usual_count), kind);
   });
   if (!found() && !labels_.empty())
     std::ranges::transform(leaves, ranked.begin(), [&](const Leaf& leaf) { return name_indices(leaf.value, labels_); });

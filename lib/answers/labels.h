@@ -17,17 +17,18 @@ std::string label_at(const std::vector<std::string>& labels, int64_t index);
 class Ranking {
  public:
   // Ranks nothing if there are no labels and no count. `demanded` labels must fit an output.
-  Ranking(std::vector<std::string> labels, std::optional<int> count, bool demanded, Scores scores)
-      : labels_(std::move(labels)), count_(count), demanded_(demanded), scores_(scores) {}
+  Ranking(std::vector<std::string> labels, std::optional<int> count, bool demanded)
+      : labels_(std::move(labels)), count_(count), demanded_(demanded) {}
 
-  // For each leaf, its likeliest classes, or nothing if it holds no scores or class indices. Throws BadInput.
-  std::vector<std::optional<std::vector<RankedClass>>> rank(const Leaves& leaves) const;
+  // For each leaf and the kind of its scores, the likeliest classes, or nothing if it holds no scores or class indices.
+  // Throws BadInput.
+  std::vector<std::optional<std::vector<RankedClass>>> rank(const Leaves& leaves,
+                                                            const std::vector<Scores>& kinds) const;
 
  private:
   std::vector<std::string> labels_;
   std::optional<int> count_;
   bool demanded_;
-  Scores scores_;
 };
 
 }  // namespace mpsrun

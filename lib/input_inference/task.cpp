@@ -9,6 +9,22 @@
 namespace mpsrun {
 namespace {
 
+Spelling parse_spelling(const Json& json) {
+  Spelling spelling;
+  if (json.contains("blank")) spelling.blank = parse_integer(text_of(json.at("blank")));
+  if (json.contains("word_delimiter")) spelling.word_delimiter = text_of(json.at("word_delimiter"));
+  if (json.contains("word_separator")) spelling.word_separator = text_of(json.at("word_separator"));
+  if (json.contains("token_separator")) spelling.token_separator = text_of(json.at("token_separator"));
+  if (!json.contains("replacements")) return spelling;
+  spelling.replacements.clear();
+  for (const Json& pair : json.at("replacements")) {
+    if (!pair.is_array() || pair.size() != 2 || text_of(pair[0]).empty())
+      throw Error(ExitCode::BadInput, "each of its replacements must be a text and what replaces it");
+    spelling.replacements.emplace_back(text_of(pair[0]), text_of(pair[1]));
+  }
+  return spelling;
+}
+
 // It may come from a later release, or from elsewhere, so what is not known is ignored.
 ModelTask parse_task(std::string_view text) {
   const Json json = parse_json(text);
@@ -19,8 +35,11 @@ ModelTask parse_task(std::string_view text) {
   }
   if (text_at("scores") == "softmax") parsed.scores = Scores::Softmax;
   if (text_at("scores") == "sigmoid") parsed.scores = Scores::Sigmoid;
-  parsed.blank = parse_integer(text_at("blank"));
-  if (json.contains("word_delimiter")) parsed.word_delimiter = text_at("word_delimiter");
+  if (text_at("scores") == "none") parsed.scores = Scores::AsGiven;
+  parsed.prompt = text_at("prompt");
+  if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
+  parsed.clips_boxes = text_at("boxes") != "unclipped";
+  parsed.spelling = parse_spelling(json);
   return parsed;
 }
 

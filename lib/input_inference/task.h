@@ -7,14 +7,26 @@
 namespace mpsrun {
 
 // How a classifier's or a detector's numbers become probabilities.
-enum class Scores : uint8_t { Unstated, Softmax, Sigmoid };
+enum class Scores : uint8_t { Unstated, Softmax, Sigmoid, AsGiven };
+
+// How the tokens of a CTC model become text.
+struct Spelling {
+  std::optional<int64_t> blank{};
+  std::string word_delimiter = "|";  // The token between words,
+  std::string word_separator = " ";  // and what is written for it.
+  std::string token_separator{};
+  // Applied to the text, in order. SentencePiece marks a space with U+2581.
+  std::vector<std::pair<std::string, std::string>> replacements{{"\u2581", " "}};
+};
 
 struct ModelTask {
   std::optional<Task> task{};
   bool is_guess = false;  // Only the graph suggests it.
   Scores scores = Scores::Unstated;
-  std::optional<int64_t> blank{};  // Of CTC.
-  std::string word_delimiter = "|";
+  std::string prompt{};           // It goes before each text, or before the first of a pair.
+  int64_t most_detections = 100;  // Where each class has a score of its own.
+  bool clips_boxes = true;        // To the photo.
+  Spelling spelling{};
 };
 
 // Throws BadModelFile if the task.json is malformed.

@@ -36,7 +36,8 @@ struct Prepared {
   std::optional<Photo> photo{};  // The first.
   std::optional<TextSlots> text{};
   bool has_recording = false;
-  bool is_example = false;  // All of the call is the one that the file carries.
+  int64_t recording_rows = 1;  // Its channels, where they may pass for the items of a batch.
+  bool is_example = false;     // All of the call is the one that the file carries.
 
   bool depends_on_model() const { return photo || text || has_recording; }
 };
