@@ -312,7 +312,7 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
     if (task == Task::Detect || task == Task::Segment) entry.second.feeds_classifier = false;
   }
   return {options, hints, preprocessing_of(model, options.preprocessing), example,
-          text_binder_for(model, hints, options.text)};
+          text_binder_for(model, hints, options.text, task_of(model, options.task).prompt)};
 }
 
 Arguments complete_arguments(const LoadedModel& model, const InputContext& context, uint64_t seed,

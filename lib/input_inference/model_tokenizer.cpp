@@ -33,9 +33,9 @@ TokenRange accepted_tokens(const LoadedModel& model) {
 }  // namespace
 
 std::shared_ptr<const TextBinder> text_binder_for(const LoadedModel& model, const TensorHints& hints,
-                                                  const TextOptions& options) {
+                                                  const TextOptions& options, const std::string& prompt) {
   return std::make_shared<TextBinder>(loader_of(model, options.tokenizer), model.schema(), hints,
-                                      accepted_tokens(model), options.max_tokens);
+                                      accepted_tokens(model), options.max_tokens, prompt);
 }
 
 }  // namespace mpsrun

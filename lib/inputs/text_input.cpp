@@ -15,13 +15,14 @@ bool is_named_like_type_ids(const std::string& name) { return contains(name, "ty
 }  // namespace
 
 TextBinder::TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints,
-                       TokenRange accepted, std::optional<int64_t> max_tokens)
+                       TokenRange accepted, std::optional<int64_t> max_tokens, std::string prompt)
     : load_(std::move(load)),
       parameters_(parameters_of(schema)),
       signature_(signature_of(schema)),
       hints_(std::move(hints)),
       accepted_(accepted),
-      max_tokens_(max_tokens) {}
+      max_tokens_(max_tokens),
+      prompt_(std::move(prompt)) {}
 
 const Tokenizer& TextBinder::tokenizer() const {
   std::call_once(loading_, [&] {
@@ -76,7 +77,9 @@ at::Tensor TextBinder::as_input(TokenIds numbers, int64_t length, int64_t filler
 
 void TextBinder::bind(const std::vector<std::string>& texts, const Given& shared, Given& given,
                       ValueReader& reader) const {
-  const Tokens tokens = tokenizer().encode(texts, most_tokens());
+  std::vector<std::string> prompted = texts;
+  prompted.front().insert(0, prompt_);
+  const Tokens tokens = tokenizer().encode(prompted, most_tokens());
   if (tokens.ids.empty()) throw Error(ExitCode::BadInput, "its text has no tokens");
   std::vector<size_t> open;
   for (size_t i = 0; i < parameters_.size(); ++i) {

@@ -19,7 +19,7 @@ class TextBinder {
  public:
   // `load` is called when the first text needs it. Without one, the model has no tokenizer.
   TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints, TokenRange accepted,
-             std::optional<int64_t> max_tokens);
+             std::optional<int64_t> max_tokens, std::string prompt);
 
   bool has_tokenizer() const { return load_ != nullptr; }
 
@@ -44,6 +44,7 @@ class TextBinder {
   TensorHints hints_;
   TokenRange accepted_;
   std::optional<int64_t> max_tokens_;
+  std::string prompt_;
   mutable std::once_flag loading_;
   mutable std::optional<Tokenizer> tokenizer_;
   mutable std::optional<Error> failure_;
