@@ -11,6 +11,7 @@
 #include "input_inference/task.h"
 #include "input_inference/usage_hint.h"
 #include "inputs/bind.h"
+#include "inputs/told_rate.h"
 #include "tensor/containers.h"
 #include "tensor/nested.h"
 #include "tensor/schema.h"
@@ -23,21 +24,6 @@ using Shape = std::vector<int64_t>;
 // A trace's keyword examples are stored in any order, so the orders are tried, up to this many parameters.
 constexpr size_t most_reordered = 4;
 
-void warn_of_other_rate(Arguments& arguments) {
-  static const std::set<std::string> names{"sr", "fs", "rate", "sample_rate", "sampling_rate", "samplerate"};
-  const auto told =
-      std::ranges::find_if(arguments.info, [](const ValueInfo& info) { return names.contains(info.name); });
-  const int64_t* rate = told != arguments.info.end() && told->value ? std::get_if<int64_t>(&*told->value) : nullptr;
-  for (const ValueInfo& info : arguments.info) {
-    if (rate == nullptr || !info.sample_rate || *info.sample_rate == *rate) continue;
-    arguments.findings.push_back(
-        {.kind = FindingKind::SampleRateDiffers,
-         .severity = Severity::Warning,
-         .message = concat("input ", info.name, " is at ", *info.sample_rate, " Hz, and ", told->name, " is ", *rate),
-         .hint = concat("--sample-rate ", *rate, " converts it.")});
-  }
-}
-
 class Completer {
  public:
   Completer(const LoadedModel& model, const InputContext& context, uint64_t seed, const BindGiven& bind)
@@ -47,7 +33,9 @@ class Completer {
         hints_(context.hints),
         maker_(hints_, seed),
         reader_(maker_, context.preprocessing, context.column_orders),
-        given_(bind(reader_)) {}
+        given_(bind(reader_)) {
+    convert_to_told_rate(model.schema(), given_, reader_);
+  }
 
   // The parameters that neither a flag, a default nor None can fill.
   std::vector<size_t> missing() const {
@@ -236,7 +224,6 @@ class Completer {
     }
     std::ranges::copy(reader_.findings(), std::back_inserter(arguments.findings));
     arguments.prepared = reader_.prepared();
-    warn_of_other_rate(arguments);
     return arguments;
   }
 
@@ -305,14 +292,16 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
   TensorHints hints = hints_from_graph(model.module(), model.graph(), model.schema());
   const auto example = model.source().example_shapes(model.options().method);
   if (example) add_example_shapes(example->arguments, model, hints);
-  const std::optional<Task> task = task_of(model, options.task).task;
+  const ModelTask stated = task_of(model, options.task);
+  const std::optional<Task> task = stated.task;
   const bool is_detr = task == Task::Detect && looks_like_detr(model.module(), model.graph());
   for (auto& entry : hints) {
     entry.second.feeds_detr = is_detr;
+    entry.second.feeds_transcriber = task == Task::Transcribe;
     if (task == Task::Detect || task == Task::Segment) entry.second.feeds_classifier = false;
   }
   return {options, hints, preprocessing_of(model, options.preprocessing), example,
-          text_binder_for(model, hints, options.text, task_of(model, options.task).prompt)};
+          text_binder_for(model, hints, options.text, stated.prompt)};
 }
 
 Arguments complete_arguments(const LoadedModel& model, const InputContext& context, uint64_t seed,

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/wording.h"
+#include "inputs/told_rate.h"
 #include "tensor/containers.h"
 #include "tensor/dtype.h"
 #include "tensor/schema.h"
@@ -176,7 +177,9 @@ Given bind_given(const c10::FunctionSchema& schema, const std::vector<std::strin
   }
   if (keep_first_free) binder.pass_by(binder.next_free());
   for (const std::string& text : unnamed) binder.bind_in_order(text);
-  return binder.values();
+  Given given = binder.values();
+  convert_to_told_rate(schema, given, reader);
+  return given;
 }
 
 Given bind_file(const c10::FunctionSchema& schema, const Given& taken, const DataFile& file, const std::string& path,

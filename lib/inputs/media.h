@@ -21,4 +21,7 @@ struct PreparedMedia {
 PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, const TensorHint& hint, bool alone);
 PreparedMedia prepare_audio(Audio audio, const AudioOptions& options, const TensorHint& hint);
 
+// What prepare_audio gave, at another rate.
+at::Tensor resampled_input(const at::Tensor& samples, int64_t from, int64_t to);
+
 }  // namespace mpsrun

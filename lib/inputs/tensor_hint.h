@@ -26,6 +26,7 @@ struct TensorHint {
   std::vector<int64_t> traced_shape;
   bool feeds_classifier = false;  // The model's result has no height and width.
   bool feeds_detr = false;        // It gives classes and boxes for a fixed number of queries.
+  bool feeds_transcriber = false;
 
   std::vector<int64_t> likeliest_shape() const {
     return traced_shape.empty() && !shapes.empty() ? shapes.front() : traced_shape;

@@ -237,6 +237,7 @@ at::Tensor ValueReader::read_media(const DataFile& file, const std::string& name
   origins_[name].detail = media.steps;
   origins_[name].sample_rate = media.sample_rate;
   prepared_.has_recording = prepared_.has_recording || media.sample_rate;
+  if (media.sample_rate && media.tensor.dim() == 2) prepared_.recording_rows = media.tensor.size(0);
   if (media.photo && !prepared_.photo) {
     prepared_.photo = media.photo;
     prepared_.photo->file = std::make_shared<std::string>(file.bytes());
@@ -252,6 +253,28 @@ at::Tensor ValueReader::read_media(const DataFile& file, const std::string& name
                              "--preprocess none, --mean and --std change it.")});
   }
   return media.tensor;
+}
+
+c10::IValue ValueReader::at_rate(const c10::IValue& value, const std::string& name, int64_t rate,
+                                 const std::string& told) {
+  std::map<const void*, at::Tensor> converted;
+  visit_leaves(value, name, [&](const std::string& leaf_name, const c10::IValue& leaf) {
+    const auto found = origins_.find(leaf_name);
+    const int64_t own_rate = found == origins_.end() ? rate : found->second.sample_rate.value_or(rate);
+    if (own_rate == rate) return;
+    const std::string clash = concat("input ", leaf_name, " is at ", own_rate, " Hz, and ", told, " is ", rate);
+    if (preprocessing_.audio.sample_rate)
+      throw Error(ExitCode::BadInput, clash, concat("Give -i ", told, '=', own_rate, ", or --sample-rate ", rate, '.'));
+    converted[leaf.internalToPointer()] = resampled_input(leaf.toTensor(), own_rate, rate);
+    found->second.sample_rate = rate;
+    found->second.detail += concat(", resampled to ", rate, " Hz");
+    add_once(findings_, {FindingKind::SampleRateDiffers, Severity::Note, clash + ", so it is resampled"});
+  });
+  if (converted.empty()) return value;
+  return map_tensors(value, [&](const at::Tensor& tensor) {
+    const auto found = converted.find(tensor.unsafeGetTensorImpl());
+    return found == converted.end() ? tensor : found->second;
+  });
 }
 
 at::Tensor ValueReader::from_row(const TableRow& row, const std::string& name) {

@@ -31,6 +31,9 @@ class ValueReader {
 
   at::Tensor from_row(const TableRow& row, const std::string& name);
 
+  // The input `name`, with the recordings in it at the rate that the parameter `told` gives.
+  c10::IValue at_rate(const c10::IValue& value, const std::string& name, int64_t rate, const std::string& told);
+
   // For the tensors that a TextBinder makes.
   void note_text(const TextSlots& slots, const std::vector<std::string>& names, const std::string& detail,
                  const Findings& findings);

@@ -71,6 +71,36 @@ def test_a_batch_has_answers_in_its_table_and_pictures(save):
     assert (Image.open(good["picture"]).size, bool(broken["error"])) == ((200, 100), True)
 
 
+class Queries(nn.Module):
+    def __init__(self, logits, boxes, names):
+        super().__init__()
+        self.logits, self.boxes, self.names = logits, boxes, names
+
+    def forward(self, x):
+        return dict(zip(self.names, [self.logits + 0 * x.mean(), self.boxes + 0 * x.mean()], strict=True))
+
+
+def detections_of(model, *flags, **task):
+    extras = {"task.json": json.dumps({"task": "detect", **task})}
+    torch.export.save(torch.export.export(model, (torch.ones(1, 3, 100, 200),)), "model.pt2", extra_files=extras)
+    return run("model.pt2", "-i", "photo.png", "--preprocess", "none", *flags).report["answer"]["detections"]
+
+
+@pytest.mark.parametrize("names", [("logits", "pred_boxes"), ("a", "b")])
+def test_a_box_may_leave_the_photo(names):
+    model = Queries(torch.tensor([[[9.0, 0, 0, 0]]]), torch.tensor([[[-1 / 32, 0.5, 0.25, 1.125]]]), names)
+    assert detections_of(model)[0]["box"] == [0, 0, 18, 100]
+    assert detections_of(model, "-o", "drawn.png", boxes="unclipped")[0]["box"] == [-31, -6, 18, 106]
+    assert np.array(Image.open("drawn.png"))[60, 0].any()
+
+
+@pytest.mark.parametrize(("task", "count"), [({}, 100), ({"most_detections": 150}, 150), ({"most_detections": 7}, 7)])
+def test_a_file_says_how_many_detections_are_kept(task, count):
+    model = Queries(torch.rand(1, 150, 2), torch.rand(1, 150, 4), ("logits", "pred_boxes"))
+    scores = [found["score"] for found in detections_of(model, scores="sigmoid", **task)]
+    assert scores == pytest.approx(model.logits.flatten().sigmoid().topk(count).values.tolist())
+
+
 def like_torchvision(images: list[Tensor]):
     box = torch.tensor([[0.0, 10.0, 20.0, images[0].size(1) * 1.0]])
     return [{"boxes": box, "labels": torch.tensor([1]), "scores": torch.tensor([0.75])}]
@@ -112,6 +142,19 @@ def test_a_transcript_drops_repeats_and_blanks_across_chunks(save):
     assert run(model, "-i", "speech.wav", *flags).report["answer"] == {"text": "all é"}
     (line,) = batch(model, "speech.wav", "--chunk", 4, *flags).report["results"]
     assert (line["answer"], "values" in line["outputs"][0]) == ({"text": "all é"}, False)
+
+
+def test_a_stereo_recording_is_transcribed_once(save):
+    Path("tokens.txt").write_text("<pad>\na\nl\né\n|")
+    samples = np.array([1, 2, 0, 2]) / 10
+    soundfile.write("speech.wav", np.stack([samples * 2, samples * 0], 1), 8000, "FLOAT")
+    flags = ["--task", "transcribe", "--labels", "tokens.txt"]
+    model = save(scripted(spells))
+    assert run(model, "-i", "speech.wav", *flags).report["answer"] == {"text": "all"}
+    assert batch(model, "speech.wav", "--chunk", 2, *flags).report["results"][0]["answer"] == {"text": "all"}
+    assert "--channels 1" in run(model, "-i", "speech.wav", "--channels", 2, *flags, code=2).complaint
+    left = save(traced(lambda x: spells(x[:, 0] / 2), torch.zeros(1, 2, 4)))
+    assert run(left, "-i", "speech.wav", *flags).report["answer"] == {"text": "all"}
 
 
 def test_chunks_are_joined_into_one_recording(save):
