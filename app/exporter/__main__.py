@@ -1,21 +1,23 @@
-"""The Python half of `mpsrun export`. It takes NAME, OUT and "quiet" or "loud", and writes a report to descriptor 3."""
+"""The Python half of `mpsrun export`.
+
+It takes NAME, OUT, the path of mpsrun and "quiet" or "loud", and writes a report to descriptor 3.
+"""
 
 import json
 import logging
 import os
 import signal
 import sys
-import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
 
-from subject import FAILS_ON_CPU, RefusalError, require
+from subject import FAILS_ON_CPU, RefusalError, first_line, require
 
 REPORT_DESCRIPTOR = 3
 
 
-def export(name: str, path: Path, is_quiet: bool) -> dict[str, Any]:
+def export(name: str, path: Path, binary: str, is_quiet: bool) -> dict[str, Any]:
     def say(step: str) -> None:
         if not is_quiet:
             print(step, file=sys.stderr, flush=True)
@@ -25,9 +27,9 @@ def export(name: str, path: Path, is_quiet: bool) -> dict[str, Any]:
     from loading import load_subject
     from saving import save_subject
 
-    subject = load_subject(name)
-    save_subject(subject, path, say)
-    return {"exit_code": 0, "task": subject.task["task"], "saved": str(path)}
+    subject, oracle = load_subject(name)
+    save_subject(subject, oracle, path, binary, say)
+    return {"exit_code": 0, "task": subject.task["task"], "saved": str(path), "findings": subject.findings}
 
 
 def failure(code: int, message: str, hint: str) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def failure(code: int, message: str, hint: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    name, path, loudness = sys.argv[1:]
+    name, path, binary, loudness = sys.argv[1:]
     is_quiet = loudness == "quiet"
     # mpsrun hears Ctrl-C too, and asks for the end.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -45,13 +47,12 @@ def main() -> None:
     if is_quiet or not sys.stderr.isatty():
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = os.environ["TQDM_DISABLE"] = "1"
     try:
-        report = export(name, Path(path), is_quiet)
+        report = export(name, Path(path), binary, is_quiet)
     except RefusalError as refusal:
         report = failure(refusal.code, str(refusal), refusal.hint)
     except Exception as error:
-        first_line = textwrap.shorten(str(error).strip().partition("\n")[0], 300)
         hint = "Export it in Python, with torch.export, to see all of the error."
-        report = failure(FAILS_ON_CPU, f"{name} does not export: {type(error).__name__}: {first_line}", hint)
+        report = failure(FAILS_ON_CPU, f"{name} does not export: {type(error).__name__}: {first_line(error)}", hint)
     with os.fdopen(REPORT_DESCRIPTOR, "w") as channel:
         json.dump({"schema": 1, **report}, channel)
 

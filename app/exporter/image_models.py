@@ -1,17 +1,19 @@
 """Classifiers, detectors and segmenters of transformers, timm and torchvision."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import photo_libraries
 import torch
-from image_steps import Flags, checked, flags_of_processor
+from image_steps import Flags, flags_of_processor, flags_of_timm, require_known_filter
+from oracle import Loaded
+from photo_oracle import PhotoOracle, made_up_photo
 from repository import Repository
 from subject import BAD_MODEL_FILE, RefusalError, Subject, labels_of, require
 from torch import Tensor, nn
 
-CLASSIFY = {"task": "classify", "scores": "softmax"}
+# Multiples of 32, since some models take no others.
+FREE_SIZES = [(320, 416), (384, 288)]
 
 
 class ImageModel(nn.Module):
@@ -28,13 +30,6 @@ class ImageModel(nn.Module):
         return result[self.fields[0]] if self.fields else result
 
 
-def batched_nms_without_branches(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Any:
-    """torchvision's own asks how many boxes there are, which an export cannot know. Shifts keep the classes apart."""
-    farthest = torch.cat([boxes.flatten(), boxes.new_zeros(1)]).max()
-    shifts = classes.to(boxes) * (farthest + 1)
-    return require("torchvision.ops").nms(boxes + shifts[:, None], scores, threshold)
-
-
 class OnePhotoDetector(nn.Module):
     """torchvision's detectors take a list of photos, and find another number of objects in each."""
 
@@ -43,85 +38,112 @@ class OnePhotoDetector(nn.Module):
         self.model = model
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        stand_in = mock.patch("torchvision.ops.boxes.batched_nms", batched_nms_without_branches)
-        with stand_in if torch.compiler.is_exporting() else nullcontext():
-            found = self.model([image])[0]
+        found = self.model([image])[0]
         return {"boxes": found["boxes"], "labels": found["labels"], "scores": found["scores"]}
 
 
-def image_subject(model: nn.Module, task: dict[str, str], flags: Flags, own_steps: Callable[[Any], Tensor]) -> Subject:
-    photo = checked(flags, own_steps)
+def classify_task(classes: int, problem_type: str | None) -> dict[str, Any]:
+    """As transformers' pipeline for photos scores them. A softmax of one class would always be 1."""
+    is_each_alone = classes == 1 or problem_type == "multi_label_classification"
+    return {"task": "classify", "scores": "sigmoid" if is_each_alone else "softmax"}
+
+
+def image_subject(model: nn.Module, task: dict[str, Any], flags: Flags, oracle: PhotoOracle) -> Subject:
+    require_known_filter(flags)
+    photo = oracle.pixels(made_up_photo(371, 502))
     has_fixed_size = "crop" in flags or isinstance(flags.get("resize"), list)
-    sizes = [photo.shape[2:]] * 2 if has_fixed_size else [(320, 416), (384, 288)]
     first, other = (
         nn.functional.interpolate(torch.cat([photo, photo.flip(2), photo.flip(3)][:count]), size, mode="area")
-        for count, size in enumerate(sizes, 2)
+        for count, size in enumerate([photo.shape[2:]] * 2 if has_fixed_size else FREE_SIZES, 2)
     )
     flags = {"preprocess": "none", "layout": "nchw", **flags}
     return Subject(model, task, {"pixel_values": first}, {"pixel_values": other}, preprocessing=flags)
 
 
-def from_transformers(repository: Repository, model: Any, task: dict[str, str], *fields: str) -> Subject:
-    processor = repository.load("AutoImageProcessor")
-    subject = image_subject(
-        ImageModel(model, *fields),
-        task,
-        flags_of_processor(processor),
-        lambda photo: processor(photo, return_tensors="pt")["pixel_values"],
-    )
-    subject.labels = labels_of(model.config)
+def from_pipeline(oracle: photo_libraries.PipelineOracle, task: dict[str, Any]) -> Subject:
+    flags = flags_of_processor(oracle.pipeline.image_processor)
+    subject = image_subject(ImageModel(oracle.model, *oracle.fields), task, flags, oracle)
+    subject.labels = labels_of(oracle.model.config)
     return subject
 
 
-def classifier(repository: Repository) -> Subject:
+def classifier(repository: Repository) -> Loaded:
     model = repository.load_model("AutoModelForImageClassification")
-    is_multi_label = model.config.problem_type == "multi_label_classification"
-    return from_transformers(repository, model, CLASSIFY | ({"scores": "sigmoid"} if is_multi_label else {}), "logits")
+    oracle = photo_libraries.ClassifierPipeline(model, repository.load("AutoImageProcessor"))
+    return from_pipeline(oracle, classify_task(model.config.num_labels, model.config.problem_type)), oracle
 
 
-def detector(repository: Repository) -> Subject:
+@torch.no_grad()
+def detector(repository: Repository) -> Loaded:
     model = repository.load_model("AutoModelForObjectDetection")
-    subject = from_transformers(repository, model, {"task": "detect"}, "logits", "pred_boxes")
-    classes = model(**subject.sample).logits.size(2)
-    # With a class for "no object", the classes of a query compete.
-    subject.task["scores"] = "softmax" if classes > model.config.num_labels else "sigmoid"
-    return subject
+    oracle = photo_libraries.DetectorPipeline(model, repository.load("AutoImageProcessor"))
+    subject = from_pipeline(oracle, {"task": "detect", "boxes": "unclipped"})
+    result = model(subject.sample["pixel_values"][:1])
+    # No setting says how the processor scores, or how many it keeps. Its answer for logits of 0 shows both.
+    logits = torch.zeros_like(result.logits)
+    logits[:, :, model.config.num_labels :] = -1  # No object.
+    found = oracle.detections(made_up_photo(8, 8), [logits, result.pred_boxes])
+    is_sigmoid = all(score == 0.5 for _, score, _ in found)
+    subject.task |= {"scores": "sigmoid", "most_detections": len(found)} if is_sigmoid else {"scores": "softmax"}
+    return subject, oracle
 
 
-def segmenter(repository: Repository) -> Subject:
+def segmenter(repository: Repository) -> Loaded:
     model = repository.load_model("AutoModelForSemanticSegmentation")
-    subject = from_transformers(repository, model, {"task": "segment"}, "logits")
+    oracle = photo_libraries.SegmenterPipeline(model, repository.load("AutoImageProcessor"))
+    subject = from_pipeline(oracle, {"task": "segment"})
     if len(subject.labels) == 1:
         subject.labels.insert(0, "background")
-    return subject
+    return subject, oracle
 
 
 def timm_labels(config: dict[str, Any], model: Any) -> list[str]:
-    if names := config.get("label_names"):
-        return [str(name) for name in (names.values() if isinstance(names, dict) else names)]
+    names = config.get("label_names") or config.get("id2label")
+    if isinstance(names, dict):
+        return [str(names.get(str(index), index)) for index in range(model.num_classes)]
+    if names:
+        return [str(name) for name in names]
     data = require("timm.data", "timm")
     subset = data.infer_imagenet_subset(model)
     info = data.ImageNetInfo(subset) if subset else None
     return [info.index_to_description(i) for i in range(info.num_classes())] if info else []
 
 
-def from_timm(repository: Repository, config: dict[str, Any]) -> Subject:
+def from_timm(repository: Repository, config: dict[str, Any]) -> Loaded:
     timm, data = require("timm"), require("timm.data", "timm")
     model = timm.create_model(f"{'local-dir' if repository.is_folder else 'hf-hub'}:{repository.name}", pretrained=True)
     if not model.num_classes:
         raise RefusalError(f"{repository.name} gives image features, and has no classes")
     steps = data.resolve_model_data_config(model)
-    size = list(steps["input_size"][1:])
-    scaled = [int(side / steps["crop_pct"]) for side in size]
-    flags = {"resize": scaled if steps["crop_mode"] == "squash" else scaled[0], "crop": size, "color": "rgb"}
-    flags |= {name: steps[name] for name in ("interpolation", "mean", "std")}
-    transform = data.create_transform(**steps)
-    subject = image_subject(ImageModel(model), CLASSIFY, flags, lambda photo: transform(photo).unsqueeze(0))
+    flags, transform = flags_of_timm(steps), data.create_transform(**steps)
+    mode = "L" if flags["color"] == "gray" else "RGB"
+    oracle = photo_libraries.PlainClassifier("timm", model, lambda photo: transform(photo.convert(mode)))
+    task = classify_task(model.num_classes, config.get("problem_type"))
+    subject = image_subject(ImageModel(model), task, flags, oracle)
     subject.labels = timm_labels(config, model)
-    return subject
+    return subject, oracle
 
 
-def from_torchvision(name: str) -> Subject:
+def torchvision_detector(model: Any, steps: Any) -> Loaded:
+    flags: Flags = {"preprocess": "none", "layout": "chw", "color": "rgb"}
+    first, other = ({"image": torch.rand(3, *size)} for size in FREE_SIZES)
+    subject = Subject(OnePhotoDetector(model), {"task": "detect"}, first, other, preprocessing=flags)
+    return subject, photo_libraries.PlainDetector("torchvision", model, steps)
+
+
+def torchvision_resizer(model: Any, steps: Any, segments: bool) -> Loaded:
+    flags = {"resize": steps.resize_size[0], "interpolation": steps.interpolation.value, "color": "rgb"}
+    flags |= {"mean": steps.mean, "std": steps.std}
+    oracle = (photo_libraries.PlainSegmenter if segments else photo_libraries.PlainClassifier)(
+        "torchvision", model, steps
+    )
+    if segments:
+        return image_subject(ImageModel(model, "out"), {"task": "segment"}, flags, oracle), oracle
+    task = {"task": "classify", "scores": "softmax"}
+    return image_subject(ImageModel(model), task, flags | {"crop": steps.crop_size[0]}, oracle), oracle
+
+
+def from_torchvision(name: str) -> Loaded:
     models = require("torchvision.models", "torchvision")
     if name.lower() not in models.list_models():
         raise RefusalError(f"torchvision has no model '{name}'", "torchvision.models.list_models() names them.")
@@ -135,26 +157,15 @@ def from_torchvision(name: str) -> Subject:
         model = models.get_model(name, weights=weights).eval()
     except OSError as error:
         raise RefusalError(f"cannot download {weights.url}: {error}", code=BAD_MODEL_FILE) from error
-    labels = list(weights.meta["categories"])
     if hasattr(model, "roi_heads"):
         raise RefusalError(
             f"{name} proposes regions, which torch.export cannot follow",
             "Take a one-stage detector, such as SSD, or DETR.",
         )
     if family == "detection":
-        flags: Flags = {"preprocess": "none", "layout": "chw", "color": "rgb"}
-        samples = [{"image": torch.rand(3, *size)} for size in [(320, 416), (384, 288)]]
-        return Subject(
-            OnePhotoDetector(model), {"task": "detect"}, samples[0], samples[1], labels=labels, preprocessing=flags
-        )
-    steps = weights.transforms()
-    flags = {"resize": steps.resize_size[0], "interpolation": steps.interpolation.value, "color": "rgb"}
-    flags |= {"mean": steps.mean, "std": steps.std}
-    if family != "segmentation":
-        flags["crop"] = steps.crop_size[0]
-    wrapped, task = (
-        (ImageModel(model, "out"), {"task": "segment"}) if family == "segmentation" else (ImageModel(model), CLASSIFY)
-    )
-    subject = image_subject(wrapped, task, flags, lambda photo: steps(photo).unsqueeze(0))
-    subject.labels = labels
-    return subject
+        subject, oracle = torchvision_detector(model, weights.transforms())
+    else:
+        subject, oracle = torchvision_resizer(model, weights.transforms(), family == "segmentation")
+    subject.labels = list(weights.meta["categories"])
+    subject.sources = [Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name)]
+    return subject, oracle

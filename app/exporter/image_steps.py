@@ -1,15 +1,12 @@
 """A library's preprocessing of photos, as mpsrun's flags."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
-from subject import RefusalError, require
-from torch import Tensor
+from subject import RefusalError
 
 Flags = dict[str, Any]
 
-PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
 def sides_in(size: Any) -> list[int] | None:
@@ -18,14 +15,20 @@ def sides_in(size: Any) -> list[int] | None:
 
 def geometry_of_processor(processor: Any) -> Flags:
     size = processor.size if getattr(processor, "do_resize", False) else {}
+    if size.get("max_height"):
+        raise RefusalError("its preprocessing resizes to max_height and max_width, which is not supported")
     shorter, fraction = size.get("shortest_edge"), getattr(processor, "crop_pct", None)
     if shorter and fraction:  # ConvNeXt's, which crops only below 384.
         return {"resize": int(shorter / fraction), "crop": shorter} if shorter < 384 else {"resize": [shorter] * 2}
     crop = sides_in(processor.crop_size) if getattr(processor, "do_center_crop", False) else None
-    return {"resize": shorter or sides_in(size), "max-side": shorter and size.get("longest_edge"), "crop": crop}
+    flags = {"resize": shorter or sides_in(size), "max-side": shorter and size.get("longest_edge"), "crop": crop}
+    # No setting of YOLOS's holds its 16.
+    return flags | {"side-multiple": shorter and type(processor).__name__.startswith("Yolos") and 16}
 
 
 def flags_of_processor(processor: Any) -> Flags:
+    if getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None):
+        raise RefusalError("its preprocessing pads a photo to pad_size, which is not supported")
     flags = {name: value for name, value in geometry_of_processor(processor).items() if value}
     if "crop" in flags:
         flags["crop-rounding"] = "down"
@@ -38,43 +41,16 @@ def flags_of_processor(processor: Any) -> Flags:
     return flags
 
 
-def resized_sides(height: int, width: int, flags: Flags) -> list[int]:
-    side = flags.get("resize", [height, width])
-    if isinstance(side, list):
-        return side
-    shorter, longer = sorted([height, width])
-    if longer / shorter * side > flags.get("max-side", float("inf")):
-        side = flags["max-side"] * shorter / longer
-    sides = [round(side), int(side * longer / shorter)]
-    return sides if height < width else sides[::-1]
+def flags_of_timm(steps: dict[str, Any]) -> Flags:
+    if steps["crop_mode"] not in ("center", "squash"):
+        raise RefusalError(f"its preprocessing has the crop_mode {steps['crop_mode']}, which is not supported")
+    channels, *size = steps["input_size"]
+    scaled = [int(side / steps["crop_pct"]) for side in size]
+    flags = {"resize": scaled if steps["crop_mode"] == "squash" else scaled[0], "crop": size}
+    flags["color"] = "gray" if channels == 1 else "rgb"
+    return flags | {name: steps[name] for name in ("interpolation", "mean", "std")}
 
 
-def apply_flags(photo: Any, flags: Flags) -> Tensor:
-    """What the manual says that mpsrun does."""
-    filter_number = next(number for number, name in PILLOW_FILTERS.items() if name == flags["interpolation"])
-    scaled = photo.resize(resized_sides(photo.height, photo.width, flags)[::-1], filter_number)
-    pixels = torch.from_numpy(require("numpy").array(scaled)).permute(2, 0, 1) / 255 * flags.get("pixel-max", 1)
-    crop = flags.get("crop", list(pixels.shape[1:]))
-    for dimension, kept in enumerate(crop if isinstance(crop, list) else [crop] * 2, 1):
-        spare = pixels.size(dimension) - kept
-        pixels = pixels.narrow(dimension, spare // 2 if "crop-rounding" in flags else round(spare / 2), kept)
-    if flags.get("color") == "bgr":
-        pixels = pixels.flip(0)
-    mean, deviation = (torch.tensor(flags.get(name, usual)).view(-1, 1, 1) for name, usual in [("mean", 0), ("std", 1)])
-    return torch.unsqueeze((pixels - mean) / deviation, 0)
-
-
-def checked(flags: Flags, own_steps: Callable[[Any], Tensor]) -> Tensor:
-    """A photo after the flags. Refuses flags that do not give what the library's own steps give."""
-    if flags["interpolation"] not in PILLOW_FILTERS.values():
+def require_known_filter(flags: Flags) -> None:
+    if flags["interpolation"] not in ("nearest", "bilinear", "bicubic"):
         raise RefusalError(f"its preprocessing resizes with the filter {flags['interpolation']}, which mpsrun lacks")
-    pillow = require("PIL.Image", "pillow")
-    coarse = pillow.fromarray(torch.randint(256, (40, 40, 3), dtype=torch.uint8).numpy())
-    for size in [(1010, 317), (371, 502)]:
-        photo = coarse.resize(size, pillow.Resampling.BILINEAR)
-        ours, theirs = apply_flags(photo, flags), own_steps(photo)
-        level = flags.get("pixel-max", 1) / 255 / torch.tensor(flags.get("std", 1)).min()
-        # Libraries round their 8 bits in different ways.
-        if ours.shape != theirs.shape or (ours - theirs).abs().mean() > level / 2:
-            raise RefusalError("its preprocessing has a step that mpsrun's flags for images cannot repeat")
-    return ours

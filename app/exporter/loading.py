@@ -4,14 +4,15 @@ import re
 from collections.abc import Callable
 
 import image_models
+import sentence_models
 import speech_models
 import text_models
+from oracle import Loaded
 from repository import Repository
-from subject import BAD_MODEL_FILE, RefusalError, Subject, require
+from subject import BAD_MODEL_FILE, RefusalError, require
 
-# By the end of the architecture's name.
-LOADERS: dict[str, Callable[[Repository], Subject]] = {
-    "ForSequenceClassification": text_models.classifier,
+# Those that take no text, by the end of the architecture's name.
+LOADERS: dict[str, Callable[[Repository], Loaded]] = {
     "ForImageClassification": image_models.classifier,
     "ForImageClassificationWithTeacher": image_models.classifier,
     "ForObjectDetection": image_models.detector,
@@ -34,11 +35,8 @@ def task_in_words(architecture: str) -> str:
     return re.sub("(?<=[a-z])(?=[A-Z])", " ", head).lower().replace("lm", "language modelling")
 
 
-def load_subject(name: str) -> Subject:
-    if name.startswith("torchvision:"):
-        return image_models.from_torchvision(name.partition(":")[2])
-    repository = Repository(name)
-    config = repository.json("config.json")
+def load_repository(repository: Repository) -> Loaded:
+    name, config = repository.name, repository.json("config.json")
     if not isinstance(config, dict):
         raise RefusalError(f"{name} has no config.json", code=BAD_MODEL_FILE)
     if "pretrained_cfg" in config:
@@ -49,6 +47,19 @@ def load_subject(name: str) -> Subject:
     for ending, load in LOADERS.items():
         if architecture.endswith(ending):
             return load(repository)
-    if modules := repository.json("modules.json"):
-        return text_models.embedder(repository, modules)
+    is_classifier = architecture.endswith("ForSequenceClassification")
+    kind = sentence_models.saved_kind(repository, config, is_classifier)
+    if kind:
+        return sentence_models.load(repository, kind)
+    if is_classifier:
+        return text_models.classifier(repository)
     raise RefusalError(f"{name} is {architecture}, for {task_in_words(architecture)}", TASKS)
+
+
+def load_subject(name: str) -> Loaded:
+    if name.startswith("torchvision:"):
+        return image_models.from_torchvision(name.partition(":")[2])
+    repository = Repository(name)
+    subject, oracle = load_repository(repository)
+    subject.sources = repository.sources()
+    return subject, oracle

@@ -1,43 +1,23 @@
-"""Exports a model, checks the export against it, and writes the file."""
+"""Writes the file, and gives it its name once mpsrun gets the library's answers from it."""
 
-import io
 import json
 import math
 import os
+import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import redirect_stderr
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from subject import CANNOT_WRITE, FAILS_ON_CPU, RefusalError, Subject
+from binary import Mpsrun
+from oracle import Oracle
+from subject import CANNOT_WRITE, RefusalError, Subject
 from torch import Tensor
+from tracing import export_program, outputs_of
 
 MOST_KEPT_VALUES = 4096
-
-
-def outputs_of(model: Any, inputs: dict[str, Tensor]) -> list[Tensor]:
-    result = model(*inputs.values())
-    return list(result.values()) if isinstance(result, dict) else [result]
-
-
-def dynamic_shapes(subject: Subject) -> list[dict[int, Any]]:
-    pairs = zip(subject.sample.values(), subject.other_sample.values(), strict=True)
-    return [{i: torch.export.Dim.AUTO for i in range(a.dim()) if a.size(i) != b.size(i)} for a, b in pairs]
-
-
-def require_same_outputs(program: Any, subject: Subject) -> None:
-    """At sizes other than the sample's, which an export may have fixed."""
-    wanted = outputs_of(subject.model, subject.other_sample)
-    try:
-        found = outputs_of(program.module(), subject.other_sample)
-    except (AssertionError, RuntimeError) as error:
-        raise RefusalError(f"its export takes only some sizes: {error}", code=FAILS_ON_CPU) from error
-    for a, b in zip(found, wanted, strict=True):
-        scale = float(b.abs().max()) if b.numel() else 0
-        if a.shape != b.shape or not torch.allclose(a.double(), b.double(), rtol=1e-3, atol=1e-3 * scale):
-            raise RefusalError("its export gives other outputs than the model, at another size", code=FAILS_ON_CPU)
 
 
 def kept_part(output: Tensor) -> dict[str, Any]:
@@ -47,42 +27,59 @@ def kept_part(output: Tensor) -> dict[str, Any]:
     return {"step": step, "values": [value if math.isfinite(value) else json.dumps(value) for value in values]}
 
 
-def extra_files(subject: Subject) -> dict[str, str]:
-    kept = {"outputs": [kept_part(output) for output in outputs_of(subject.model, subject.sample)]}
-    contents = {
-        "task.json": subject.task,
-        "labels.json": subject.labels,
-        "preprocess.json": subject.preprocessing,
-        "sample_outputs.json": kept,
-    }
-    files = {name: json.dumps(content, ensure_ascii=False) for name, content in contents.items() if content}
-    return files | ({"tokenizer.json": subject.tokenizer} if subject.tokenizer else {})
+def require_apart(path: Path, sources: list[Path]) -> None:
+    """A link can make the output one of the model's own files."""
+    for source in sources if path.exists() else []:
+        if source.exists() and source.samefile(path):
+            raise RefusalError(f"the output would overwrite {source}", "Name another file.")
 
 
-def write_whole_file(program: Any, path: Path, extras: dict[str, str]) -> None:
-    target = path.resolve()
+def keep_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    for owner, group in [(-1, status.st_gid), (status.st_uid, -1)]:
+        with suppress(PermissionError):
+            os.chown(new, owner, group)
+    shutil.copymode(old, new)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        with tempfile.TemporaryDirectory(prefix=".mpsrun-export-", dir=target.parent) as folder:
-            unfinished = Path(folder, "model.pt2")
-            with unfinished.open("wb") as file:
-                torch.export.save(program, file, extra_files=extras)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(target)
+        yield
     except OSError as error:
         raise RefusalError(f"cannot write {path}: {error.strerror}", code=CANNOT_WRITE) from error
 
 
+@contextmanager
+def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterator[Path]:
+    """It replaces `path` if the block ends well."""
+    target = path.resolve()
+    with writing(path):
+        temporary = tempfile.TemporaryDirectory(prefix=".mpsrun-export-", dir=target.parent)
+    with temporary as folder:
+        unfinished = Path(folder, "model.pt2")
+        with writing(path), unfinished.open("wb") as file:
+            torch.export.save(program, file, extra_files=extras)
+            file.flush()
+            os.fsync(file.fileno())
+        yield unfinished
+        with writing(path):
+            if target.exists():
+                keep_permissions(target, unfinished)
+            unfinished.replace(target)
+
+
 @torch.no_grad()
-def save_subject(subject: Subject, path: Path, say: Callable[[str], None]) -> None:
+def save_subject(subject: Subject, oracle: Oracle, path: Path, binary: str, say: Callable[[str], None]) -> None:
+    require_apart(path, subject.sources)
     say(f"Exporting it, to {subject.task['task']}")
-    subject.model.eval()
-    # An export that fails prints all of the graph that it has so far.
-    with redirect_stderr(io.StringIO()):
-        program = torch.export.export(
-            subject.model, tuple(subject.sample.values()), dynamic_shapes=dynamic_shapes(subject)
-        )
-    say("Checking the export against the model")
-    require_same_outputs(program, subject)
-    say(f"Writing {path}")
-    write_whole_file(program, path, extra_files(subject))
+    program = export_program(subject)
+    if subject.is_padding_harmless:
+        say("Trying it with padding")
+        subject.task["padding"] = "harmless" if subject.is_padding_harmless(program) else "harmful"
+    kept = {"outputs": [kept_part(output) for output in outputs_of(subject.model, subject.sample)]}
+    extras = subject.extra_files() | {"sample_outputs.json": json.dumps(kept)}
+    with unfinished_file(program, extras, path) as unfinished, tempfile.TemporaryDirectory() as scratch:
+        say(f"Comparing mpsrun's answers with {oracle.name}")
+        oracle.compare(subject, Mpsrun(binary, unfinished, Path(scratch)))
+        say(f"Writing {path}")

@@ -1,8 +1,12 @@
 """A pretrained model on its way into a file."""
 
 import importlib
+import json
 import sys
+import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 BAD_INPUT, BAD_MODEL_FILE, FAILS_ON_CPU, CANNOT_WRITE = 2, 3, 6, 9
@@ -25,6 +29,22 @@ class Subject:
     labels: list[str] = field(default_factory=list)
     preprocessing: dict[str, Any] = field(default_factory=dict)
     tokenizer: str = ""
+    is_padding_harmless: Callable[[Any], bool] | None = None  # To its exported program, if it takes text.
+    sources: list[Path] = field(default_factory=list)  # The files that it was loaded from.
+    findings: list[dict[str, str]] = field(default_factory=list)
+
+    def has_batch(self) -> bool:
+        """Whether the first dimension is meant to be dynamic."""
+        return any(len(self.sample[name]) != len(other) for name, other in self.other_sample.items())
+
+    def extra_files(self) -> dict[str, str]:
+        contents = {"task.json": self.task, "labels.json": self.labels, "preprocess.json": self.preprocessing}
+        files = {name: json.dumps(content, ensure_ascii=False) for name, content in contents.items() if content}
+        return files | ({"tokenizer.json": self.tokenizer} if self.tokenizer else {})
+
+
+def first_line(error: BaseException) -> str:
+    return textwrap.shorten(str(error).strip().partition("\n")[0], 300)
 
 
 def require(module: str, package: str = "") -> Any:

@@ -48,7 +48,8 @@ Report export_with_python(const Job& job, const std::string& linked_python, bool
   stop_signal_descriptor();
   const std::string script = (own_path().parent_path().parent_path() / "libexec" / "exporter").string();
   const std::string python = chosen_python(linked_python);
-  WorkerProcess process(job, {python, "-B", script, job.model, job.output, quiet ? "quiet" : "loud"},
+  WorkerProcess process(job,
+                        {python, "-B", script, job.model, job.output, own_path().string(), quiet ? "quiet" : "loud"},
                         "mpsrun export needs a Python with torch. The variable MPSRUN_PYTHON names one.");
   const std::optional<std::string> text =
       read_all(process.channel().number(), now_seconds() + job.timeout_seconds.value_or(HUGE_VAL));

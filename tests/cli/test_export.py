@@ -93,9 +93,7 @@ def test_detections(pipeline):
     found = run("detr.pt2", "-i", "coffee.jpg", "--once", "--threshold", 0.9).report["answer"]["detections"]
     assert "cup" in [d["label"] for d in found] == [d["label"] for d in wanted]
     np.testing.assert_allclose([d["score"] for d in found], [d["score"] for d in wanted], atol=0.005)
-    np.testing.assert_allclose(
-        [d["box"] for d in found], np.clip([[*d["box"].values()] for d in wanted], 0, None), atol=1
-    )
+    np.testing.assert_allclose([d["box"] for d in found], [[*d["box"].values()] for d in wanted], atol=1)
     assert Image.open("found.png").size == Image.open("coffee.jpg").size
 
 

@@ -17,5 +17,6 @@ def test_each_documented_kind_is_in_the_code_and_in_a_test():
     assert set(named) == set(re.findall(r"\w+", declared))
     assert set(named.values()) == DOCUMENTED_KINDS
     used = re.findall(r"FindingKind::(\w+)", text_of("lib/*/**/*.cpp", "app/**/*.cpp"))
-    assert [kind for kind in named if used.count(kind) < 2] == []
+    of_export = re.findall(r'"kind": "(\w+)"', text_of("app/exporter/*.py"))
+    assert [kind for kind in named if used.count(kind) < 2 and named[kind] not in of_export] == []
     assert DOCUMENTED_KINDS - set(re.findall(r'"(\w+)"', text_of("tests/cli/*.py"))) == set()

@@ -1,0 +1,87 @@
+"""Holds an export that takes photos against its library: the pixels, the outputs and the answer.
+
+Libraries round a resized photo's 8 bits in different ways, which would hide small faults in what follows. So once a
+stage has agreed, the library goes on from mpsrun's result.
+"""
+
+from abc import abstractmethod
+from functools import partial
+from typing import Any
+
+import torch
+from agreement import Reference, shape_in_words
+from binary import Line, Mpsrun, outputs_in
+from image_steps import Flags
+from oracle import Oracle
+from subject import Subject, require
+from torch import Tensor, nn
+
+# Width and height. The last two only go through the preprocessing.
+SIZES = {
+    "a wide photo": (1010, 401),
+    "a tall photo": (371, 402),
+    "a small photo": (53, 171),
+    "a panorama": (1603, 371),
+}
+RUN_PHOTOS = 2
+MOST_LEVELS_OFF, MOST_LEVELS_OFF_ON_AVERAGE = 2.5, 0.5
+
+
+def made_up_photo(width: int, height: int) -> Any:
+    """Patches of colour with sharp edges, under shading and some grain."""
+    chance = torch.Generator().manual_seed(width)
+
+    def layer(cells: int, mode: str) -> Any:
+        return nn.functional.interpolate(torch.rand(1, 3, cells, cells, generator=chance), (height, width), mode=mode)
+
+    levels = 20 + 110 * layer(7, "nearest") + 80 * layer(23, "bilinear") + 25 * layer(150, "bilinear")
+    return require("PIL.Image", "pillow").fromarray(levels[0].permute(1, 2, 0).byte().numpy())
+
+
+class Pixels(nn.Module):
+    def forward(self, photo: Tensor) -> Tensor:
+        return photo.clone()
+
+
+def pixel_difference(found: Tensor, right: Tensor, flags: Flags) -> str | None:
+    if found.shape != right.shape:
+        return f"the model {shape_in_words(found)} pixels in place of {shape_in_words(right)}"
+    level = flags.get("pixel-max", 1) / 255 / torch.tensor(flags.get("std", 1)).view(-1, 1, 1)
+    levels = (found - right).abs() / level
+    if levels.max() <= MOST_LEVELS_OFF and levels.mean() <= MOST_LEVELS_OFF_ON_AVERAGE:
+        return None
+    return f"the model pixels that are off by up to {levels.max():.0f} levels in 255, after its preprocessing"
+
+
+class PhotoOracle(Oracle):
+    model: Any
+
+    @abstractmethod
+    def pixels(self, photo: Any) -> Tensor: ...
+
+    @abstractmethod
+    def outputs(self, photo: Any, pixels: Tensor) -> list[Tensor]: ...
+
+    @abstractmethod
+    def require_answer(self, photo: Any, line: Line, subject: Subject) -> None:
+        """That the library makes the line's answer from the line's outputs."""
+
+    def flags(self, subject: Subject) -> list[object]:
+        return ["--threshold", 0] if subject.task["task"] == "detect" else []
+
+    def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
+        photos = {name: made_up_photo(*size) for name, size in SIZES.items()}
+        paths = {name: str(mpsrun.scratch / f"{name}.png") for name in photos}
+        for name, photo in photos.items():
+            photo.save(paths[name], compress_level=0)
+        ((parameter, sample),) = subject.sample.items()
+        probe = mpsrun.with_probe(Pixels(), sample, {"preprocess.json": subject.extra_files()["preprocess.json"]})
+        lines = probe.batch({name: {"inputs": {"photo": path}} for name, path in paths.items()})
+        pixels = {name: outputs_in(line)[0] for name, line in lines.items()}
+        for name, photo in photos.items():
+            self.require_none(pixel_difference(pixels[name], self.pixels(photo), subject.preprocessing), name)
+        records = {name: {"inputs": {parameter: paths[name]}} for name in list(photos)[:RUN_PHOTOS]}
+        for name, line in mpsrun.batch(records, *self.flags(subject)).items():
+            reference = Reference(self.model, partial(self.outputs, photos[name], pixels[name]), rtol=1e-4)
+            self.require_none(reference.difference(outputs_in(line)), name)
+            self.require_answer(photos[name], line, subject)

@@ -1,0 +1,50 @@
+"""Code of the libraries that torch.export cannot follow, and what takes its place during an export."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import torch
+from subject import require
+from torch import Tensor, nn
+
+
+def batched_nms_without_branches(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Any:
+    """torchvision's own asks how many boxes there are, which an export cannot know. Shifts keep the classes apart."""
+    farthest = torch.cat([boxes.flatten(), boxes.new_zeros(1)]).max()
+    shifts = classes.to(boxes) * (farthest + 1)
+    return require("torchvision.ops").nms(boxes + shifts[:, None], scores, threshold)
+
+
+def mask_by_broadcasting(make_mask: Any, *arguments: Any, **options: Any) -> Any:
+    """torch.export.save cannot write what was traced under vmap."""
+    return make_mask(*arguments, **options | {"use_vmap": False})
+
+
+def classify_last_end_token(model: Any, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> Any:
+    """BART and its relatives select their end tokens, and an export takes it that there are several."""
+    shifted = {"decoder_input_ids": model._shift_right(input_ids)} if hasattr(model, "_shift_right") else {}
+    tokens = model.base_model(input_ids, attention_mask=attention_mask, use_cache=False, **shifted)[0]
+    is_end = input_ids == model.config.eos_token_id
+    is_last = is_end & (is_end.cumsum(1) == is_end.sum(1, keepdim=True))
+    logits = model.classification_head(tokens.masked_fill(~is_last.unsqueeze(2), 0).sum(1))
+    return require("transformers.modeling_outputs").SequenceClassifierOutput(logits=logits)
+
+
+@contextmanager
+def stand_ins(model: nn.Module) -> Iterator[None]:
+    with ExitStack() as patches:
+        if boxes := sys.modules.get("torchvision.ops.boxes"):
+            patches.enter_context(mock.patch.object(boxes, "batched_nms", batched_nms_without_branches))
+        if masking := sys.modules.get("transformers.masking_utils"):
+            makers = masking.ALL_MASK_ATTENTION_FUNCTIONS._global_mapping
+            plain = {name: partial(mask_by_broadcasting, makers[name]) for name in ("sdpa", "eager")}
+            patches.enter_context(mock.patch.dict(makers, plain))
+        for part in model.modules():
+            config: Any = getattr(part, "config", None)
+            if hasattr(part, "classification_head") and getattr(config, "is_encoder_decoder", False):
+                patches.enter_context(mock.patch.object(part, "forward", partial(classify_last_end_token, part)))
+        yield

@@ -1,0 +1,92 @@
+"""Texts of chosen lengths, for one model and its tokenizer."""
+
+import bisect
+import random
+from typing import Any
+
+from torch import Tensor, nn
+
+PROSE = (
+    "The ferry left at dawn, and by noon the harbour was out of sight. Most passengers slept; a few played cards "
+    "or argued about the weather. Nobody had expected the crossing to be so calm, or the coffee to be so bad."
+)
+ODD_TEXT = "  Ça coûte 3,50 €?!\tWHY isn't it\n\nfree in İzmir, Москва or 東京 😀 {special} e-mail: a_b@c.d "
+
+# Weights times tokens: some seconds on one core.
+AFFORDABLE_WORK = 10**11
+LEAST_AFFORDABLE, MOST_AFFORDABLE = 512, 4096
+
+
+def affordable_length(model: nn.Module) -> int:
+    """The most tokens that a trial gives the model. Some limits would take a CPU hours to reach."""
+    layers = [layer for layer in model.modules() if not isinstance(layer, nn.Embedding)]
+    weights = sum(weight.numel() for layer in layers for weight in layer.parameters(recurse=False))
+    return min(max(AFFORDABLE_WORK // max(weights, 1), LEAST_AFFORDABLE), MOST_AFFORDABLE)
+
+
+class TrialTexts:
+    def __init__(self, tokenizer: Any, names: list[str], prompt: str, affordable: int) -> None:
+        self.tokenizer, self.names, self.prompt, self.affordable = tokenizer, names, prompt, affordable
+        self.limit: int | None = None  # Where a text is cut.
+        self.shortest = self.length_of("a")
+        # The model's own words, since a cut would not show among unknown ones.
+        chance = random.Random(0)
+        ids = chance.choices(range(len(tokenizer)), k=500)
+        known = [word for word in (tokenizer.decode([i]).strip() for i in ids) if word.isalpha()]
+        self.words = chance.choices(known + PROSE.split(), k=2 * affordable)
+        self.odd = ODD_TEXT.format(special=tokenizer.unk_token or "") + " ".join(known[:3]).upper()
+
+    @property
+    def longest(self) -> int:
+        return min(self.limit or self.affordable, self.affordable)
+
+    @property
+    def reaches_limit(self) -> bool:
+        return self.longest == self.limit
+
+    def length_of(self, text: str, second: str | None = None) -> int:
+        return len(self.tokenizer(self.prompt + text, second)["input_ids"])
+
+    def text_of_length(self, length: int) -> str:
+        """The longest that has at most so many tokens, or one word."""
+        counts = range(1, length + 1)
+        fitting = bisect.bisect(counts, length, key=lambda count: self.length_of(" ".join(self.words[:count])))
+        text = " ".join(self.words[: max(fitting, 1)])
+        return text + " a" * max(length - self.length_of(text), 0)
+
+    def inputs_of_length(self, length: int) -> dict[str, Tensor]:
+        return self.inputs([" ".join(self.words[:length])], length)
+
+    def inputs(self, texts: list[str], most: int | None) -> dict[str, Tensor]:
+        encoded = self.tokenizer(
+            [self.prompt + text for text in texts],
+            padding=True,
+            padding_side="right",
+            truncation=most is not None,
+            max_length=most,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        return {name: encoded[name] for name in self.names}
+
+    def singles(self) -> dict[str, list[str]]:
+        texts = {
+            "one word": ["a"],
+            "a short text": [" ".join(self.words[:5])],
+            "prose": [PROSE],
+            "a text with odd characters": [self.odd],
+            f"a text of {self.longest} tokens": [self.text_of_length(self.longest)],
+        }
+        return texts | (
+            {"a text past its limit": [" ".join(self.words[-self.longest - 9 :])]} if self.reaches_limit else {}
+        )
+
+    def pairs(self) -> dict[str, list[str]]:
+        question = " ".join(self.words[-3:])
+        pairs = {
+            "a pair of words": ["a", self.words[0]],
+            "a short pair": [question, " ".join(self.words[:5])],
+            "a pair with odd characters": [self.odd, PROSE],
+        }
+        halves = [" ".join(self.words[: self.longest]), " ".join(self.words[-self.longest // 2 - 3 :])]
+        return pairs | ({"a pair past its limit": halves} if self.reaches_limit else {})
