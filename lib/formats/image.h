@@ -20,9 +20,13 @@ inline bool is_channel_count(int64_t size) { return size == 1 || size == 3 || si
 // for an image of 16 bits.
 struct StoredImage {
   at::Tensor pixels;
-  std::string exif{};   // From its "Exif" header on.
-  int orientation = 1;  // As EXIF counts, where there is no such data.
+  std::string exif{};  // From its "Exif" header on.
+  std::string xmp{};
+  std::optional<int> orientation{};  // As EXIF counts, where the format has a field for it.
 };
+
+// Some files leave it out.
+std::string with_exif_header(const std::string& exif);
 
 // These throw BadInput.
 StoredImage decode_jpeg(std::string_view bytes);
@@ -31,7 +35,7 @@ StoredImage decode_heif(std::string_view bytes);
 StoredImage decode_webp(std::string_view bytes);
 StoredImage decode_tiff(std::string_view bytes);
 
-// The pixels, turned upright as the EXIF data says.
+// The pixels, turned upright as the EXIF data says, or else the XMP.
 at::Tensor decode_image(std::string_view bytes);
 
 // The pixels are uint8.

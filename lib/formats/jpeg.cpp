@@ -27,10 +27,10 @@ void fail_if_pixels_are_lost(j_common_ptr decoder, int /*level*/) {
   }
 }
 
-std::string exif_of(const jpeg_decompress_struct& decoder) {
+std::string segment_starting(const jpeg_decompress_struct& decoder, std::string_view start) {
   for (const auto* marker = decoder.marker_list; marker != nullptr; marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with("Exif")) return std::string(data);
+    if (data.starts_with(start)) return std::string(data);
   }
   return {};
 }
@@ -62,7 +62,8 @@ StoredImage decode_jpeg(std::string_view bytes) {
     JSAMPROW row = pixels.mutable_data_ptr<uint8_t>() + decoder.output_scanline * pixels.stride(0);
     jpeg_read_scanlines(&decoder, &row, 1);
   }
-  return {decoder.out_color_space == JCS_CMYK ? rgb_from_cmyk(pixels) : pixels, exif_of(decoder)};
+  return {decoder.out_color_space == JCS_CMYK ? rgb_from_cmyk(pixels) : pixels, segment_starting(decoder, "Exif"),
+          segment_starting(decoder, "http://ns.adobe.com/xap/1.0/")};
 }
 
 }  // namespace mpsrun

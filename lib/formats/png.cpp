@@ -22,11 +22,31 @@ void read_png_bytes(png_structp decoder, png_bytep to, size_t count) {
   rest.remove_prefix(count);
 }
 
+std::string text_chunk(png_structp decoder, png_infop info, std::string_view key) {
+  png_textp chunks = nullptr;
+  for (int i = png_get_text(decoder, info, &chunks, nullptr); i-- > 0;) {
+    if (key == chunks[i].key && chunks[i].text != nullptr) return chunks[i].text;
+  }
+  return {};
+}
+
+// ImageMagick and GIMP write three lines of heading, and then the bytes in hexadecimal.
+std::string bytes_of_raw_profile(const std::string& profile) {
+  const std::vector<std::string> lines = split(profile, '\n');
+  std::string bytes;
+  for (size_t line = 3; line < lines.size(); ++line) {
+    for (size_t i = 0; i + 1 < lines[line].size(); i += 2)
+      bytes += static_cast<char>(std::strtol(lines[line].substr(i, 2).c_str(), nullptr, 16));
+  }
+  return bytes;
+}
+
 std::string exif_of(png_structp decoder, png_infop info) {
   png_uint_32 size = 0;
   png_bytep data = nullptr;
-  if (png_get_eXIf_1(decoder, info, &size, &data) == 0) return {};
-  return std::string("Exif\0\0", 6) + std::string(data, data + size);
+  return with_exif_header(png_get_eXIf_1(decoder, info, &size, &data) != 0
+                              ? std::string(data, data + size)
+                              : bytes_of_raw_profile(text_chunk(decoder, info, "Raw profile type exif")));
 }
 
 }  // namespace
@@ -53,7 +73,8 @@ StoredImage decode_png(std::string_view bytes) {
     rows[i] = static_cast<png_bytep>(pixels.data_ptr()) + i * png_get_rowbytes(decoder, info);
   png_read_image(decoder, rows.data());
   png_read_end(decoder, info);
-  return {deep ? pixels.to(at::kFloat).div(257) : pixels, exif_of(decoder, info)};
+  return {deep ? pixels.to(at::kFloat).div(257) : pixels, exif_of(decoder, info),
+          text_chunk(decoder, info, "XML:com.adobe.xmp")};
 }
 
 std::string encode_png(const at::Tensor& pixels) {

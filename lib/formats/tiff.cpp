@@ -56,6 +56,18 @@ Number field_of(const Tiff& tiff, uint32_t tag) {
   return value;
 }
 
+std::optional<int> stated_orientation(const Tiff& tiff) {
+  uint16_t orientation = 0;
+  return TIFFGetField(tiff.get(), TIFFTAG_ORIENTATION, &orientation) != 0 ? std::optional<int>(orientation)
+                                                                          : std::nullopt;
+}
+
+std::string xmp_of(const Tiff& tiff) {
+  uint32_t size = 0;
+  const char* bytes = nullptr;
+  return TIFFGetField(tiff.get(), TIFFTAG_XMLPACKET, &size, &bytes) != 0 ? std::string(bytes, size) : "";
+}
+
 bool has_plain_16_bit_rows(const Tiff& tiff) {
   const auto photometric = field_of<uint16_t>(tiff, TIFFTAG_PHOTOMETRIC);
   return field_of<uint16_t>(tiff, TIFFTAG_BITSPERSAMPLE) == 16 && TIFFIsTiled(tiff.get()) == 0 &&
@@ -111,7 +123,8 @@ StoredImage decode_tiff(std::string_view bytes) {
                 "Save its values with np.save.");
   return {
       .pixels = has_plain_16_bit_rows(tiff) ? read_16_bit_rows(tiff, height, width) : read_as_rgba(tiff, height, width),
-      .orientation = field_of<uint16_t>(tiff, TIFFTAG_ORIENTATION)};
+      .xmp = xmp_of(tiff),
+      .orientation = stated_orientation(tiff)};
 }
 
 }  // namespace mpsrun

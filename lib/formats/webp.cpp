@@ -10,14 +10,13 @@
 namespace mpsrun {
 namespace {
 
-std::string exif_of(const WebPData& data) {
-  constexpr std::string_view header("Exif\0\0", 6);
+std::string chunk_of(const WebPData& data, const char* name) {
   const std::unique_ptr<WebPDemuxer, void (*)(WebPDemuxer*)> chunks(WebPDemux(&data), WebPDemuxDelete);
   WebPChunkIterator found{};
-  if (!chunks || WebPDemuxGetChunk(chunks.get(), "EXIF", 1, &found) == 0) return {};
-  const std::string exif(found.chunk.bytes, found.chunk.bytes + found.chunk.size);
+  if (!chunks || WebPDemuxGetChunk(chunks.get(), name, 1, &found) == 0) return {};
+  std::string bytes(found.chunk.bytes, found.chunk.bytes + found.chunk.size);
   WebPDemuxReleaseChunkIterator(&found);
-  return exif.starts_with(header) ? exif : std::string(header) + exif;
+  return bytes;
 }
 
 Error unreadable_webp() { return {ExitCode::BadInput, "its WebP data is cut short or damaged", copy_again_hint}; }
@@ -39,7 +38,7 @@ StoredImage decode_webp(std::string_view bytes) {
   if (decode(data.bytes, data.size, pixels.mutable_data_ptr<uint8_t>(), pixels.nbytes(),
              static_cast<int>(pixels.stride(0))) == nullptr)
     throw unreadable_webp();
-  return {pixels, exif_of(data)};
+  return {pixels, with_exif_header(chunk_of(data, "EXIF")), chunk_of(data, "XMP ")};
 }
 
 }  // namespace mpsrun
