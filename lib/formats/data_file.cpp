@@ -6,12 +6,14 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "formats/audio.h"
 #include "formats/image.h"
 #include "formats/json_file.h"
 #include "formats/npy.h"
 #include "formats/raw.h"
 #include "formats/safetensors.h"
+#include "formats/table.h"
 #include "formats/torch_save.h"
 
 namespace mpsrun {
@@ -62,6 +64,41 @@ Content content_of(std::string_view bytes) {
   return is_json(bytes) ? Content::JsonText : Content::Table;
 }
 
+bool is_table_of_numbers(std::string_view bytes) {
+  try {
+    read_table(split_cells(bytes), {});
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A failed download leaves the server's answer under the name that was asked for.
+void refuse_misnamed_text(const std::filesystem::path& path, std::string_view bytes, Content content) {
+  static const std::set<std::string> images{".png", ".jpg",  ".jpeg", ".heic", ".heif", ".webp",
+                                            ".tif", ".tiff", ".gif",  ".bmp",  ".avif"};
+  static const std::set<std::string> audio{".wav",  ".flac", ".ogg", ".opus", ".mp3",
+                                           ".aiff", ".aif",  ".caf", ".au",   ".m4a"};
+  static const std::set<std::string> tensors{".npy", ".npz", ".safetensors", ".pt", ".pth"};
+  const std::string extension = lowercase(path.extension().string());
+  const auto misnamed = [&](const char* kind) {
+    return Error(ExitCode::BadInput,
+                 concat("it is named like ", kind, ", but holds text: '",
+                        excerpt(first_line(without_byte_order_mark(bytes.substr(0, 1024))), 60), '\''),
+                 "If it was downloaded, that may be the server's error. If text is meant, rename the file.");
+  };
+  if (images.contains(extension)) throw misnamed("an image");
+  if (audio.contains(extension)) throw misnamed("a recording");
+  if (tensors.contains(extension) && content == Content::Table && !is_table_of_numbers(bytes))
+    throw misnamed("a file of tensors");
+}
+
+Content content_of(const std::filesystem::path& path, std::string_view bytes) {
+  const Content content = content_of(bytes);
+  if (content == Content::Table || content == Content::JsonText) refuse_misnamed_text(path, bytes, content);
+  return content;
+}
+
 std::string read_within_limit(const std::filesystem::path& path) {
   std::error_code unreadable;
   const uintmax_t size = std::filesystem::file_size(path, unreadable);
@@ -91,7 +128,14 @@ Leaves read_npz(const ZipReader& archive) {
 DataFile::DataFile(const std::filesystem::path& path)
     : name_(path.string()),
       bytes_(read_within_limit(path)),
-      content_(about(path.string(), [&] { return content_of(bytes_); })) {}
+      content_(about(path.string(), [&] { return content_of(path, bytes_); })) {}
+
+bool starts_like_table(const std::filesystem::path& path) {
+  constexpr size_t start_bytes = 4096;
+  const std::string start = read_file(path, ExitCode::BadInput, start_bytes);
+  return start.find('\0') == std::string::npos &&
+         about(path.string(), [&] { return content_of(path, start); }) == Content::Table;
+}
 
 Leaves DataFile::tensors() const {
   if (bytes_.starts_with(npy_magic)) return {{"", decode_npy(bytes_)}};

@@ -31,4 +31,7 @@ class DataFile {
   mutable std::shared_ptr<Json> json_;
 };
 
+// Whether a DataFile would take it for a table, as far as its start shows.
+bool starts_like_table(const std::filesystem::path& path);
+
 }  // namespace mpsrun

@@ -9,7 +9,7 @@ import torch
 import torchscript
 from building import scripted, traced
 from harness import run
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from torch import Tensor, nn
 from torchvision import transforms
 from torchvision.transforms._presets import ImageClassification
@@ -165,3 +165,54 @@ def test_an_output_image_has_the_white_that_the_model_carries():
     torchscript.save(invert, "model.pt", _extra_files={"preprocess.json": '{"pixel-max": 255}'})
     run("model.pt", "-i", "a.png", "-o", "out.png")
     np.testing.assert_array_equal(Image.open("out.png"), ImageOps.invert(picture()))
+
+
+def with_text_chunk(key, text):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_itxt(key, text, zip=True)
+    return {"pnginfo": chunks}
+
+
+def exif_with(tag, value):
+    exif = Image.Exif()
+    exif[tag] = value
+    return exif.tobytes()
+
+
+XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+XMP_ELEMENT = b"<x:xmpmeta><tiff:Orientation>7</tiff:Orientation></x:xmpmeta>"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "is_turned"),
+    [
+        ("a.jpg", {"xmp": XMP.encode()}, True),
+        ("a.jpg", {"xmp": XMP_ELEMENT, "exif": exif_with(0x010F, "maker")}, True),
+        ("a.jpg", {"xmp": XMP.encode(), "exif": exif_with(0x0112, 1)}, False),
+        ("a.webp", {"xmp": XMP_ELEMENT, "lossless": True}, True),
+        ("a.tiff", {"tiffinfo": {700: XMP.encode()}}, True),
+        ("a.tiff", {"tiffinfo": {700: XMP.encode(), 274: 1}}, False),
+        ("a.png", with_text_chunk("XML:com.adobe.xmp", XMP), True),
+        ("a.png", with_text_chunk("Raw profile type exif", f"\nexif\n32\n{exif_with(0x0112, 8).hex()}\n"), True),
+    ],
+)
+def test_an_orientation_outside_exif_counts_as_in_pillow(save, name, options, is_turned):
+    picture().save(name, **options)
+    found = given(save(scripted(same)), name)[0]
+    assert found.shape[2:] == ((40, 30) if is_turned else (30, 40))
+    torch.testing.assert_close(found, pillows(name), atol=LEVEL, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "kind"),
+    [
+        ("a.png", "<html>Not Found</html>", "an image"),
+        ("a.JPG", "404", "an image"),
+        ("a.jpg", '{"error": "denied"}', "an image"),
+        ("a.wav", "Forbidden", "a recording"),
+        ("a.npy", "Forbidden", "a file of tensors"),
+    ],
+)
+def test_text_under_the_name_of_another_format_is_named(save, name, text, kind):
+    Path(name).write_text(text)
+    assert f"named like {kind}, but holds text: '{text}'" in run(save(scripted(same)), "-i", name, code=2).complaint
