@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/text.h"
+#include "input_inference/given_texts.h"
 #include "input_inference/graph_hints.h"
 #include "input_inference/input_dtypes.h"
 #include "input_inference/model_tokenizer.h"
@@ -262,12 +263,8 @@ bool takes_example(const LoadedModel& model, const InputOptions& options, bool h
 
 std::vector<Arguments> unchecked_candidates(LoadedModel& model, const InputOptions& options) {
   const InputContext context = input_context(model, options);
-  Completer completer(model, context, options.seed, [&](ValueReader& reader) {
-    const bool has_text = !options.text.texts.empty();
-    Given given = bind_given(model.schema(), options.inputs, reader, has_text);
-    if (has_text) context.text->bind(options.text.texts, Given(given.size()), given, reader);
-    return given;
-  });
+  Completer completer(model, context, options.seed,
+                      [&](ValueReader& reader) { return bind_flags(model.schema(), context, reader); });
 
   if (takes_example(model, options, !completer.missing().empty())) {
     const auto example = model.source().example(model.module(), model.options().method);
@@ -300,8 +297,12 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
     entry.second.feeds_transcriber = task == Task::Transcribe;
     if (task == Task::Detect || task == Task::Segment) entry.second.feeds_classifier = false;
   }
-  return {options, hints, preprocessing_of(model, options.preprocessing), example,
-          text_binder_for(model, hints, options.text, stated.prompt)};
+  return {options,
+          hints,
+          preprocessing_of(model, options.preprocessing),
+          example,
+          text_binder_for(model, hints, options.text, stated.prompt),
+          task};
 }
 
 Arguments complete_arguments(const LoadedModel& model, const InputContext& context, uint64_t seed,

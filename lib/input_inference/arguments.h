@@ -37,6 +37,7 @@ struct InputContext {
   Preprocessing preprocessing;
   std::optional<Example> example_shapes;
   std::shared_ptr<const TextBinder> text;
+  std::optional<Task> task{};
   const ColumnOrders* column_orders = nullptr;
 };
 

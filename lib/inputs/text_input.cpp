@@ -75,10 +75,10 @@ at::Tensor TextBinder::as_input(TokenIds numbers, int64_t length, int64_t filler
   return hint.traced_shape.size() == 1 ? values : values.unsqueeze(0);
 }
 
-void TextBinder::bind(const std::vector<std::string>& texts, const Given& shared, Given& given,
+void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, Given& given,
                       ValueReader& reader) const {
-  std::vector<std::string> prompted = texts;
-  prompted.front().insert(0, prompt_);
+  std::vector<TextParts> prompted = texts;
+  prompted.front() = with_start(prompt_, texts.front());
   const Tokens tokens = tokenizer().encode(prompted, most_tokens());
   if (tokens.ids.empty()) throw Error(ExitCode::BadInput, "its text has no tokens");
   std::vector<size_t> open;
@@ -107,7 +107,8 @@ void TextBinder::bind(const std::vector<std::string>& texts, const Given& shared
   if (tokens.uncut_length > tokens.ids.size()) {
     findings.push_back({.kind = FindingKind::TextCut,
                         .severity = Severity::Warning,
-                        .message = concat("the text was cut from ", tokens.uncut_length, " tokens to ", count),
+                        .message = concat("the text was cut from ", tokens.has_more ? "at least " : "",
+                                          tokens.uncut_length, " tokens to ", count),
                         .hint = count == accepted_.most ? "The model takes no more." : "--max-tokens sets where."});
   }
   reader.note_text(slots, names, count_of(count, "token"), findings);

@@ -24,7 +24,7 @@ class TextBinder {
   bool has_tokenizer() const { return load_ != nullptr; }
 
   // Fills the ids, the mask and the type ids, where `given` and `shared` leave them open.
-  void bind(const std::vector<std::string>& texts, const Given& shared, Given& given, ValueReader& reader) const;
+  void bind(const std::vector<TextParts>& texts, const Given& shared, Given& given, ValueReader& reader) const;
 
   // The call with `length` tokens. Its mask hides those that are added, which are `pad_id` or else the tokenizer's own.
   Stack padded(Stack values, const TextSlots& slots, int64_t length,

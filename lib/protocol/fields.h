@@ -578,9 +578,11 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("path", record.path);
   field("record", record.record);
   field("texts", record.texts);
+  field("text_files", record.text_files);
   field("row", record.row);
   field("file_stem", record.file_stem);
   field("defect", record.defect);
+  field("keeps_files", record.keeps_files);
   field("more_follows", record.more_follows);
   field("suspect", record.suspect);
   field("rebuilds_state", record.rebuilds_state);

@@ -24,12 +24,14 @@ struct Item {
   int64_t index = 0;  // Counts the items that are sent.
   std::string id;     // As JSON, since a record's may be a number.
   std::string path{};
-  std::string record{};              // In place of a path: the JSON of the record's inputs.
-  std::vector<std::string> texts{};  // In place of either, or beside a record: one text, or a pair.
+  std::string record{};                   // In place of a path: the JSON of the record's inputs.
+  std::vector<std::string> texts{};       // In place of either, or beside a record: one text, or a pair.
+  std::vector<std::string> text_files{};  // In place of the texts, if they are long.
   std::optional<TableRow> row{};
   std::string file_stem{};  // Under --output-dir.
   std::optional<Problem> defect{};
   std::set<std::string> files{};  // Those that it names. Only the supervisor knows them.
+  bool keeps_files = false;       // Files of its stem were there before, and must not be changed.
   bool more_follows = false;      // The next is at hand, so a group may wait for it.
   bool suspect = false;           // It was under way when a worker died, and now runs alone.
   bool rebuilds_state = false;    // It was answered before, and runs again only for that.

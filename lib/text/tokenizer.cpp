@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "text/token_stream.h"
 #include "text/unicode.h"
 
 namespace mpsrun {
@@ -26,6 +27,23 @@ WordEncoder read_model(const Json& json) {
   throw unsupported("model", type);
 }
 
+// Whether a pattern skips any text to reach something, as "<.*>" and "<[^>]*>" do.
+bool has_far_pattern(const Json& steps) {
+  static const Pattern far(R"(\.[*+]|\[\^[^\]]*\][*+]\??[^|)\[])");
+  if (steps.is_object() && steps.contains("Regex"))
+    return std::ranges::any_of(far.cut(text_of(steps.at("Regex"))), &Stretch::is_match);
+  return steps.is_structured() && std::ranges::any_of(steps, has_far_pattern);
+}
+
+// Neither is counted much beyond the end of the shorter.
+size_t shorter_of_pair(std::vector<TokenStream>& pair) {
+  while (true) {
+    const size_t shorter = pair[0].count() > pair[1].count() ? 1 : 0;
+    if (pair[shorter].ended()) return shorter;
+    pair[shorter].advance();
+  }
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(std::string_view file) {
@@ -43,6 +61,7 @@ Tokenizer::Tokenizer(std::string_view file) {
 void Tokenizer::read(const Json& json) {
   normalize_ = read_normalizer(member(json, "normalizer"));
   split_into_words_ = read_pre_tokenizer(member(json, "pre_tokenizer"));
+  looks_far_ = has_far_pattern(member(json, "normalizer")) || has_far_pattern(member(json, "pre_tokenizer"));
   encode_word_ = read_model(json.at("model"));
   templates_ = read_templates(member(json, "post_processor"));
   read_added_tokens(member(json, "added_tokens"));
@@ -86,41 +105,50 @@ TokenIds Tokenizer::encode_plain(std::string_view text) const {
   return ids;
 }
 
-// Of a pair, the longer is cut first. Where both are, it keeps the odd token.
-void Tokenizer::cut(std::vector<TokenIds>& texts, size_t room) const {
+// The longer is cut first. Where both are, it keeps the odd token.
+void Tokenizer::cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const {
   const auto keep = [&](TokenIds& ids, size_t count) {
     const auto excess = static_cast<std::ptrdiff_t>(ids.size() - std::min(count, ids.size()));
     ids.erase(cuts_start_ ? ids.begin() : ids.end() - excess, cuts_start_ ? ids.begin() + excess : ids.end());
   };
-  if (texts.size() == 1) {
-    keep(texts.front(), room);
-    return;
-  }
-  const size_t shorter = texts[0].size() > texts[1].size() ? 1 : 0;
-  keep(texts[shorter], room / 2);
-  keep(texts[1 - shorter], room - texts[shorter].size());
+  keep(shorter, room / 2);
+  keep(longer, room - shorter.size());
 }
 
-Tokens Tokenizer::encode(const std::vector<std::string>& texts, std::optional<int64_t> most) const {
+Tokens Tokenizer::encode(const std::vector<TextParts>& texts, std::optional<int64_t> most) const {
   const std::vector<TemplatePart>& parts = texts.size() == 1 ? templates_.single : templates_.pair;
-  std::vector<TokenIds> plain(texts.size());
-  std::ranges::transform(texts, plain.begin(), [&](const std::string& text) { return encode_plain(text); });
-  Tokens tokens;
   int64_t special_count = 0;
-  for (const TemplatePart& part : parts) {
-    special_count += std::ssize(part.special_ids);
-    tokens.uncut_length += part.text ? plain.at(*part.text).size() : part.special_ids.size();
-  }
+  for (const TemplatePart& part : parts) special_count += std::ssize(part.special_ids);
   if (most && *most <= special_count)
     throw Error(
         ExitCode::BadInput,
         concat("a limit of ", count_of(*most, "token"), " leaves no room beside ", special_count, " special ones"),
         "Raise --max-tokens.");
-  if (most) cut(plain, *most - special_count);
+  const TokenStream::Options options{most ? static_cast<size_t>(*most - special_count) : SIZE_MAX, cuts_start_,
+                                     !looks_far_};
+  std::vector<TokenStream> streams;
+  streams.reserve(texts.size());
+  for (const TextParts& text : texts) {
+    TokenStream& stream =
+        streams.emplace_back(text, [this](std::string_view part) { return encode_plain(part); }, options);
+    while (!stream.is_settled()) stream.advance();
+  }
+  const size_t shorter = streams.size() == 2 ? shorter_of_pair(streams) : 0;
+
+  Tokens tokens;
+  std::vector<TokenIds> plain;
+  plain.reserve(streams.size());
+  for (TokenStream& stream : streams) {
+    stream.require_utf8_in_rest();
+    plain.push_back(stream.kept());
+    tokens.has_more = tokens.has_more || !stream.ended();
+  }
+  if (plain.size() == 2) cut_pair(plain[shorter], plain[1 - shorter], options.room);
   for (const TemplatePart& part : parts) {
     const TokenIds& ids = part.text ? plain.at(*part.text) : part.special_ids;
     tokens.ids.insert(tokens.ids.end(), ids.begin(), ids.end());
     tokens.type_ids.resize(tokens.ids.size(), part.type_id);
+    tokens.uncut_length += part.text ? streams.at(*part.text).count() : ids.size();
   }
   return tokens;
 }

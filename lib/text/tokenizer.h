@@ -2,6 +2,7 @@
 #pragma once
 
 #include "text/added_tokens.h"
+#include "text/text_parts.h"
 
 namespace mpsrun {
 
@@ -9,6 +10,7 @@ struct Tokens {
   TokenIds ids;
   TokenIds type_ids;
   size_t uncut_length = 0;
+  bool has_more = false;  // The end of a long text was not counted.
 };
 
 // For any thread. Its members throw BadInput.
@@ -17,7 +19,7 @@ class Tokenizer {
   explicit Tokenizer(std::string_view file);
 
   // One text or a pair, with the special tokens, cut to `most` tokens in all.
-  Tokens encode(const std::vector<std::string>& texts, std::optional<int64_t> most) const;
+  Tokens encode(const std::vector<TextParts>& texts, std::optional<int64_t> most) const;
 
   // Where the file cuts text.
   std::optional<int64_t> most_tokens() const { return most_tokens_; }
@@ -28,7 +30,7 @@ class Tokenizer {
   void read(const Json& json);
   void read_added_tokens(const Json& json);
   TokenIds encode_plain(std::string_view text) const;
-  void cut(std::vector<TokenIds>& texts, size_t room) const;
+  void cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const;
 
   AddedTokens raw_tokens_;
   Normalizer normalize_;
@@ -38,6 +40,7 @@ class Tokenizer {
   Templates templates_;
   std::optional<int64_t> most_tokens_;
   bool cuts_start_ = false;
+  bool looks_far_ = false;  // A token may depend on text at any distance.
   int64_t pad_id_ = 0;
 };
 

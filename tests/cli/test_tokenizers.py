@@ -17,16 +17,20 @@ def echo(input_ids, token_type_ids):
 
 
 def assert_same_ids(save, tokenizer, count, *flags):
-    tokenizer.no_padding()
-    tokenizer.save("tokenizer.json")
     lines = varied_lines(count)
     texts = [(line, lines[i - 1]) if i % 10 == 0 else line for i, line in enumerate(lines)]
+    assert_same_ids_of(save, tokenizer, texts, *flags)
+
+
+def assert_same_ids_of(save, tokenizer, texts, *flags):
+    tokenizer.no_padding()
+    tokenizer.save("tokenizer.json")
     Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     flags = ["--tokenizer", "tokenizer.json", "--results", "ids.jsonl", "--optimize", "off", *flags]
     batch(save(scripted(echo)), "texts.jsonl", *flags, device="cpu")
     results = map(json.loads, Path("ids.jsonl").read_text().split("\n")[:-1])
     for text, result, wanted in zip(texts, results, tokenizer.encode_batch(texts), strict=True):
-        assert result["outputs"][0]["values"] == [wanted.ids, wanted.type_ids], ascii(text)
+        assert result["outputs"][0]["values"] == [wanted.ids, wanted.type_ids], ascii(text)[:1000]
 
 
 @pytest.mark.usefixtures("samples")
@@ -129,6 +133,33 @@ def test_texts_and_pairs_are_cut_where_the_file_says(save, limit, direction):
     tokenizer = small_bert_tokenizer()
     tokenizer.enable_truncation(limit, direction=direction)
     assert_same_ids(save, tokenizer, 600)
+
+
+def long_text(count, seed=0):
+    """A text is divided every 256 KiB, which 5,000 of these lines exceed."""
+    return "".join(varied_lines(count, seed))
+
+
+@pytest.mark.parametrize("kind", ["word_piece", "byte_level", "like_llama", "like_llama_3", "first_metaspace"])
+def test_a_long_text_is_divided_without_a_trace(save, kind):
+    runs = ["a" + run * 270_000 + "<mask> cat" for run in (" ", "1")]
+    assert_same_ids_of(save, KINDS[kind](), [long_text(6000), *runs])
+
+
+@pytest.mark.parametrize("direction", ["right", "left"])
+def test_long_texts_and_pairs_are_cut_exactly(save, direction):
+    tokenizer = small_bert_tokenizer()
+    tokenizer.enable_truncation(50_000, direction=direction)
+    long = long_text(10_000)
+    joined = "ca" + "\u200b" * 200_000 + "t sleeps"
+    assert_same_ids_of(save, tokenizer, [long, joined, (long + " a", long), ("a cat", long)])
+
+
+def test_a_pattern_that_looks_far_sees_all_of_a_long_text(save):
+    tokenizer = small_bert_tokenizer()
+    tokenizer.normalizer = normalizers.Replace(Regex("<[^>]*>"), "")
+    tokenizer.enable_truncation(8)
+    assert_same_ids_of(save, tokenizer, ["a <" + "the " * 300_000 + "> cat"])
 
 
 @pytest.mark.parametrize(

@@ -70,8 +70,8 @@ void read_tokenizer(std::string_view input) {
   const size_t end = std::min(input.find('\0'), input.size());
   const Tokenizer tokenizer(input.substr(0, end));
   const std::string text(input.substr(std::min(end + 1, input.size())));
-  tokenizer.encode({text}, std::nullopt);
-  tokenizer.encode({text, text}, tokenizer.most_tokens());
+  tokenizer.encode(parts_of({text}), std::nullopt);
+  tokenizer.encode(parts_of({text, text}), tokenizer.most_tokens());
 }
 
 const std::function<void(std::string_view)>& chosen_parser() {

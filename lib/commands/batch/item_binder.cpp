@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/file.h"
 #include "base/fingerprint.h"
 #include "base/text.h"
 #include "base/wording.h"
 #include "commands/batch/joining.h"
 #include "commands/options.h"
+#include "input_inference/given_texts.h"
 #include "runtime/exceptions.h"
 #include "tensor/dtype.h"
 #include "tensor/schema.h"
@@ -26,23 +26,9 @@ std::optional<DtypeCast> dtype_cast_of(const Job& job, const Device& device) {
   return narrows ? std::optional(DtypeCast{at::kFloat, true}) : std::nullopt;
 }
 
-bool is_named_like_prose(const std::string& path) {
-  const std::string extension = lowercase(std::filesystem::path(path).extension().string());
-  return extension == ".txt" || extension == ".text" || extension == ".md";
-}
-
 bool has_words(std::string_view table) {
   const std::string_view last_row = trim(table).substr(trim(table).find_last_of("\r\n") + 1);
   return std::ranges::count_if(last_row, [](unsigned char c) { return std::isalpha(c) != 0 && c != 'e'; }) > 0;
-}
-
-// With one kind of line end, and without the last.
-std::string prose_in(std::string_view bytes) {
-  require_text(bytes);
-  std::vector<std::string> lines = split_lines(bytes);
-  while (!lines.empty() && trim(lines.back()).empty()) lines.pop_back();
-  if (lines.empty()) throw Error(ExitCode::BadInput, "it is empty");
-  return join(lines, "\n");
 }
 
 // A cut is about one item, so it goes into that item's line.
@@ -94,15 +80,13 @@ void ItemBinder::try_padding(LoadedModel& model) {
 }
 
 Given ItemBinder::read_file_item(const std::string& path, ValueReader& reader) const {
-  if (!context_.text->has_tokenizer() || !is_named_like_prose(path)) {
-    const DataFile file(path);
-    if (file.content() == Content::Table && context_.text->has_tokenizer() && has_words(file.bytes()))
-      throw Error(ExitCode::BadInput, path + " is a table with text in it",
-                  "--text-column NAME makes each row an item, and --lines each line.");
-    return bind_file(model_.schema(), shared_, file, path, reader);
-  }
-  const std::string bytes = read_file(path, ExitCode::BadInput, limit(Limit::LineBytes) + 1);
-  return about(path, [&] { return read({.id = "", .texts = {prose_in(bytes)}}, reader); });
+  const bool has_shared_ids = !shared_.empty() && shared_.front() && !is_named_like_prose(path);
+  if (has_shared_ids || !is_text_file(model_.schema(), context_, path))
+    return bind_file(model_.schema(), shared_, DataFile(path), path, reader);
+  const TextParts text = prose_in_file(path);
+  Given given(shared_.size());
+  about(path, [&] { bind_texts(context_, {text}, shared_, given, reader); });
+  return given;
 }
 
 Given ItemBinder::read(const Item& item, ValueReader& reader) const {
@@ -110,10 +94,12 @@ Given ItemBinder::read(const Item& item, ValueReader& reader) const {
     throw Error(ExitCode::BadInput, concat("row ", item.row->line, " has text in it"),
                 "--text-column NAME says which column the tokenizer gets.");
   if (item.row) return bind_row(model_.schema(), shared_, *item.row, reader);
-  if (item.record.empty() && item.texts.empty()) return read_file_item(item.path, reader);
+  std::vector<TextParts> texts = parts_of(item.texts);
+  for (const std::string& path : item.text_files) texts.push_back(parts_of_file(path));
+  if (item.record.empty() && texts.empty()) return read_file_item(item.path, reader);
   Given given =
       item.record.empty() ? Given(shared_.size()) : bind_record(model_.schema(), parse_json(item.record), reader);
-  if (!item.texts.empty()) context_.text->bind(item.texts, shared_, given, reader);
+  if (!texts.empty()) bind_texts(context_, texts, shared_, given, reader);
   return given;
 }
 
