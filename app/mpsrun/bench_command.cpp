@@ -7,6 +7,7 @@
 #include "report/baseline.h"
 #include "report/bench_html.h"
 #include "report/bench_tables.h"
+#include "supervise/file_guard.h"
 #include "supervise/supervise.h"
 
 namespace mpsrun {
@@ -21,8 +22,13 @@ struct BenchFiles {
 };
 
 Report perform_bench(Job job, const BenchFiles& files, const LogSink& log) {
+  FileGuard guard = guard_files_of(job);
+  guard.reads(files.baseline);
+  guard.writes(files.html, "--html");
+  guard.writes(files.markdown, "--markdown");
+  guard.writes(files.csv, "--csv");
   for (const std::string& path : {files.html, files.markdown, files.csv, job.bench.trace}) {
-    if (!path.empty()) require_writable_apart(path, {job.model, files.baseline});
+    if (!path.empty()) require_writable(path);
   }
   const auto baseline = files.baseline.empty() ? std::nullopt : std::optional(read_baseline(files.baseline));
   job.bench.profile = job.bench.profile || !files.html.empty();

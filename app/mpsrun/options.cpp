@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "base/text.h"
+#include "supervise/file_guard.h"
 #include "supervise/supervise.h"
 
 namespace mpsrun {
@@ -36,7 +37,10 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   if (!perform) perform = [&request](const LogSink& log) { return supervise(request.job, log); };
   return *app.add_subcommand(name, description)->callback([&request, command, perform] {
     request.job.command = command;
-    request.perform = perform;
+    request.perform = [&request, perform](const LogSink& log) {
+      guard_files_of(request.job);
+      return perform(log);
+    };
   });
 }
 

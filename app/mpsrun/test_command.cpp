@@ -11,6 +11,7 @@
 #include "report/cases.h"
 #include "report/summary.h"
 #include "suite/case_runner.h"
+#include "supervise/file_guard.h"
 #include "supervise/stop_signals.h"
 
 namespace mpsrun {
@@ -56,6 +57,30 @@ bool is_chosen(const Case& subject, const std::vector<std::string>& filters) {
   return filters.empty() || std::ranges::any_of(filters, matches);
 }
 
+// Of the cases that share a file of expected outputs, the first records it, and the others are compared with that. The
+// files of cases that are filtered out are protected too.
+void guard_files_of_suite(std::vector<std::pair<Case, Job>>& chosen, std::vector<Job> others,
+                          const TestOptions& options) {
+  FileGuard guard;
+  FileGuard recorded;
+  const auto expected_by = [](const Job& job) {
+    return job.expect.empty() ? "" : (std::filesystem::path(job.directory) / job.expect).string();
+  };
+  guard.reads(options.suite);
+  guard.writes(options.junit, "--junit");
+  guard.writes(options.markdown, "--markdown");
+  for (auto& [subject, job] : chosen) {
+    job.update = job.update && !recorded.is_written(expected_by(job));
+    if (job.update) recorded.writes(expected_by(job), "--update");
+    guard.add_writes(job, concat("case ", subject.name, "'s "));
+    others.push_back(job);
+  }
+  for (const Job& job : others) {
+    for (const std::string& path : files_read_by(job)) guard.reads(path);
+    if (!recorded.is_written(expected_by(job))) guard.reads(expected_by(job));
+  }
+}
+
 void publish(Report& report, const TestOptions& options, const Presentation& presentation) {
   const std::vector<Report> items = report.items.value_or(std::vector<Report>());
   if (presentation.shows_text()) {
@@ -76,17 +101,23 @@ void publish(Report& report, const TestOptions& options, const Presentation& pre
 
 Report perform_test(const Request& request, const TestOptions& options, const LogSink& log) {
   for (const std::string& path : {options.junit, options.markdown}) {
-    if (!path.empty()) require_writable_apart(path, {options.suite});
+    if (!path.empty()) require_writable(path);
   }
   const Suite suite = read_suite(options.suite, run_flag_keys(), options.update);
   // All of the suite is checked before any of it runs.
   std::vector<std::pair<Case, Job>> chosen;
+  std::vector<Job> others;
   for (Case subject : suite.cases) {
     const Job job = about(options.suite, [&] { return job_of(subject, suite, request.job, options); });
     subject.allow_emulator = subject.allow_emulator || options.allow_emulator;
-    if (is_chosen(subject, options.filters)) chosen.emplace_back(subject, job);
+    if (is_chosen(subject, options.filters)) {
+      chosen.emplace_back(subject, job);
+    } else {
+      others.push_back(job);
+    }
   }
   if (chosen.empty()) throw Error(ExitCode::BadInput, "no case's name matches " + join(options.filters, " or "));
+  guard_files_of_suite(chosen, others, options);
 
   const Presentation& presentation = request.presentation;
   CaseRunner runner(log);

@@ -110,6 +110,10 @@ void judge(const std::string& device, const SelfTest& test, Report& report) {
                       "To report it, attach the file that was saved."));
 }
 
+bool is_self_test_report(const std::string& path) {
+  return access(path.c_str(), R_OK) == 0 && contains(read_file(path, ExitCode::CannotWrite), R"("self_test")");
+}
+
 std::string without_home(const std::string& text) {
   const std::string home = expand_home("~/").parent_path().string();
   const std::string quoted = json_string(home);
@@ -129,6 +133,13 @@ Report finish_self_test(Report report, const Job& job, const LogSink& log) {
     judge(device_label(mlx->type, "mlx"), *mlx->self_test, report);
   if (received_stop_signal() != 0) report.fail(explain_signal({.stage = Stage::Device}, received_stop_signal()));
   const std::string path = job.output.empty() ? usual_file : job.output;
+  std::error_code absent;
+  if (job.output.empty() && std::filesystem::is_regular_file(path, absent) && !is_self_test_report(path)) {
+    if (!report.error)
+      report.fail(Error(ExitCode::CannotWrite, path + " is not an earlier report, and was left as it is",
+                        "-o names the file to write."));
+    return report;
+  }
   try {
     write_whole_file(path, without_home(to_json_text(report)));
     report.saved = path;

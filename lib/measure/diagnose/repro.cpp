@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 #include <torch/version.h>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/whole_file.h"
 #include "formats/output_file.h"
@@ -94,8 +95,12 @@ class OneOperator {
 void require_free_folder(const fs::path& folder) {
   std::error_code ignored;
   // A folder that an earlier run wrote may be written again.
-  for (const char* name : {"model.pt", "inputs.npz", "expected.npz"}) {
-    if (fs::exists(folder / name, ignored) && !fs::exists(folder / "repro.py", ignored)) {
+  const fs::path script = folder / "repro.py";
+  if (fs::is_regular_file(script, ignored) &&
+      contains(read_file(script, ExitCode::CannotWrite), "\n# Seen with libtorch "))
+    return;
+  for (const char* name : {"repro.py", "model.pt", "inputs.npz", "expected.npz"}) {
+    if (fs::exists(folder / name, ignored)) {
       throw Error(ExitCode::CannotWrite, concat("--repro would overwrite ", (folder / name).string()),
                   "Name a new folder.");
     }
