@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "batch/dispatch.h"
-#include "batch/results.h"
+#include "batch/result_files.h"
 #include "commands.h"
 
 namespace mpsrun {
@@ -23,12 +23,14 @@ Report perform_batch(const Request& request, BatchRequest items, const LogSink& 
   items.shows_progress =
       isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
   Job job = request.job;
-  job.batch.needs_values = Results::is_array(items.results);
+  job.batch.needs_values = is_named_like_array(items.results);
   if (job.batch.needs_values && (job.batch.no_values || !job.batch.output_dir.empty()))
     throw Error(ExitCode::BadInput,
                 "one array of results needs the values that --no-values and --output-dir leave out");
   if (!job.batch.needs_values && !items.array_output.empty())
     throw Error(ExitCode::BadInput, "--array-output needs --results FILE.npy");
+  if (items.overwrite && items.results.empty() && job.batch.output_dir.empty())
+    throw Error(ExitCode::BadInput, "--overwrite needs --results or --output-dir");
   return supervise_batch(job, items, log);
 }
 
@@ -41,7 +43,14 @@ void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& it
       ->type_name("NAME")
       ->group(group);
   auto* resume = batch.add_flag("--resume", items.resume, "Continues those results")->needs(results)->group(group);
-  batch.add_flag("--overwrite", items.overwrite, "Replaces them")->needs(results)->excludes(resume)->group(group);
+  batch
+      .add_flag("--redo-changed", items.redo_changed,
+                "Runs the items that changed again, and drops those that are gone")
+      ->needs(resume)
+      ->group(group);
+  batch.add_flag("--overwrite", items.overwrite, "Replaces earlier results, and files in --output-dir")
+      ->excludes(resume)
+      ->group(group);
   auto* folder = batch.add_option("--output-dir", options.output_dir, "Saves each output tensor there as a file");
   folder->type_name("DIR")->group(group);
   batch.add_option("--output-format", options.output_format, "The format of those files (default: npy)")

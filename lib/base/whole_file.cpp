@@ -18,13 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Renaming onto a symbolic link would replace the link, not its target.
-fs::path destination_of(const fs::path& path) {
-  std::error_code ignored;
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(path), ignored);
-  return resolved.empty() ? fs::absolute(path) : resolved;
-}
-
 // With the machine's name, since the shards of a batch may share a folder.
 std::string unfinished_prefix() {
   std::array<char, 128> host{};
@@ -40,17 +33,51 @@ fs::path unfinished_path(const fs::path& path) {
   return destination_of(path).parent_path() / concat(unfinished_prefix(), getpid(), '-', count++, ".partial");
 }
 
+// Nothing for a new file on its own, which gets what the umask leaves.
+std::optional<struct stat> permissions_for(const fs::path& path, const fs::path& main) {
+  struct stat replaced{};
+  struct stat leading{};
+  const bool replaces = stat(path.c_str(), &replaced) == 0;
+  if (stat(main.c_str(), &leading) != 0) return replaces ? std::optional(replaced) : std::nullopt;
+  if (!replaces) replaced = leading;
+  replaced.st_mode &= leading.st_mode | S_IRWXU;
+  if (!replaces) replaced.st_mode = (replaced.st_mode & 0066U) | 0600U;
+  return replaced;
+}
+
+// Only root can give a file away. Rights that were meant for one group must not go to another.
+void give_permissions(int file, const struct stat& wanted) {
+  const bool keeps_group =
+      fchown(file, wanted.st_uid, wanted.st_gid) == 0 || fchown(file, static_cast<uid_t>(-1), wanted.st_gid) == 0;
+  // It fails only on a file system without permissions.
+  fchmod(file, wanted.st_mode & (keeps_group ? 0777U : 0707U));
+}
+
 }  // namespace
 
 Error cannot_write(const fs::path& path, int cause) {
   return {ExitCode::CannotWrite, concat("cannot write ", path.string(), ": ", std::strerror(cause))};
 }
 
-WholeFile::WholeFile(fs::path path) : path_(std::move(path)), unfinished_(unfinished_path(path_)) {
+// Renaming onto a symbolic link would replace the link, not its target, which need not exist yet.
+fs::path destination_of(const fs::path& path) {
+  constexpr int most_links = 40;
+  std::error_code ignored;
+  fs::path target = fs::absolute(path);
+  for (int i = 0; i < most_links && fs::is_symlink(target, ignored); ++i)
+    target = target.parent_path() / fs::read_symlink(target, ignored);
+  const fs::path resolved = fs::weakly_canonical(target, ignored);
+  return resolved.empty() ? target : resolved;
+}
+
+WholeFile::WholeFile(fs::path path, const fs::path& main)
+    : path_(std::move(path)), unfinished_(unfinished_path(path_)) {
+  const std::optional<struct stat> permissions = permissions_for(path_, main);
   const std::scoped_lock lock(opening);
-  file_ = Descriptor(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  file_ = Descriptor(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, permissions ? 0600 : 0666));
   if (file_.number() < 0) throw cannot_write(path_, errno);
   unfinished_paths.insert(unfinished_);
+  if (permissions) give_permissions(file_.number(), *permissions);
 }
 
 WholeFile::~WholeFile() {
@@ -75,24 +102,29 @@ void WholeFile::commit() const {
     throw cannot_write(path_, errno);
 }
 
-TemporaryCopy::TemporaryCopy(const fs::path& original) {
+TemporaryFolder::TemporaryFolder() {
   std::error_code failure;
   const fs::path temporary = fs::temp_directory_path(failure);
   if (failure) return;
   remove_unfinished_files_in(temporary);
-  const fs::path folder = unfinished_path(temporary / "copy");
-  if (mkdir(folder.c_str(), S_IRWXU) != 0) return;
-  folder_ = folder;
-  if (fs::copy_file(original, folder / "copy", failure)) {
-    path_ = folder / "copy";
-  } else {
-    fs::remove(folder / "copy", failure);
-  }
+  const fs::path folder = unfinished_path(temporary / "folder");
+  if (mkdir(folder.c_str(), S_IRWXU) == 0) path_ = folder;
 }
 
-TemporaryCopy::~TemporaryCopy() {
+TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
-  fs::remove_all(folder_, ignored);
+  fs::remove_all(path_, ignored);
+}
+
+TemporaryCopy::TemporaryCopy(const fs::path& original) {
+  if (folder_.path().empty()) return;
+  const fs::path copy = folder_.path() / "copy";
+  std::error_code failure;
+  if (fs::copy_file(original, copy, failure)) {
+    path_ = copy;
+  } else {
+    fs::remove(copy, failure);
+  }
 }
 
 void remove_at_sudden_exit(const fs::path& path) {
@@ -100,8 +132,8 @@ void remove_at_sudden_exit(const fs::path& path) {
   unfinished_paths.insert(path);
 }
 
-void write_whole_file(const fs::path& path, std::string_view bytes) {
-  const WholeFile file(path);
+void write_whole_file(const fs::path& path, std::string_view bytes, const fs::path& main) {
+  const WholeFile file(path, main);
   file.append(bytes);
   file.commit();
 }
@@ -112,6 +144,8 @@ void require_writable(const fs::path& path) {
   if (fs::exists(status) && !fs::is_regular_file(status)) {
     throw Error(ExitCode::CannotWrite, concat("cannot write ", path.string(), ": it is a folder or a device"));
   }
+  // Renaming would pass over the file's own protection.
+  if (fs::exists(status) && access(path.c_str(), W_OK) != 0) throw cannot_write(path, errno);
   if (access(destination_of(path).parent_path().c_str(), W_OK) != 0) throw cannot_write(path, errno);
 }
 
@@ -128,15 +162,6 @@ void remove_unfinished_files_in(const fs::path& folder) {
 
 void remove_unfinished_files_beside(const fs::path& path) {
   remove_unfinished_files_in(destination_of(path).parent_path());
-}
-
-void require_writable_apart(const fs::path& path, const std::vector<std::string>& inputs) {
-  for (const std::string& input : inputs) {
-    std::error_code absent;
-    if (fs::equivalent(path, input, absent))
-      throw Error(ExitCode::BadInput, "the output would overwrite " + input, "Name another file.");
-  }
-  require_writable(path);
 }
 
 void make_folder(const fs::path& folder) {

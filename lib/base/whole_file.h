@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <string_view>
-#include <vector>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -11,9 +10,11 @@
 namespace mpsrun {
 
 // Writes beside `path` and renames. On failure it throws CannotWrite, and what was at `path` is untouched.
+// A file that is replaced keeps its owner and permissions.
 class WholeFile {
  public:
-  explicit WholeFile(std::filesystem::path path);
+  // Where there is a file `main`, this one goes with it, and is closed to all that `main` is closed to.
+  explicit WholeFile(std::filesystem::path path, const std::filesystem::path& main = {});
   WholeFile(const WholeFile&) = delete;
   WholeFile& operator=(const WholeFile&) = delete;
   ~WholeFile();
@@ -27,33 +28,45 @@ class WholeFile {
   Descriptor file_;
 };
 
-// A copy in the temporary folder, which only this user can read. It ends with this object or, after a kill, when the
-// next one is made.
+// Only this user can read it. It ends with this object or, after a kill, when the next one is made.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  // Empty if none could be made.
+  const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+// A copy in such a folder.
 class TemporaryCopy {
  public:
   explicit TemporaryCopy(const std::filesystem::path& original);
-  TemporaryCopy(const TemporaryCopy&) = delete;
-  TemporaryCopy& operator=(const TemporaryCopy&) = delete;
-  ~TemporaryCopy();
 
   // Empty if no copy could be made.
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  std::filesystem::path folder_;
+  TemporaryFolder folder_;
   std::filesystem::path path_;
 };
 
 // Makes exit_without_unfinished_files remove this file or folder too.
 void remove_at_sudden_exit(const std::filesystem::path& path);
 
-void write_whole_file(const std::filesystem::path& path, std::string_view bytes);
+void write_whole_file(const std::filesystem::path& path, std::string_view bytes,
+                      const std::filesystem::path& main = {});
+
+// Where a write to this path ends up, after all symbolic links.
+std::filesystem::path destination_of(const std::filesystem::path& path);
 
 // Throws CannotWrite now for what would stop write_whole_file after all the work.
 void require_writable(const std::filesystem::path& path);
-
-// The same, and throws BadInput if `path` is one of the `inputs`.
-void require_writable_apart(const std::filesystem::path& path, const std::vector<std::string>& inputs);
 
 // With the folders above it. Throws CannotWrite.
 void make_folder(const std::filesystem::path& folder);

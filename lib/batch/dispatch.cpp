@@ -11,6 +11,7 @@
 #include "base/whole_file.h"
 #include "base/wording.h"
 #include "batch/job_files.h"
+#include "batch/long_texts.h"
 #include "batch/progress_bar.h"
 #include "batch/results.h"
 #include "batch/sources.h"
@@ -59,14 +60,13 @@ class Dispatcher {
         job_(reading_copy(job, files_)),
         request_(request),
         log_(log),
+        guard_(request, job),
         results_(request, job_),
-        sources_(request, job) {
+        sources_(request, job, guard_) {
     if (job.batch.carry_state) history_.emplace();
-    const bool resumed = results_.summary().items > 0;
     const bool countable = std::ranges::none_of(request.sources, is_stream);
-    const auto total =
-        countable && (resumed || request.shows_progress) ? std::optional(check_and_count_items()) : std::nullopt;
-    has_checked_items_ = total.has_value();
+    const bool looks_ahead = results_.is_resumed() || guard_.has_files_at_stake() || request.shows_progress;
+    const auto total = countable && looks_ahead ? std::optional(check_and_count_items()) : std::nullopt;
     if (request.shows_progress) bar_.emplace(total);
     if (job.batch.output_dir.empty()) return;
     make_folder(job.batch.output_dir);
@@ -103,17 +103,14 @@ class Dispatcher {
 
   // Before any line is added, so that a refusal leaves the results as they were.
   int64_t check_and_count_items() {
-    Sources sources(request_, job_);
-    EarlierLines earlier = results_.earlier();
+    Sources sources(request_, job_, guard_);
     int64_t count = 0;
-    for (; const auto item = sources.next(); ++count)
-      take_line(earlier, *item, earlier.has(item->id) ? sources.fingerprint_of(*item) : "");
-    about("cannot resume " + request_.results, [&] { earlier.require_all_taken(); });
+    for (; const auto item = sources.next(); ++count) {
+      guard_.writes_outputs_of(*item);
+      results_.preview(*item, results_.needs_input_of(*item) ? sources.fingerprint_of(*item) : "");
+    }
+    results_.end_preview();
     return count;
-  }
-
-  std::optional<ExitCode> take_line(EarlierLines& earlier, const Item& item, const std::string& input) const {
-    return about("cannot resume " + request_.results, [&] { return earlier.take(item.id, input); });
   }
 
   void dispatch() {
@@ -226,12 +223,16 @@ class Dispatcher {
     }
   }
 
-  std::optional<Item> next_unanswered() {
+  std::optional<Pending> next_unanswered() {
     while (auto item = sources_.next()) {
-      const bool compares = !has_checked_items_ && results_.earlier().has(item->id);
-      const auto earlier = take_line(results_.earlier(), *item, compares ? sources_.fingerprint_of(*item) : "");
+      std::string input = results_.needs_input_of(*item) ? sources_.fingerprint_of(*item) : "";
+      const std::optional<ExitCode> earlier = results_.take_line_of(*item, input);
+      if (earlier && !(history_ && shaped_state(*earlier))) continue;
+      if (!earlier && input.empty() && !request_.results.empty()) input = sources_.fingerprint_of(*item);
       item->rebuilds_state = earlier.has_value();
-      if (!earlier || (history_ && shaped_state(*earlier))) return item;
+      item->keeps_files = guard_.writes_outputs_of(*item) && !request_.overwrite && !results_.is_resumed();
+      long_texts_.put_aside(*item);
+      return Pending{std::move(*item), input};
     }
     return std::nullopt;
   }
@@ -241,14 +242,15 @@ class Dispatcher {
   void send_more(Session& session) {
     resend(session);
     while (has_room() && (ahead_ || (ahead_ = next_unanswered()))) {
-      Item item = std::exchange(ahead_, next_unanswered()).value_or(Item());
+      Pending next = std::exchange(ahead_, next_unanswered()).value_or(Pending());
+      Item& item = next.item;
       item.more_follows = ahead_.has_value();
       send_first_tables(session);
       if (item.rebuilds_state && history_) {
         history_->add(item);
       } else {
         item.index = next_index_++;
-        pending_[item.index] = {item, request_.results.empty() ? "" : sources_.fingerprint_of(item)};
+        pending_[item.index] = next;
       }
       session.send({.item = item});
     }
@@ -274,6 +276,7 @@ class Dispatcher {
       if (!first) break;
       reader_left_ = !results_.add(item, input, *first);
       if (history_ && shaped_state(first->code)) history_->add(item);
+      if (!history_) LongTexts::forget(item);
       pending_.erase(pending_.begin());
     }
     if (bar_) bar_->show(results_.summary());
@@ -283,12 +286,14 @@ class Dispatcher {
   Job job_;
   const BatchRequest& request_;
   const LogSink& log_;
+  BatchGuard guard_;
   Results results_;
   Sources sources_;
   std::optional<History> history_;
   std::optional<ProgressBar> bar_;
   std::optional<Session> session_;
-  std::optional<Item> ahead_;
+  LongTexts long_texts_;
+  std::optional<Pending> ahead_;
   std::map<int64_t, Pending> pending_;  // Sent, and not yet written.
   Findings findings_;                   // Of workers that have died, and about their deaths.
   int unexplained_deaths_ = 0;
@@ -298,7 +303,6 @@ class Dispatcher {
   Resending resending_ = Resending::Together;
   std::optional<int64_t> running_alone_;  // The suspect that the worker has now.
   bool is_retiring_ = false;              // The worker has been told to end after the items that it has.
-  bool has_checked_items_ = false;
   bool reader_left_ = false;
 };
 

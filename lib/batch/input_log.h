@@ -1,34 +1,19 @@
 // The file beside a batch's results that says what each answered item was, so that --resume notices an edit.
+//
+// An entry has the fingerprints of an id, of its input and of its line; format 1 lacks the last. It is written before
+// the line, and found again by the id and the line, so results may be cut short, sorted, or have lines deleted.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "base/descriptor.h"
+#include "batch/earlier_lines.h"
 
 namespace mpsrun {
 
-// A line has the fingerprints of an id and of its input. It is written before the result, and found again by the id,
-// so results may be cut short or have lines deleted. Results from before this file existed have no entries.
-class InputLog {
- public:
-  explicit InputLog(std::string path) : path_(std::move(path)) {}
+std::string hash_of_line(std::string_view line);
 
-  // Reads the entries of an earlier run.
-  void read();
+// With its newline.
+std::string log_entry(const std::string& id, const std::string& input, const std::string& line_hash);
 
-  // The input of the next earlier result with this id, or empty. Only entries that were taken are kept.
-  std::string take(const std::string& id);
-
-  // These throw CannotWrite.
-  void start_writing();
-  void add(const std::string& id, const std::string& input) const;
-
- private:
-  std::string path_;
-  std::multimap<std::string, std::string> earlier_;
-  std::string kept_;
-  Descriptor file_;
-};
+// Gives each line the input that the log has for it. Results from before there was a log have none.
+void recall_inputs(const std::string& log, std::vector<EarlierLine>& lines);
 
 }  // namespace mpsrun

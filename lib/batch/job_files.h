@@ -23,7 +23,4 @@ class JobFiles {
   std::map<std::string, std::string> stamps_;
 };
 
-// "a.npy" for the -i flags "x=a.npy" and "a.npy". It need not exist.
-std::string file_of_input(const std::string& input);
-
 }  // namespace mpsrun

@@ -14,6 +14,8 @@
 namespace mpsrun {
 namespace {
 
+using Block = std::array<char, 65536>;
+
 Error unreadable(const std::string& path) {
   return {ExitCode::BadInput, concat("cannot read ", path, ": ", std::strerror(errno))};
 }
@@ -25,9 +27,9 @@ bool is_stream(const std::string& path) {
   return path == "-" || std::filesystem::is_other(path, ignored);
 }
 
-LineReader::LineReader(const std::string& path, uint64_t longest)
+LineReader::LineReader(const std::string& path, const LineRules& rules)
     : path_(path),
-      longest_(longest),
+      rules_(rules),
       file_(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path.c_str(), O_RDONLY | O_CLOEXEC)),
       is_pipe_(is_stream(path)) {
   if (file_.number() < 0) throw unreadable(path);
@@ -38,17 +40,17 @@ void LineReader::require_only_appended() {
   struct stat now{};
   if (is_pipe_ || fstat(file_.number(), &now) != 0) return;
   const off_t size_before = std::exchange(size_, now.st_size);
-  std::string again(last_block_.size(), '\0');
+  std::string again(block_.size(), '\0');
   const bool has_last_block =
       pread(file_.number(), again.data(), again.size(), offset_ - std::ssize(again)) == std::ssize(again) &&
-      again == last_block_;
+      again == block_;
   if (!has_last_block || now.st_size < size_before)
     throw Error(ExitCode::BadInput, path_ + " changed while it was being read");
 }
 
 bool LineReader::read_more() {
   if (ended_ || (is_pipe_ && !wait_for_input({file_.number()}, 0).front())) return false;
-  std::array<char, 65536> block{};
+  Block block{};
   const ssize_t count = read(file_.number(), block.data(), block.size());
   if (count < 0) {
     if (errno == EINTR || errno == EAGAIN) return false;
@@ -56,27 +58,65 @@ bool LineReader::read_more() {
   }
   require_only_appended();
   offset_ += count;
-  if (!is_pipe_) last_block_.assign(block.data(), static_cast<size_t>(count));
-  buffer_.erase(0, start_);
-  searched_ -= std::exchange(start_, 0);
-  if (buffer_.size() > longest_) buffer_.resize(searched_ = longest_ + 1);
-  buffer_.append(block.data(), static_cast<size_t>(count));
+  block_.assign(block.data(), static_cast<size_t>(count));
+  taken_ = 0;
   ended_ = count == 0;
   return !ended_;
 }
 
+size_t LineReader::end_of_line_in(std::string_view bytes) const {
+  const size_t newline = bytes.find('\n');
+  return rules_.ends_at_return ? std::min(newline, bytes.substr(0, newline).find('\r')) : newline;
+}
+
+// It stops counting beyond the limit.
+uint64_t LineReader::length_in_further_blocks() const {
+  Block block{};
+  uint64_t length = 0;
+  while (length <= rules_.longest) {
+    const ssize_t count = pread(file_.number(), block.data(), block.size(), offset_ + static_cast<off_t>(length));
+    if (count <= 0) break;
+    const size_t end = end_of_line_in({block.data(), static_cast<size_t>(count)});
+    if (end != std::string_view::npos) return length + end;
+    length += count;
+  }
+  return length;
+}
+
+// A long line of a file is measured first, so that it is held once, or not at all.
+void LineReader::gather(std::string_view part) {
+  constexpr uint64_t long_line = uint64_t{1} << 20U;
+  const bool becomes_long = length_ <= long_line && length_ + part.size() > long_line;
+  length_ += part.size();
+  uint64_t whole = length_;
+  if (becomes_long && !is_pipe_ && taken_ + part.size() == block_.size()) whole += length_in_further_blocks();
+  is_too_long_ = is_too_long_ || whole > rules_.longest;
+  if (is_too_long_) return;
+  if (whole > length_) line_.reserve(whole);
+  line_ += part;
+}
+
 std::optional<std::string> LineReader::next() {
-  do {
-    const size_t newline = buffer_.find('\n', searched_);
-    searched_ = newline == std::string::npos ? buffer_.size() : newline + 1;
-    if (newline != std::string::npos) {
-      const size_t start = std::exchange(start_, searched_);
-      return buffer_.substr(start, newline - start);
+  while (taken_ < block_.size() || read_more()) {
+    if (std::exchange(follows_return_, false) && block_[taken_] == '\n') ++taken_;
+    const std::string_view rest = std::string_view(block_).substr(taken_);
+    const size_t end = end_of_line_in(rest);
+    gather(rest.substr(0, end));
+    if (end == std::string_view::npos) {
+      taken_ = block_.size();
+      continue;
     }
-  } while (read_more());
+    taken_ += end + 1;
+    follows_return_ = rest[end] == '\r';
+    return take_rest();
+  }
   return std::nullopt;
 }
 
-std::string LineReader::take_rest() { return buffer_.substr(std::exchange(start_, buffer_.size())); }
+std::string LineReader::take_rest() {
+  last_length_ = std::exchange(length_, 0);
+  is_too_long_ = false;
+  return std::exchange(line_, {});
+}
 
 }  // namespace mpsrun

@@ -9,13 +9,17 @@
 
 namespace mpsrun {
 
+struct LineRules {
+  uint64_t longest = UINT64_MAX;  // Of a longer line, only the start is held.
+  bool ends_at_return = false;
+};
+
 class LineReader {
  public:
   // "-" is standard input. Throws BadInput.
-  explicit LineReader(const std::string& path, uint64_t longest = UINT64_MAX);
+  explicit LineReader(const std::string& path, const LineRules& rules = {});
 
   // The next whole line, without its newline. Nothing at the end, or if none has arrived yet.
-  // Of a line that is longer than `longest`, some is lost, but it stays too long.
   std::optional<std::string> next();
 
   bool ended() const { return ended_; }
@@ -24,20 +28,29 @@ class LineReader {
   // At the end: what follows the last newline.
   std::string take_rest();
 
+  // Of the last line that was taken, in full.
+  uint64_t last_length() const { return last_length_; }
+
  private:
   bool read_more();
   void require_only_appended();
+  size_t end_of_line_in(std::string_view bytes) const;
+  uint64_t length_in_further_blocks() const;
+  void gather(std::string_view part);
 
   std::string path_;
-  uint64_t longest_;
+  LineRules rules_;
   Descriptor file_;
   bool is_pipe_;
   off_t size_ = 0;
   off_t offset_ = 0;
-  std::string last_block_;  // It ends at the offset.
-  std::string buffer_;
-  size_t start_ = 0;
-  size_t searched_ = 0;
+  std::string block_;  // It ends at the offset.
+  size_t taken_ = 0;   // Of the block.
+  std::string line_;
+  uint64_t length_ = 0;  // Of the line so far.
+  uint64_t last_length_ = 0;
+  bool is_too_long_ = false;
+  bool follows_return_ = false;
   bool ended_ = false;
 };
 

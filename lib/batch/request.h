@@ -31,6 +31,7 @@ struct BatchRequest {
   std::string results;       // Empty for standard output.
   std::string array_output;  // The one that a .npy file of results holds; empty if there is only one.
   bool resume = false;
+  bool redo_changed = false;
   bool overwrite = false;
   bool lines_in_report = false;                       // In place of standard output.
   std::function<void(const std::string&)> take_line;  // Likewise.

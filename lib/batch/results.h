@@ -1,9 +1,7 @@
 // Where a batch's lines go: standard output, or a file that a later run can continue.
 #pragma once
 
-#include "base/descriptor.h"
-#include "batch/earlier_lines.h"
-#include "batch/input_log.h"
+#include "batch/journal.h"
 #include "batch/request.h"
 #include "protocol/item.h"
 #include "protocol/job.h"
@@ -11,48 +9,60 @@
 
 namespace mpsrun {
 
+// Its members throw BadInput or CannotWrite.
 class Results {
  public:
-  // Under --resume, reads what is there. Throws BadInput or CannotWrite.
+  // Under --resume, reads what is there.
   Results(const BatchRequest& request, const Job& job);
 
-  // Every file that --results stands for.
-  static std::vector<std::string> files_of(const std::string& results);
+  // Whether an earlier batch is being continued.
+  bool is_resumed() const { return is_resumed_; }
 
-  static bool is_array(const std::string& results);
+  // As those of EarlierLines.
+  bool needs_input_of(const Item& item) const { return earlier_.needs_input_of(item.id); }
+  void preview(const Item& item, const std::string& input);
+  void end_preview();
+  std::optional<ExitCode> take_line_of(const Item& item, const std::string& input);
 
-  // Under --resume, the lines that were there.
-  EarlierLines& earlier() { return earlier_; }
-
-  // `input` is the item's fingerprint. Returns false if the reader has left. Throws CannotWrite.
+  // `input` is the item's fingerprint. Returns false if the reader has left.
   bool add(const Item& item, const std::string& input, const Answer& answer);
 
-  // Makes the lines durable, and writes the table or the array if one was asked for.
+  // Puts the lines into the order of the items, makes them durable, and writes the table or the array if one was asked
+  // for.
   void complete();
 
   // Adds the counts, and the first failure unless the report has one.
   void summarize(Report& report) const;
 
-  const BatchSummary& summary() const { return summary_; }
+  BatchSummary summary() const;
 
  private:
-  void open_file(const std::string& settings);
-  void read_earlier();
-  void begin_anew();
-  void require_in_place() const;
-  void count(const std::string& id, ExitCode code, const std::string& message);
+  struct Tally {
+    int64_t items = 0;
+    int64_t failed = 0;
+    std::optional<Error> first_failure;
+
+    void count(const std::string& id, ExitCode code, const std::string& message);
+  };
+
+  std::string subject() const { return "cannot resume " + files_.results; }
+  void resume(Journal& journal, const std::string& settings, const Job& job);
+  void count_kept();
+  void begin_anew(Journal& journal);
+  bool print(const std::string& line);
 
   const BatchRequest& request_;
-  std::string journal_;
-  Descriptor file_;
+  ResultFiles files_;
+  std::optional<Journal> journal_;
+  Descriptor standard_output_;
+  bool is_resumed_ = false;
   std::string unwritten_settings_;
-  off_t length_ = 0;
   EarlierLines earlier_;
-  InputLog inputs_;
   std::vector<RawJson> lines_;
   bool has_seen_outputs_ = false;
-  BatchSummary summary_;
-  std::optional<Error> first_failure_;
+  Tally kept_;
+  Tally added_;
+  int64_t checked_ = 0;
 };
 
 }  // namespace mpsrun

@@ -62,10 +62,6 @@ int64_t count_rows(const std::string& path) {
 
 }  // namespace
 
-std::string ids_file_of(const std::string& array) {
-  return std::filesystem::path(array).replace_extension(".ids.json").string();
-}
-
 const Json& array_output_in(const Json& line, const std::string& name) {
   const Json& outputs = line.at("outputs");
   const auto name_of_output = [](const Json& output) { return text_of(output.at("name")); };
@@ -84,10 +80,11 @@ const Json& array_output_in(const Json& line, const std::string& name) {
   return *found;
 }
 
-void write_results_array(const std::string& lines, const std::string& array, const std::string& output_name) {
+void write_results_array(const ResultFiles& files, const std::string& output_name) {
+  const std::string& lines = files.journal;
   const int64_t count = count_rows(lines);
-  const WholeFile rows(array);
-  const WholeFile ids(ids_file_of(array));
+  const WholeFile rows(files.results, files.main());
+  const WholeFile ids(files.ids, files.main());
   std::optional<std::pair<std::vector<int64_t>, std::string>> first;
   LineReader reader(lines);
   while (const auto text = reader.next()) {

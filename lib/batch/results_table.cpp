@@ -76,17 +76,17 @@ void for_each_row(const std::string& path, const Visit& visit) {
 
 }  // namespace
 
-void write_results_table(const std::string& lines, const std::string& table) {
+void write_results_table(const ResultFiles& files) {
   std::unordered_map<std::string, size_t> places{{"id", 0}};
   std::vector<std::string> header{"id"};
-  for_each_row(lines, [&](const RowCells& cells, const std::string& /*error*/) {
+  for_each_row(files.journal, [&](const RowCells& cells, const std::string& /*error*/) {
     for (const auto& cell : cells) {
       if (places.emplace(cell.first, header.size()).second) header.push_back(csv_text(cell.first));
     }
   });
-  const WholeFile file(table);
+  const WholeFile file(files.results, files.main());
   file.append(join(header, ",") + ",error\n");
-  for_each_row(lines, [&](const RowCells& cells, const std::string& error) {
+  for_each_row(files.journal, [&](const RowCells& cells, const std::string& error) {
     std::vector<std::string> row(header.size());
     for (const auto& [column, cell] : cells) row[places.at(column)] = cell;
     file.append(concat(join(row, ","), ',', error, '\n'));

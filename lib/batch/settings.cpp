@@ -5,11 +5,28 @@
 #include "base/error.h"
 #include "base/fingerprint.h"
 #include "base/json.h"
+#include "base/named_files.h"
 #include "base/text.h"
-#include "batch/job_files.h"
 
 namespace mpsrun {
 namespace {
+
+// Format 1 lacks it, and so is resumed without it.
+constexpr const char* inner_files_key = "the files inside --input";
+
+// "a.npy" for the -i flags "x=a.npy" and "a.npy". It need not exist.
+std::string file_of_input(const std::string& input) { return input.substr(input.find('=') + 1); }
+
+// Those that JSON names, or a path with a tilde.
+std::vector<std::string> inner_files(const Job& job) {
+  std::vector<std::string> hashes;
+  for (const std::string& input : job.inputs) {
+    for (const std::string& file : files_of_input(input)) {
+      if (file != file_of_input(input)) hashes.push_back(file_fingerprint(file));
+    }
+  }
+  return hashes;
+}
 
 // A file that -i names counts by its content too.
 std::vector<std::string> shared_inputs(const Job& job) {
@@ -43,6 +60,11 @@ std::string describe_settings(const Job& job, const Shard& shard) {
   // Only where they are given, since the settings of earlier releases lack them.
   if (!job.text.tokenizer.empty()) settings["--tokenizer"] = file_fingerprint(job.text.tokenizer);
   if (job.text.max_tokens) settings["--max-tokens"] = *job.text.max_tokens;
+  if (!job.text.roles.empty()) settings["--text-input"] = job.text.roles;
+  if (!job.text.pad_side.empty()) settings["--pad-side"] = job.text.pad_side;
+  if (job.text.pad_id) settings["--pad-id"] = *job.text.pad_id;
+  if (job.batch.pads) settings["--pad"] = true;
+  if (const auto hashes = inner_files(job); !hashes.empty()) settings[inner_files_key] = hashes;
   if (job.answer.task) settings["--task"] = task_names.at(static_cast<size_t>(*job.answer.task));
   if (job.answer.threshold) settings["--threshold"] = *job.answer.threshold;
   if (job.batch.joins_chunks) settings["--join-chunks"] = true;
@@ -61,7 +83,7 @@ void require_same_settings(const std::string& saved, const std::string& wanted) 
   for (const auto& item : all.items()) {
     const Json then = before.value(item.key(), Json());
     const Json other = now.value(item.key(), Json());
-    if (then == other) continue;
+    if (then == other || (item.key() == inner_files_key && then.is_null())) continue;
     throw Error(ExitCode::BadInput,
                 item.key() == "model" ? "it holds the results of another model"
                                       : concat("it was made with other settings: ", item.key(), " was ",

@@ -7,8 +7,9 @@
 #include "base/file.h"
 #include "base/fingerprint.h"
 #include "base/json.h"
+#include "base/named_files.h"
 #include "base/text.h"
-#include "batch/results.h"
+#include "batch/result_files.h"
 
 namespace mpsrun {
 namespace {
@@ -22,16 +23,29 @@ bool may_be_table(const std::string& file) {
   return !others.contains(lowercase(fs::path(file).extension().string()));
 }
 
+// Those that the item's JSON files name, or JSON inside a string of its record.
+std::set<std::string> inner_files_of(const Item& item) {
+  std::set<std::string> outer = item.files;
+  std::erase_if(outer, std::not_fn(may_be_table));
+  std::set<std::string> inner = files_named_inside(outer);
+  if (contains(item.record, R"(\")")) inner.merge(files_of_input(item.record));
+  return inner;
+}
+
 }  // namespace
 
-Sources::Sources(const BatchRequest& request, const Job& job)
-    : cutting_(request.cutting),
+Sources::Sources(const BatchRequest& request, const Job& job, BatchGuard& guard)
+    : guard_(guard),
+      cutting_(request.cutting),
       table_options_(parse_preprocessing(job.preprocessing).table),
       gives_one_call_(request.is_one_call),
       shard_(request.shard),
       names_files_(!job.batch.output_dir.empty()),
       names_(request.sources.begin(), request.sources.end()) {
-  std::vector<std::string> own = Results::files_of(request.results);
+  const ResultFiles results(request.results);
+  std::vector<std::string> own = results.all();
+  // Without settings, such a file is of no earlier batch. It is an item, and the guard keeps it.
+  if (!has_content(results.settings)) std::erase_if(own, has_content);
   own.insert(own.end(), {job.model, job.labels, job.text.tokenizer, job.batch.output_dir});
   for (const Job& side : job.compared) own.push_back(side.model);
   for (const std::string& name : own) {
@@ -41,9 +55,9 @@ Sources::Sources(const BatchRequest& request, const Job& job)
 
 bool Sources::is_own(const fs::path& path) const {
   std::error_code ignored;
-  return std::ranges::any_of(own_files_, [&](const fs::path& own) {
-    return own.filename() == path.filename() && fs::equivalent(own, path, ignored);
-  });
+  return standard_output_.is_written(path.string()) || std::ranges::any_of(own_files_, [&](const fs::path& own) {
+           return own.filename() == path.filename() && fs::equivalent(own, path, ignored);
+         });
 }
 
 void Sources::list_folder(const fs::path& folder) {
@@ -74,10 +88,10 @@ void Sources::open(const std::string& name) {
 }
 
 void Sources::cut_into_items(const std::string& name) {
-  if (cutting_.takes_rows()) {
+  if (cutting_.takes_rows() && !has_records_for_rows(name)) {
     rows_.emplace(name, cutting_, table_options_);
   } else {
-    lines_.emplace(name, cutting_.lines);
+    lines_.emplace(name, cutting_);
   }
 }
 
@@ -95,11 +109,13 @@ std::optional<Item> Sources::take_file() {
   const std::string path = std::move(files_.front());
   files_.pop_front();
   if (!cutting_.takes_rows() && !cutting_.lines) return Item{.id = json_string(path), .path = path, .files = {path}};
+  guard_.reads(path);
   try {
     cut_into_items(path);
     return next_part();
   } catch (const Error& error) {
     lines_.reset();
+    rows_.reset();
     return Item{.id = json_string(path), .defect = error.problem()};
   }
 }
@@ -144,11 +160,15 @@ std::string Sources::fingerprint_of(const Item& item) const {
   for (const std::string& file : item.files) content += '\n' + file_fingerprint(file);
   // Another first table can give this one another order of columns.
   if (std::ranges::any_of(item.files, may_be_table)) content += first_header_;
-  return fingerprint(content);
+  std::string further = item.file_stem;
+  for (const std::string& file : inner_files_of(item)) further += '\n' + file_fingerprint(file);
+  return fingerprint(content) + (further.empty() ? "" : '+' + fingerprint(further));
 }
 
 std::optional<Item> Sources::next() {
   while (auto item = next_of_any_shard()) {
+    for (const std::string& file : item->files) guard_.reads(file);
+    for (const std::string& file : inner_files_of(*item)) guard_.reads(file);
     note_tables_of(*item);
     if (names_files_) item->file_stem = file_stem_for(item->id);
     if (met_++ % shard_.count == shard_.number - 1) return item;

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <unordered_map>
 
+#include "batch/batch_guard.h"
 #include "batch/line_items.h"
 #include "batch/request.h"
 #include "batch/table_rows.h"
@@ -15,7 +16,8 @@ namespace mpsrun {
 
 class Sources {
  public:
-  Sources(const BatchRequest& request, const Job& job);
+  // The guard learns of each file that is read.
+  Sources(const BatchRequest& request, const Job& job, BatchGuard& guard);
 
   // The shard's next item. Nothing at the end, or if a pipe has none yet. Throws BadInput.
   std::optional<Item> next();
@@ -32,7 +34,8 @@ class Sources {
   // which so does not depend on the shard, nor on where a worker starts.
   const std::vector<Item>& first_tables() const { return first_tables_; }
 
-  // A hash of what the item's answer rests on: its record, text or row, and what its files hold.
+  // A hash of what the item's answer rests on: its record, text or row, and what its files hold. After a plus
+  // follows one of the files that those name, and of the names of its outputs, if there are any.
   std::string fingerprint_of(const Item& item) const;
 
  private:
@@ -46,6 +49,8 @@ class Sources {
   bool is_own(const std::filesystem::path& path) const;
   std::string file_stem_for(const std::string& id);
 
+  BatchGuard& guard_;
+  FileGuard standard_output_;
   Cutting cutting_;
   TableOptions table_options_;
   bool gives_one_call_;

@@ -1,36 +1,22 @@
 #include "batch/table_rows.h"
 
-#include "base/file.h"
 #include "base/json.h"
 #include "base/spelled_number.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "batch/table_header.h"
 
 namespace mpsrun {
 namespace {
 
-// Titles and notes may stand above a header.
-constexpr int most_rows_above_header = 20;
-
-bool is_blank(const Row& row) {
-  return std::ranges::all_of(row.cells, [](const std::string& cell) { return trim(cell).empty(); });
-}
+// Of a table's start and end, these decide its header and its separator.
+constexpr uint64_t sampled_bytes = uint64_t{4} << 20U;
 
 bool has_number(const Row& row) {
   return std::ranges::any_of(row.cells, [](const std::string& cell) {
     return read_spelled_number(cell, '.') || read_spelled_number(cell, ',');
   });
 }
-
-std::optional<Row> next_readable(RowSplitter& rows) {
-  try {
-    return rows.next_row();
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
-bool names(const std::string& cell, const std::string& name) { return lowercase(trim(cell)) == lowercase(trim(name)); }
 
 void drop_column(std::vector<std::string>& cells, std::optional<size_t> column) {
   if (column && *column < cells.size()) cells.erase(cells.begin() + static_cast<std::ptrdiff_t>(*column));
@@ -39,19 +25,25 @@ void drop_column(std::vector<std::string>& cells, std::optional<size_t> column) 
 }  // namespace
 
 TableRows::TableRows(const std::string& path, const Cutting& cutting, const TableOptions& options)
-    : name_(path == "-" ? "stdin" : path),
-      text_(read_file(path == "-" ? "/dev/stdin" : path, ExitCode::BadInput)),
-      rows_("", ',') {
+    : name_(path == "-" ? "stdin" : path) {
+  const auto file = std::make_shared<FileWindow>(path);
   about(name_, [&] {
-    if (text_.starts_with("PK\3\4"))
+    const std::string start = file->read(0, sampled_bytes);
+    if (start.starts_with("PK\3\4"))
       throw Error(ExitCode::BadInput, "it is a workbook or another archive", "Save the sheet as CSV UTF-8.");
-    require_text(std::string_view(text_).substr(0, text_.find('\n')));
-    text_ = std::string(without_byte_order_mark(text_));
+    require_text(std::string_view(start).substr(0, start.find('\n')));
+    const std::string_view text = without_byte_order_mark(start);
+    const uint64_t first = start.size() - text.size();
     const std::string named = cutting.text_columns.empty() ? cutting.id_column : cutting.text_columns.front();
     if (named.empty() || (parse_integer(named) && options.header)) {
+      const uint64_t last = file->size() - std::min(file->size() - first, sampled_bytes);
+      rows_ = RowReader(file, first, separator_of(file->read(last, sampled_bytes)));
       find_header_above_numbers(options);
     } else {
-      find_header_naming(named);
+      const NamedHeader header = header_naming(named, text);
+      header_ = header.row.cells;
+      rows_ = RowReader(file, first, header.separator);
+      while (rows_.line() <= header.row.line) rows_.next();
     }
     for (const std::string& column : cutting.text_columns) text_columns_.push_back(column_named(column));
     if (!cutting.id_column.empty()) id_column_ = column_named(cutting.id_column);
@@ -59,33 +51,10 @@ TableRows::TableRows(const std::string& path, const Cutting& cutting, const Tabl
   });
 }
 
-// Text holds any punctuation, so the header decides the separator: it is the one that finds the column among the most.
-void TableRows::find_header_naming(const std::string& column) {
-  std::vector<std::string> widest;
-  for (const char separator : {'\n', '\t', ';', ',', '|'}) {
-    RowSplitter rows(text_, separator);
-    for (int i = 0; i < most_rows_above_header && !rows.done(); ++i) {
-      const Row row = next_readable(rows).value_or(Row());
-      if (i == 0 && row.cells.size() > widest.size()) widest = row.cells;
-      if (std::ranges::none_of(row.cells, [&](const std::string& cell) { return names(cell, column); })) continue;
-      const bool is_better = header_.empty() || rows.line() < rows_.line() ||
-                             (rows.line() == rows_.line() && row.cells.size() > header_.size());
-      if (is_better) std::tie(header_, separator_, rows_) = std::tuple(row.cells, separator, rows);
-      break;
-    }
-  }
-  if (!header_.empty()) return;
-  throw Error(
-      ExitCode::BadInput, concat("it has no column '", column, '\''),
-      parse_integer(column) ? "With a column's number, say --header yes or --header no." : suggest(column, widest));
-}
-
 void TableRows::find_header_above_numbers(const TableOptions& options) {
-  separator_ = separator_of(text_);
-  rows_ = RowSplitter(text_, separator_);
-  for (RowSplitter ahead = rows_; options.header != false && !ahead.done(); rows_ = ahead) {
-    const Row row = next_readable(ahead).value_or(Row());
-    if (is_blank(row)) continue;
+  for (RowReader ahead = rows_; options.header != false && !ahead.done(); rows_ = ahead) {
+    const Row row = ahead.next().row;
+    if (is_blank_row(row)) continue;
     if (options.header ? !header_.empty() : has_number(row)) break;
     header_ = row.cells;
   }
@@ -95,8 +64,8 @@ void TableRows::find_header_above_numbers(const TableOptions& options) {
 
 // The first number that can be read in only one way decides it for all rows.
 std::optional<char> TableRows::decimal_mark() const {
-  for (RowSplitter rows = rows_; !rows.done();) {
-    Row row = next_readable(rows).value_or(Row());
+  for (RowReader rows = rows_; !rows.done();) {
+    Row row = rows.next().row;
     drop_column(row.cells, id_column_);
     for (const std::string& cell : row.cells) {
       const bool reads_with_point = read_spelled_number(cell, '.').has_value();
@@ -107,7 +76,7 @@ std::optional<char> TableRows::decimal_mark() const {
 }
 
 size_t TableRows::column_named(const std::string& name) const {
-  const auto is_it = [&](const std::string& cell) { return names(cell, name); };
+  const auto is_it = [&](const std::string& cell) { return names_column(cell, name); };
   if (std::ranges::count(header_, name) == 1) return std::ranges::find(header_, name) - header_.begin();
   if (std::ranges::count_if(header_, is_it) == 1) return std::ranges::find_if(header_, is_it) - header_.begin();
   if (std::ranges::any_of(header_, is_it))
@@ -127,12 +96,13 @@ void TableRows::fill(Item& item, Row row) const {
   const auto cell_at = [&](size_t column) { return column < row.cells.size() ? row.cells[column] : ""; };
   if (id_column_ && !cell_at(*id_column_).empty()) item.id = json_string(cell_at(*id_column_));
   for (const size_t column : text_columns_) {
-    item.texts.push_back(cell_at(column));
+    const bool is_last_use = column < row.cells.size() && item.texts.size() + 1 == text_columns_.size();
+    item.texts.push_back(is_last_use ? std::move(row.cells[column]) : cell_at(column));
     if (trim(item.texts.back()).empty())
       throw Error(ExitCode::BadInput, concat("the row on line ", row.line, " has no text in column ", column + 1));
   }
   if (!text_columns_.empty()) return;
-  TableRow numbers{header_, std::move(row.cells), static_cast<int64_t>(row.line), separator_, decimal_};
+  TableRow numbers{header_, std::move(row.cells), static_cast<int64_t>(row.line), rows_.separator(), decimal_};
   drop_column(numbers.header, id_column_);
   drop_column(numbers.cells, id_column_);
   item.row = std::move(numbers);
@@ -141,9 +111,10 @@ void TableRows::fill(Item& item, Row row) const {
 std::optional<Item> TableRows::next() {
   while (!rows_.done()) {
     Item item{.id = json_string(concat(name_, ':', rows_.line()))};
+    auto [row, defect] = rows_.next();
+    if (!defect && is_blank_row(row)) continue;
     try {
-      Row row = rows_.next_row();
-      if (is_blank(row)) continue;
+      if (defect) throw Error(*defect);
       fill(item, std::move(row));
     } catch (const Error& error) {
       item.defect = error.about(name_).problem();

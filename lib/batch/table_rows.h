@@ -1,8 +1,8 @@
 // The rows of a table as the items of a batch.
 #pragma once
 
-#include "base/cells.h"
 #include "batch/request.h"
+#include "batch/row_reader.h"
 #include "protocol/item.h"
 #include "protocol/preprocessing.h"
 
@@ -10,25 +10,20 @@ namespace mpsrun {
 
 class TableRows {
  public:
-  // Reads all of the file, and finds its header. Throws BadInput.
+  // Finds the file's header. Throws BadInput.
   TableRows(const std::string& path, const Cutting& cutting, const TableOptions& options);
-  TableRows(const TableRows&) = delete;
-  TableRows& operator=(const TableRows&) = delete;
 
-  // A row that cannot be read is an item with a defect.
+  // A row that cannot be read is an item with a defect. Throws BadInput if the file changes.
   std::optional<Item> next();
 
  private:
-  void find_header_naming(const std::string& column);
   void find_header_above_numbers(const TableOptions& options);
   std::optional<char> decimal_mark() const;
   size_t column_named(const std::string& name) const;
   void fill(Item& item, Row row) const;
 
   std::string name_;
-  std::string text_;
-  char separator_ = ',';
-  RowSplitter rows_;
+  RowReader rows_;
   std::vector<std::string> header_;
   std::vector<size_t> text_columns_;
   std::optional<size_t> id_column_;

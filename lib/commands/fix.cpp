@@ -57,7 +57,7 @@ std::string describe_verification(const FrozenMethods& methods, const std::vecto
 
 void fix_model(const Job& job, Context& context) {
   Report& report = context.report;
-  require_writable_apart(job.output, {job.model});
+  require_writable(job.output);
   if (lowercase(job.output).ends_with(".pt2"))
     throw Error(ExitCode::BadInput, "fix writes TorchScript, and no .pt2 file", "Give -o a name that ends in .pt.");
   const std::unique_ptr<Device> device =

@@ -22,7 +22,7 @@ void require_writable_outputs(const Job& job) {
     if (path.empty()) continue;
     output_format_of(path);
     if (path == recorded) make_folder(std::filesystem::absolute(path).parent_path());
-    require_writable_apart(path, {job.model});
+    require_writable(path);
   }
 }
 

@@ -178,13 +178,18 @@ Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& m
   return kept;
 }
 
-void write_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,
-                   Findings& findings) {
+std::string encode_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,
+                           Findings& findings) {
   const OutputFormat format = output_format_of(path);
   const Leaves stored = as_stored(format, leaves, media, findings);
   if (stored.empty() && format != OutputFormat::JsonText && format != OutputFormat::Torch)
     throw Error(ExitCode::CannotWrite, "the model returns no tensor to save in " + path.string());
-  write_whole_file(path, encode(format, stored, media));
+  return encode(format, stored, media);
+}
+
+void write_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,
+                   Findings& findings) {
+  write_whole_file(path, encode_outputs(path, leaves, media, findings));
 }
 
 }  // namespace mpsrun

@@ -22,6 +22,10 @@ OutputFormat output_format_of(const std::filesystem::path& path);
 // image height x width x channels from 0 to 255, and audio channels x frames. Throws BadInput if they do not fit.
 Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& media, Findings& findings);
 
+// What write_outputs puts into that file.
+std::string encode_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,
+                           Findings& findings);
+
 void write_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,
                    Findings& findings);
 

@@ -92,11 +92,11 @@ def test_resume_takes_new_items_and_refuses_a_file_that_was_saved_over(model):
     np.save("in/a.npy", np.float32([4]))
     os.utime("in/b.npy", (0, 0))
     batch(*command)
-    assert values_of(lines_of("out.jsonl")) == [[1], [2]]
+    assert values_of(lines_of("out.jsonl")) == [[2], [1]]
 
     np.save("in/b.npy", np.float32([6]))
-    assert "Delete the line" in batch(*command, code=2).complaint
-    Path("out.jsonl").write_text(Path("out.jsonl").read_text().split("\n", 1)[1])
+    assert "--redo-changed" in batch(*command, code=2).complaint
+    Path("out.jsonl").write_text(Path("out.jsonl").read_text().splitlines(keepends=True)[0])
     batch(*command)
     assert values_of(lines_of("out.jsonl")) == [[2], [3]]
 

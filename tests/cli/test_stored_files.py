@@ -67,3 +67,11 @@ def test_stored_hashes_still_show_an_edit(monkeypatch):
     monkeypatch.chdir("batches")
     Path("rows.csv").write_text(Path("rows.csv").read_text().replace("5,6", "5,7"))
     assert '"bob" has changed' in resume("rows.npy", code=2).complaint
+
+
+def test_a_deleted_line_of_a_repeated_id_is_made_again(monkeypatch):
+    monkeypatch.chdir("batches")
+    before, lines = stored_results(), Path("rows.npy.jsonl")
+    lines.write_text(lines.read_text().split("\n", 1)[1])
+    assert "items_redone" in resume("rows.npy").kinds
+    assert stored_results() == before

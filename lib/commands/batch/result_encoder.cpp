@@ -1,6 +1,7 @@
 #include "commands/batch/result_encoder.h"
 
 #include "base/escaping.h"
+#include "base/fingerprint.h"
 #include "base/text.h"
 #include "base/whole_file.h"
 #include "commands/batch/joining.h"
@@ -9,6 +10,20 @@
 #include "protocol/codec.h"
 
 namespace mpsrun {
+namespace {
+
+// Repeating a command loses nothing, so it needs no flag.
+void save_for(const Item& item, const std::string& path, std::string_view bytes) {
+  std::error_code absent;
+  if (!item.keeps_files || !std::filesystem::exists(path, absent)) {
+    write_whole_file(path, bytes);
+  } else if (file_fingerprint(path) != fingerprint(bytes)) {
+    throw Error(ExitCode::CannotWrite, path + " already holds another result",
+                "Name another --output-dir, or add --overwrite.");
+  }
+}
+
+}  // namespace
 
 ResultEncoder::ResultEncoder(LoadedModel& model, const Job& job)
     : job_(job),
@@ -29,7 +44,7 @@ bool ResultEncoder::draws(const Answered& answered) const {
 std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, size_t index, Findings& findings) const {
   const Leaf& leaf = outputs[index];
   std::string path = path_for(bound, outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name)));
-  write_outputs(path, {leaf}, with_rate_of(bound.arguments.info, media_), findings);
+  save_for(bound.sent, path, encode_outputs(path, {leaf}, with_rate_of(bound.arguments.info, media_), findings));
   return path;
 }
 
@@ -65,7 +80,7 @@ std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) c
   std::string line = R"({"id":)" + bound.sent.id;
   if (answered.answer) line += R"(,"answer":)" + to_json_line(*answered.answer);
   if (draws(answered)) {
-    write_whole_file(path_for(bound, ""), answered.draw());
+    save_for(bound.sent, path_for(bound, ""), answered.draw());
     line += R"(,"picture":)" + json_string(path_for(bound, ""));
   }
   line += R"(,"outputs":[)" + describe_outputs(bound, outputs, answered, findings) + ']';
