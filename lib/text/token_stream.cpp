@@ -15,7 +15,7 @@ constexpr size_t places_tried = 256;
 
 // The best cut of a word can depend on where it ends. If the cuts for as many ends in a row as a token has bytes all
 // pass through the seam, so does that for any later end.
-constexpr size_t ends_tried = 64;
+constexpr size_t longest_token = 64;
 
 bool begins_with(const TokenIds& ids, const TokenIds& start) {
   return ids.size() >= start.size() && std::equal(start.begin(), start.end(), ids.begin());
@@ -53,6 +53,8 @@ std::string_view TokenStream::between(size_t start, size_t end) const {
   return std::string_view(text_).substr(start, start_of_character(end) - start);
 }
 
+bool TokenStream::is_end_of_word(size_t position) const { return text_[position] == ' ' && text_[position - 1] != ' '; }
+
 // Text without tokens may still have some between words, or join them.
 bool TokenStream::only_parts_words(const Seam& seam) const {
   TokenIds apart = encode_("a");
@@ -65,6 +67,7 @@ bool TokenStream::holds(const Seam& seam) const {
   if (seam.lead_ids.empty()) return only_parts_words(seam);
   // What ends a run of spaces can take all of it away.
   if (is_all_space(between(seam.position, seam.position + ahead_bytes))) return false;
+  const size_t ends_tried = is_end_of_word(seam.position) ? 1 : longest_token;
   for (size_t more = 0; more < ends_tried; ++more) {
     if (!begins_with(encode_(between(seam.lead_start, seam.position + ahead_bytes + more)), seam.lead_ids))
       return false;
@@ -76,10 +79,12 @@ std::optional<TokenStream::Seam> TokenStream::find_seam() const {
   const size_t last = stretch_ - lead_bytes;
   // In a run of one character, a lead must start in step with the run's tokens, so each miss moves it.
   const size_t lead_start = start_of_character(last - lead_bytes - misses_);
-  for (size_t position = last; position > last - places_tried; --position) {
-    if (start_of_character(position) != position) continue;
-    Seam seam{lead_start, position, encode_(between(lead_start, position))};
-    if (holds(seam)) return seam;
+  for (const bool ends_word : {true, false}) {
+    for (size_t position = last; position > last - places_tried; --position) {
+      if (start_of_character(position) != position || is_end_of_word(position) != ends_word) continue;
+      Seam seam{lead_start, position, encode_(between(lead_start, position))};
+      if (holds(seam)) return seam;
+    }
   }
   return std::nullopt;
 }

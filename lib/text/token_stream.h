@@ -37,7 +37,7 @@ class TokenStream {
   const TokenIds& kept() const { return kept_; }
 
  private:
-  static constexpr size_t usual_stretch = size_t{256} << 10U;
+  static constexpr size_t usual_stretch = size_t{64} << 10U;
 
   struct Seam {
     size_t lead_start = 0;  // The text from here to the seam leads into the next stretch.
@@ -48,6 +48,7 @@ class TokenStream {
   bool read_up_to(size_t size);
   size_t start_of_character(size_t position) const;
   std::string_view between(size_t start, size_t end) const;
+  bool is_end_of_word(size_t position) const;
   bool holds(const Seam& seam) const;
   bool only_parts_words(const Seam& seam) const;
   std::optional<Seam> find_seam() const;

@@ -114,7 +114,7 @@ def peaks_of_batch(*flags):
     ("name", "flags", "start", "unit", "count", "items"),
     [
         ("t.txt", [], "", "a cat ", 7_000_000, 1),
-        ("t.txt", ["--lines"], "", "a cat " * 200_000 + "\r", 40, 40),
+        ("t.txt", ["--lines"], "", "a cat " * 200_000 + "\r", 20, 20),
         (
             "t.csv",
             ["--text-column=text", "--shard=1/2000"],

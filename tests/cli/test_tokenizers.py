@@ -136,22 +136,22 @@ def test_texts_and_pairs_are_cut_where_the_file_says(save, limit, direction):
 
 
 def long_text(count, seed=0):
-    """A text is divided every 256 KiB, which 5,000 of these lines exceed."""
+    """A text is divided every 64 KiB, which 1,200 of these lines exceed."""
     return "".join(varied_lines(count, seed))
 
 
 @pytest.mark.parametrize("kind", ["word_piece", "byte_level", "like_llama", "like_llama_3", "first_metaspace"])
 def test_a_long_text_is_divided_without_a_trace(save, kind):
-    runs = ["a" + run * 270_000 + "<mask> cat" for run in (" ", "1")]
-    assert_same_ids_of(save, KINDS[kind](), [long_text(6000), *runs])
+    runs = ["a" + run * 140_000 + "<mask> cat" for run in (" ", "1")]
+    assert_same_ids_of(save, KINDS[kind](), [long_text(2500), *runs])
 
 
 @pytest.mark.parametrize("direction", ["right", "left"])
 def test_long_texts_and_pairs_are_cut_exactly(save, direction):
     tokenizer = small_bert_tokenizer()
-    tokenizer.enable_truncation(50_000, direction=direction)
-    long = long_text(10_000)
-    joined = "ca" + "\u200b" * 200_000 + "t sleeps"
+    tokenizer.enable_truncation(12_000, direction=direction)
+    long = long_text(3000)
+    joined = "ca" + "\u200b" * 60_000 + "t sleeps"
     assert_same_ids_of(save, tokenizer, [long, joined, (long + " a", long), ("a cat", long)])
 
 
@@ -159,7 +159,7 @@ def test_a_pattern_that_looks_far_sees_all_of_a_long_text(save):
     tokenizer = small_bert_tokenizer()
     tokenizer.normalizer = normalizers.Replace(Regex("<[^>]*>"), "")
     tokenizer.enable_truncation(8)
-    assert_same_ids_of(save, tokenizer, ["a <" + "the " * 300_000 + "> cat"])
+    assert_same_ids_of(save, tokenizer, ["a <" + "the " * 80_000 + "> cat"])
 
 
 @pytest.mark.parametrize(
