@@ -72,6 +72,7 @@ fs::path destination_of(const fs::path& path) {
 
 WholeFile::WholeFile(fs::path path, const fs::path& main)
     : path_(std::move(path)), unfinished_(unfinished_path(path_)) {
+  require_writable(path_);
   const std::optional<struct stat> permissions = permissions_for(path_, main);
   const std::scoped_lock lock(opening);
   file_ = Descriptor(open(unfinished_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, permissions ? 0600 : 0666));

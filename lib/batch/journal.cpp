@@ -56,10 +56,16 @@ Journal::Journal(const ResultFiles& files) : files_(files) {
   struct stat main{};
   struct stat own{};
   const bool follows_results = files.journal != files.results && stat(files.results.c_str(), &main) == 0;
-  if (follows_results && stat(files.journal.c_str(), &own) != 0) write_whole_file(files.journal, "", files.results);
+  const bool is_new = lstat(files.journal.c_str(), &own) != 0;
+  if (follows_results && is_new) write_whole_file(files.journal, "", files.results);
   open_lines();
+  is_unused_ = is_new && length_ == 0;
   if (follows_results && fstat(lines_.number(), &own) == 0)
     fchmod(lines_.number(), own.st_mode & (main.st_mode | S_IRWXU));
+}
+
+Journal::~Journal() {
+  if (is_unused_) unlink(files_.journal.c_str());
 }
 
 void Journal::open_lines() {
@@ -104,6 +110,7 @@ std::vector<EarlierLine> Journal::resume() {
 
 // By a new file, since the old one may have further names.
 void Journal::clear() {
+  is_unused_ = false;
   if (length_ > 0) {
     write_whole_file(files_.journal, "", files_.main());
     open_lines();

@@ -12,6 +12,9 @@ class Journal {
  public:
   // Locks it, and changes nothing in it yet. Before lines are added, it must be resumed or cleared.
   explicit Journal(const ResultFiles& files);
+  Journal(const Journal&) = delete;
+  Journal& operator=(const Journal&) = delete;
+  ~Journal();
 
   // Drops a line that was cut short. Throws BadInput for one that is no result.
   std::vector<EarlierLine> resume();
@@ -35,6 +38,7 @@ class Journal {
   off_t length_ = 0;
   size_t count_ = 0;
   bool has_blank_lines_ = false;
+  bool is_unused_ = false;  // It was made only to be locked.
 };
 
 }  // namespace mpsrun
