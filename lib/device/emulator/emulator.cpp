@@ -88,6 +88,27 @@ void overflow_mask(c10::IValue& mask) {
   mask = values.masked_fill(values.to(at::kFloat).mul(std::numbers::log2e).isneginf(), -HUGE_VAL);
 }
 
+// A GPU sums a product of halves in float32. So do the CPU's kernels for halves, but up to fifty times more slowly.
+void call_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack& stack, size_t first) {
+  static const std::set<std::string> products{"aten::addmm",        "aten::baddbmm",     "aten::bmm",
+                                              "aten::_convolution", "aten::convolution", "aten::mm"};
+  const std::vector<at::Tensor> operands =
+      products.contains(op.schema().name())
+          ? tensors_in(Stack(stack.begin() + static_cast<std::ptrdiff_t>(first), stack.end()))
+          : std::vector<at::Tensor>();
+  const auto is_like_first = [&](const at::Tensor& operand) { return operand.dtype() == operands.front().dtype(); };
+  if (operands.empty() || !is_half(operands.front()) || !std::ranges::all_of(operands, is_like_first)) {
+    op.callBoxed(stack);
+    return;
+  }
+  for (size_t i = first; i < stack.size(); ++i)
+    stack[i] = map_tensors(stack[i], [](const at::Tensor& operand) { return operand.to(at::kFloat); });
+  op.callBoxed(stack);
+  const at::Tensor wide = stack.back().toTensor();
+  const bool has_out = op.schema().arguments().back().is_out();
+  stack.back() = has_out ? operands.back().resize_(wide.sizes()).copy_(wide) : wide.to(operands.front().scalar_type());
+}
+
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t first = stack->size() - schema.arguments().size();
@@ -107,7 +128,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   if (closes_rows) overflow_mask((*stack)[first + 3]);
-  op.callBoxed(stack);
+  call_cpu_kernel(op, *stack, first);
   views.write_back();
   if (copies_to_host) return;
 

@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <fstream>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -29,6 +31,16 @@ bool has_many_rows(const c10::IValue& argument) {
 }
 
 bool is_half_tensor(const c10::IValue& argument) { return argument.isTensor() && is_half(argument.toTensor()); }
+
+// Tells which faults a model can meet.
+void list_kernel(const c10::FunctionSchema& schema) {
+  static const char* const path = std::getenv("MPSRUN_EMULATOR_KERNELS");
+  static std::set<std::string> listed;
+  if (path == nullptr || schema.returns().empty()) return;
+  const c10::AliasInfo* alias = schema.returns().front().alias_info();
+  const bool is_view = alias != nullptr && !alias->isWrite();
+  if (!is_view && listed.insert(schema.name()).second) std::ofstream(path, std::ios::app) << schema.name() << '\n';
+}
 
 }  // namespace
 
@@ -57,6 +69,7 @@ void load_faults() {
 }
 
 std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  list_kernel(schema);
   const auto found = planted().find(schema.name());
   if (found == planted().end()) return std::nullopt;
   const Fault fault = found->second;
