@@ -86,7 +86,8 @@ class Derivation {
 
   double of_plain() {
     static const OperatorNames never_grow(
-        "view reshape permute transpose t flatten unflatten squeeze unsqueeze movedim expand slice select narrow "
+        "view reshape permute transpose t mT numpy_T flatten unflatten squeeze unsqueeze movedim expand slice select "
+        "narrow "
         "contiguous "
         "clone split split_with_sizes chunk unbind cat stack roll flip embedding index_select ListUnpack neg abs relu "
         "relu6 silu gelu hardswish mean max_pool1d max_pool2d avg_pool2d adaptive_avg_pool2d upsample_nearest2d "

@@ -65,7 +65,7 @@ class Follower {
 
 bool moves_elements(const Node* node) {
   static const OperatorNames moving(
-      "reshape flatten unflatten squeeze unsqueeze permute transpose slice select narrow index_select chunk split "
+      "reshape flatten unflatten squeeze unsqueeze permute transpose mT slice select narrow index_select chunk split "
       "split_with_sizes unbind cat stack roll flip contiguous clone neg ListUnpack");
   const auto is_constant = [](const Value* value) { return value->node()->kind() == c10::prim::Constant; };
   return moving.has(*node) && !op_name(*node).ends_with('_') &&

@@ -58,7 +58,8 @@ bool is_unscaled(const Node* node, c10::Symbol kind) {
 
 std::optional<Sizes> permutation_of(const Node* node) {
   const bool permutes = is_plain(node, c10::aten::permute);
-  if (!permutes && !is_plain(node, c10::aten::transpose)) return std::nullopt;
+  const bool swaps_last_two = is_plain(node, c10::aten::mT);
+  if (!permutes && !swaps_last_two && !is_plain(node, c10::aten::transpose)) return std::nullopt;
   Sizes order(fixed_sizes(node->output()).size());
   const int64_t rank = std::ssize(order);
   const auto dimension = [&](int64_t index) { return (index + rank) % rank; };
@@ -67,6 +68,8 @@ std::optional<Sizes> permutation_of(const Node* node) {
   if (permutes) {
     std::ranges::transform(torch::jit::toIValue(node->input(1)).value_or(order).toIntVector(), order.begin(),
                            dimension);
+  } else if (swaps_last_two) {
+    std::swap(order[dimension(-2)], order[dimension(-1)]);
   } else {
     std::swap(order[dimension(torch::jit::constant_as<int64_t>(node->input(1)).value_or(0))],
               order[dimension(torch::jit::constant_as<int64_t>(node->input(2)).value_or(0))]);

@@ -23,7 +23,7 @@ std::optional<double> number_of(const Value* value);
 // Whether it is `a + b` or `a - b` with no factor, as `kind` says.
 bool is_unscaled(const Node* node, c10::Symbol kind);
 
-// For a plain permute or transpose: the dimension of the input that each of the result is.
+// For a plain permute, transpose or mT: the dimension of the input that each of the result is.
 std::optional<Sizes> permutation_of(const Node* node);
 
 // The one node that reads the value, if it is in the same block.

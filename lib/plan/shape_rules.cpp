@@ -23,7 +23,7 @@ bool has_foreseeable_shapes(const Node& node, c10::ArrayRef<c10::IValue> argumen
   static const OperatorNames foreseeable(
       "ListConstruct ListUnpack TupleConstruct TupleUnpack TupleIndex DictConstruct __getitem__ unchecked_cast "
       "view reshape flatten unflatten squeeze unsqueeze transpose permute t expand expand_as view_as reshape_as slice "
-      "select "
+      "select mT numpy_T "
       "narrow alias as_strided split split_with_sizes chunk unbind movedim unfold contiguous clone detach to type_as "
       "cpu copy fill zero "
       "cat concat stack repeat tile roll flip pad constant_pad_nd tril triu pixel_shuffle pixel_unshuffle "
