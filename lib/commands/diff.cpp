@@ -8,7 +8,7 @@ namespace {
 
 Findings later_divergences(const Divergences& found, const Divergence& first) {
   Findings findings;
-  for (const auto& [node, later] : found.wrong) {
+  for (const auto& [node, later, is_random] : found.wrong) {
     if (later.op == first.op && later.where == first.where) continue;
     add_once(findings, {FindingKind::AlsoDiverges, Severity::Warning, later.op + " disagrees with the CPU too",
                         later.where, later.op});
@@ -32,8 +32,7 @@ void diff_model(const Job& job, Context& context) {
   require_known_outputs(job.comparison, run.outputs);
 
   context.enter(Stage::Device);
-  const AdaptedModel& adapted = run.runner.adapted();
-  const Divergences found = find_divergences(adapted.placed.program, *device, adapted.inputs, job.seed);
+  const Divergences found = find_divergences(run.runner.rerun_on_device(call.inputs, job.seed));
   report.operators_checked = found.checked;
   const bool outputs_differ = run.comparison.status == Status::Mismatch;
   const bool has_wrong_kernel = !found.wrong.empty();

@@ -81,4 +81,10 @@ void report_run(const CheckedRun& run, Report& report) {
   for (const Finding& finding : run.findings) add_once(report.findings, finding);
 }
 
+void report_plans(const std::vector<PlanUse>& uses, Report& report) {
+  if (uses.empty()) return;
+  std::vector<PlanUse>& all = report.plans ? *report.plans : report.plans.emplace();
+  all.insert(all.end(), uses.begin(), uses.end());
+}
+
 }  // namespace mpsrun

@@ -24,4 +24,7 @@ FrozenModel freeze_reported(LoadedModel& model, const std::optional<Stack>& inpu
 // Its outputs, comparison, findings and repair flags.
 void report_run(const CheckedRun& run, Report& report);
 
+// Adds them to those that are there.
+void report_plans(const std::vector<PlanUse>& uses, Report& report);
+
 }  // namespace mpsrun

@@ -30,10 +30,10 @@ void verify(const std::string& bytes, const LoadedModel& model, const Call& call
                 Problem{.message = concat(failure, "it fails: ", problem.message), .where = problem.where});
   }
   Criteria criteria = criteria_for(run.runner.adapted(), options, device);
-  criteria.random_leaves = random_outputs_in(run.comparison);
+  criteria.random_leaves = run.random_outputs;
   // Where ties were broken otherwise than on the CPU, the device's own outputs are the ones to repeat.
-  if (overall_status(compare_leaves(outputs, run.outputs, criteria)) != Status::Mismatch || !call.reference) return;
-  for (const LeafComparison& leaf : compare_leaves(outputs, call.reference->outputs, criteria)) {
+  if (overall_status(run.noise->compare(outputs, run.outputs, criteria)) != Status::Mismatch || !call.reference) return;
+  for (const LeafComparison& leaf : run.noise->compare(outputs, call.reference->outputs, criteria)) {
     if (leaf.status == Status::Mismatch)
       throw Error(ExitCode::Mismatch, concat(failure, leaf.name, " differs: ", leaf.message));
   }

@@ -114,9 +114,8 @@ void run_model(const Job& job, Context& context) {
   require_known_outputs(job.comparison, run.outputs);
 
   // From here on the outputs are the plan's, so that what is timed is what is checked and saved.
-  const bool is_timed = !job.once && !job.untimed;
-  if (is_timed) {
-    run = with_plan(std::move(run), model, call, options, context);
+  if (!job.once) {
+    run = with_plan(std::move(run), call, options, context);
     report_run(run, report);
     report.optimization = run.runner.take_plan_info();
   }
@@ -131,21 +130,32 @@ void run_model(const Job& job, Context& context) {
     }
     context.enter(Stage::Compare);
   }
+  report_plans(run.runner.plan_uses(), report);
   timings.move_ms = run.runner.adapted().first_call.move_ms;
   timings.first_call_ms = run.runner.adapted().first_call.call_ms;
 
-  const Answered answered = answerer.answer(run.outputs, call.prepared);
-  report_answer(answered, report);
   const MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
                                          media_output(model, job.preprocessing, job.output_rate));
-  const Criteria criteria = criteria_for(run.runner.adapted(), job.comparison);
+  const Criteria& criteria = run.runner.criteria();
   Comparison comparison = run.comparison;
   if (expected) {
-    comparison = with_more(run, compare_with_expected(run.outputs, *expected, media, criteria), criteria);
+    comparison = with_more(run, compare_with_expected(run.outputs, *expected, media, criteria, *run.noise), criteria);
   } else if (call.prepared.is_example) {
-    comparison = with_more(run, compare_with_python(model, run.outputs, criteria), criteria);
+    comparison = with_more(run, compare_with_python(model, run.outputs, criteria, *run.noise), criteria);
   }
   report.comparison = comparison;
+  const auto require_right_outputs = [&] {
+    require_match(comparison, job.repair, expected ? job.expect : "what Python gave at the export");
+  };
+
+  Answered answered;
+  try {
+    answered = answerer.answer(run.outputs, call.prepared);
+  } catch (const Error&) {
+    require_right_outputs();  // A device's NaN is no fault of the input.
+    throw;
+  }
+  report_answer(answered, report);
 
   if (job.strict) {
     context.enter(Stage::Device);
@@ -163,8 +173,8 @@ void run_model(const Job& job, Context& context) {
     report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
                                "--update records only the cases that name a file in \"expect\""});
 
-  if (is_timed) time_both(model, run.runner, call, job, timings, context);
-  require_match(comparison, job.repair, expected ? job.expect : "what Python gave at the export");
+  if (!job.once && !job.untimed) time_both(model, run.runner, call, job, timings, context);
+  require_right_outputs();
 }
 
 }  // namespace mpsrun

@@ -9,16 +9,37 @@ namespace {
 // An overflow is followed one operator a round, until its value is back in range.
 constexpr int most_repair_rounds = 12;
 
-CheckedRun run_once(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
+// Of the runner's last call. Under --once there is none.
+Verdict judge_last_call(const CheckedRun& run, const Leaves& outputs, const Call& call, const Progress& progress) {
+  if (!call.reference) return {};
+  progress.enter(Stage::Compare, run.findings);
+  try {
+    return compare_with_cpu(
+        {outputs, *call.reference, run.runner.rerun_on_device(call.inputs, call.reference->seed), *run.noise},
+        run.runner.criteria(), progress);
+  } catch (const std::exception& error) {
+    throw device_failure(error, run.runner.device());
+  }
+}
+
+void accept(const Verdict& verdict, CheckedRun& run) {
+  run.comparison = verdict.comparison;
+  run.random_outputs = verdict.random_outputs;
+  for (const Finding& finding : verdict.findings) add_once(run.findings, finding);
+}
+
+CheckedRun run_once(const LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
                     const RunOptions& options, const Progress& progress) {
   progress.enter(Stage::Device);
   AdaptedModel adapted = adapt(model, frozen, call.inputs, device, options.adapt, progress);
   Leaves outputs = std::move(adapted.first_call.outputs);
   Findings findings = adapted.findings;
-  progress.enter(Stage::Compare, findings);
-  const Verdict verdict = compare_with_cpu(model, call, adapted, outputs, options.comparison, progress);
-  add_all(findings, verdict.findings);
-  return {Runner(std::move(adapted), options.plans, progress), std::move(outputs), verdict.comparison, findings};
+  Runner runner(std::move(adapted), options.plans, progress);
+  auto noise = std::make_shared<RoundingNoise>(runner.rerun_on_cpu(call.inputs, options.adapt.seed),
+                                               runner.criteria().precision);
+  CheckedRun run{std::move(runner), std::move(outputs), {}, std::move(findings), std::move(noise)};
+  accept(judge_last_call(run, run.outputs, call, progress), run);
+  return run;
 }
 
 }  // namespace
@@ -33,29 +54,33 @@ CheckedRun run_and_compare(LoadedModel& model, const Program& frozen, const Call
     if (!differs || !options.repair || round == most_repair_rounds) return run;
 
     progress.enter(Stage::Device);
-    const std::optional<Workarounds> next = next_workarounds(run.runner.adapted(), options.adapt.seed);
+    const std::optional<Workarounds> next =
+        next_workarounds(attempt.adapt.workarounds, run.runner.rerun_on_device(call.inputs, options.adapt.seed));
     if (!next) return run;
     attempt.adapt.workarounds = *next;
     progress.log("trying " + join(flags_for(*next), " "));
   }
 }
 
-CheckedRun with_plan(CheckedRun run, LoadedModel& model, const Call& call, const RunOptions& options,
-                     const Progress& progress) {
+CheckedRun with_plan(CheckedRun run, const Call& call, const RunOptions& options, const Progress& progress) {
   if (run.comparison.status == Status::Mismatch) return run;
   Runner& runner = run.runner;
+  Leaves outputs;
   try {
     runner.make_plan(call);
     if (!runner.has_plans()) return run;
-    run.outputs = runner.call(call.inputs, options.adapt.seed);
+    outputs = runner.call(call.inputs, options.adapt.seed);
   } catch (const std::exception& error) {
     throw device_failure(error, runner.device());
   }
-  progress.enter(Stage::Compare);
-  const Verdict verdict = compare_with_cpu(model, call, runner.adapted(), run.outputs, options.comparison, progress,
-                                           random_outputs_in(run.comparison));
-  run.comparison = verdict.comparison;
-  for (const Finding& finding : verdict.findings) add_once(run.findings, finding);
+  const Verdict verdict = judge_last_call(run, outputs, call, progress);
+  if (verdict.differs()) {
+    const auto leaf = std::ranges::find(verdict.comparison.outputs, Status::Mismatch, &LeafComparison::status);
+    runner.reject_plan(concat(leaf->name, " differs: ", leaf->message));
+    return run;
+  }
+  run.outputs = std::move(outputs);
+  accept(verdict, run);
   for (const Finding& finding : *runner.adapted().later_fallbacks) add_once(run.findings, finding);
   return run;
 }

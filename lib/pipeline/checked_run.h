@@ -20,6 +20,8 @@ struct CheckedRun {
   Leaves outputs;
   Comparison comparison;
   Findings findings;
+  std::shared_ptr<RoundingNoise> noise;  // Of the call, for any further comparison of its outputs.
+  std::set<std::string> random_outputs{};
   std::optional<std::vector<std::string>> repair_flags{};
 };
 
@@ -27,8 +29,7 @@ struct CheckedRun {
 CheckedRun run_and_compare(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
                            const RunOptions& options, const Progress& progress);
 
-// The same run through a plan, if it matched and a plan can be made.
-CheckedRun with_plan(CheckedRun run, LoadedModel& model, const Call& call, const RunOptions& options,
-                     const Progress& progress);
+// The same run through a plan, if it matched and a plan can be made that matches too.
+CheckedRun with_plan(CheckedRun run, const Call& call, const RunOptions& options, const Progress& progress);
 
 }  // namespace mpsrun

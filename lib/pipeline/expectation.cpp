@@ -20,9 +20,12 @@ c10::IValue typed_like(const c10::IValue& saved, const c10::IValue& actual) {
 }  // namespace
 
 std::vector<LeafComparison> compare_with_expected(const Leaves& outputs, const Expected& expected,
-                                                  const MediaOutput& media, Criteria criteria) {
-  Findings unused;
-  Leaves actual = expected.reshaping ? as_stored(*expected.reshaping, outputs, media, unused) : outputs;
+                                                  const MediaOutput& media, Criteria criteria, RoundingNoise& noise) {
+  const auto stored = [&](const Leaves& leaves) {
+    Findings unused;
+    return expected.reshaping ? as_stored(*expected.reshaping, leaves, media, unused) : leaves;
+  };
+  Leaves actual = stored(outputs);
   std::erase_if(actual, [&](const Leaf& leaf) { return !leaf.value.isTensor() && !expected.may_hold_plain_values; });
   const auto leaf_named = [&](const std::string& name) {
     return std::ranges::find_if(actual, [&](const Leaf& leaf) { return names_output(name, leaf.name); });
@@ -42,7 +45,10 @@ std::vector<LeafComparison> compare_with_expected(const Leaves& outputs, const E
   criteria.floats_may_differ_in_dtype = true;
   if (expected.reshaping == OutputFormat::Png && criteria.options.atol.empty())
     criteria.options.atol = {{"", level_tolerance}};
-  std::vector<LeafComparison> results = compare_leaves(actual, wanted, criteria);
+  // Pixels and samples are all of one kind, and their file has rounded them all alike.
+  const bool is_medium = expected.reshaping == OutputFormat::Png || expected.reshaping == OutputFormat::Wav;
+  std::vector<LeafComparison> results =
+      is_medium ? compare_leaves(actual, wanted, criteria) : noise.compare(actual, wanted, criteria, stored);
   for (LeafComparison& result : results) result.against = Baseline::Expected;
   return results;
 }

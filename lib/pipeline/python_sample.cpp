@@ -29,19 +29,26 @@ std::vector<KeptOutput> parse_kept_outputs(std::string_view text) {
 
 }  // namespace
 
-std::vector<LeafComparison> compare_with_python(const LoadedModel& model, const Leaves& outputs, Criteria criteria) {
+std::vector<LeafComparison> compare_with_python(const LoadedModel& model, const Leaves& outputs, Criteria criteria,
+                                                RoundingNoise& noise) {
   const std::vector<KeptOutput> kept = model.parse_extra_file("sample_outputs.json", parse_kept_outputs);
-  Leaves actual;
   Leaves wanted;
+  std::map<std::string, int64_t> steps;
   for (size_t i = 0; i < kept.size(); ++i) {
     const bool is_there = i < outputs.size() && outputs[i].value.isTensor();
-    const std::string name = is_there ? outputs[i].name : "output." + std::to_string(i);
-    if (is_there)
-      actual.push_back({name, outputs[i].value.toTensor().flatten().slice(0, 0, std::nullopt, kept[i].step)});
-    wanted.push_back({name, kept[i].values});
+    wanted.push_back({is_there ? outputs[i].name : "output." + std::to_string(i), kept[i].values});
+    if (is_there) steps.emplace(outputs[i].name, kept[i].step);
   }
+  const auto thinned = [&](const Leaves& leaves) {
+    Leaves parts;
+    for (const auto& [name, value] : leaves) {
+      if (steps.contains(name))
+        parts.push_back({name, value.toTensor().flatten().slice(0, 0, std::nullopt, steps.at(name))});
+    }
+    return parts;
+  };
   criteria.floats_may_differ_in_dtype = true;
-  std::vector<LeafComparison> results = compare_leaves(actual, wanted, criteria);
+  std::vector<LeafComparison> results = noise.compare(thinned(outputs), wanted, criteria, thinned);
   for (LeafComparison& result : results) result.against = Baseline::Expected;
   return results;
 }

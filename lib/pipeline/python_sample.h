@@ -2,11 +2,12 @@
 #pragma once
 
 #include "import/loaded_model.h"
-#include "measure/compare/compare.h"
+#include "measure/compare/noise.h"
 
 namespace mpsrun {
 
 // Empty if the model carries no sample_outputs.json. Throws BadModelFile if that is malformed.
-std::vector<LeafComparison> compare_with_python(const LoadedModel& model, const Leaves& outputs, Criteria criteria);
+std::vector<LeafComparison> compare_with_python(const LoadedModel& model, const Leaves& outputs, Criteria criteria,
+                                                RoundingNoise& noise);
 
 }  // namespace mpsrun

@@ -42,7 +42,7 @@ std::optional<CheckedRun> race(const CheckedRun& holder, const Device& rival, Lo
   const WhilePlanning planning(progress);
   try {
     CheckedRun run = with_plan(run_and_compare(model, holder.runner.adapted().frozen, call, rival, options, planning),
-                               model, call, options, planning);
+                               call, options, planning);
     require_match(run.comparison);
     const std::vector<Samples> samples =
         time_interleaved({run.runner.timed_call(), holder.runner.timed_call()}, race_schedule);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "device/device.h"
+#include "ir/operator_kinds.h"
 #include "ir/source_lines.h"
 #include "runtime/exceptions.h"
 #include "tensor/dtype.h"
@@ -46,6 +47,15 @@ Reference CpuReference::run(const Stack& inputs, uint64_t seed) {
   const at::Tensor state = generator.get_state();
   Leaves outputs = model_.call(copy_->module, own_inputs, model_.source().executor());
   return {std::move(outputs), !state.equal(generator.get_state()), seed};
+}
+
+Reference reference_from(const Rerun& on_cpu) {
+  Reference reference{.outputs = {}, .seed = on_cpu.seed};
+  reference.outputs = on_cpu.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    reference.drew_random_numbers = reference.drew_random_numbers || draws_random_numbers(node, stack);
+    kernel(stack);
+  });
+  return reference;
 }
 
 ErrorWithFindings explain_cpu_failure(const LoadedModel& model, const Arguments& arguments,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "input_inference/arguments.h"
+#include "measure/compare/rerun.h"
 
 namespace mpsrun {
 
@@ -38,6 +39,9 @@ class CpuReference {
   LoadedModel& model_;
   std::unique_ptr<Copy> copy_;
 };
+
+// In place of the file, for a call that does not start from the saved state.
+Reference reference_from(const Rerun& on_cpu);
 
 // Whether the inputs or the model are to blame for such a failure.
 ErrorWithFindings explain_cpu_failure(const LoadedModel& model, const Arguments& arguments,

@@ -27,7 +27,7 @@ bool has_half_dtype(const TensorLayout& layout) { return layout.dtype == "float1
 bool escalate(const std::vector<WrongOperator>& wrong, Workarounds& workarounds) {
   bool changed = false;
   std::set<std::string> seen;
-  for (const auto& [node, divergence] : wrong) {
+  for (const auto& [node, divergence, is_random] : wrong) {
     const std::string selector = selector_for(*node);
     if (!seen.insert(selector).second) continue;
     if ((std::ranges::any_of(divergence.inputs, is_strided) && add_new(workarounds.contiguous_ops, selector)) ||
@@ -63,9 +63,8 @@ std::vector<std::string> flags_for(const Workarounds& workarounds) {
   return flags;
 }
 
-std::optional<Workarounds> next_workarounds(const AdaptedModel& adapted, uint64_t seed) {
-  const Divergences found = find_divergences(adapted.placed.program, *adapted.device, adapted.inputs, seed);
-  Workarounds workarounds = adapted.workarounds;
+std::optional<Workarounds> next_workarounds(Workarounds workarounds, const Rerun& on_device) {
+  const Divergences found = find_divergences(on_device);
   if (escalate(found.wrong, workarounds)) return workarounds;
   if (found.overflow && widen_overflow(*found.overflow->node, workarounds)) return workarounds;
   return std::nullopt;

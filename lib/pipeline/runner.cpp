@@ -2,6 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
+#include "base/text.h"
 #include "device/transfer.h"
 #include "engine/libtorch/engine.h"
 #include "engine/mlx/plans.h"
@@ -9,6 +10,7 @@
 #include "pipeline/plan_steps.h"
 #include "pipeline/verdict.h"
 #include "runtime/exceptions.h"
+#include "tensor/dtype.h"
 
 namespace mpsrun {
 namespace {
@@ -53,7 +55,37 @@ std::string Runner::signature_of(const Stack& cast, const c10::IValue& state) co
   return signature + call_signature({state});
 }
 
-Leaves Runner::call_general_graph(const Stack& inputs, uint64_t seed) const {
+const Criteria& Runner::criteria() const {
+  return criteria_ ? *criteria_ : criteria_.emplace(criteria_for(adapted_, settings_.comparison, device()));
+}
+
+bool Runner::has_plan_for(const Stack& inputs) const {
+  return has_plans() && plans_.contains(signature_of(adapted_.cast_inputs(inputs), adapted_.general->state()));
+}
+
+const Interpreter& Runner::lend_general_graph() {
+  last_plan_.reset();
+  return *adapted_.general;
+}
+
+Rerun Runner::rerun_on_device(const Stack& inputs, uint64_t seed) const {
+  Program program = last_plan_.value_or(adapted_.placed.program);
+  if (keeps_state()) program.self = adapted_.placed.program.self;
+  return {program, &device(), adapted_.general->effects(), std::vector<Stack>(1, adapted_.cast_inputs(inputs)), seed};
+}
+
+Rerun Runner::rerun_on_cpu(const Stack& inputs, uint64_t seed) const {
+  return {adapted_.frozen, &cpu_device(), adapted_.general->effects(), std::vector<Stack>(1, inputs), seed};
+}
+
+c10::IValue Runner::copy_state() const { return copy_to_host(adapted_.general->state()); }
+
+void Runner::restore_state(const c10::IValue& copy) const {
+  adapted_.general->set_state(copy_to(device(), {copy}).front());
+}
+
+Leaves Runner::call_general_graph(const Stack& inputs, uint64_t seed) {
+  last_plan_.reset();
   Executable& general = *adapted_.general;
   device().seed(seed);
   return finished(leaves_of(general.call(general.upload(adapted_.cast_inputs(inputs)))), device());
@@ -70,15 +102,18 @@ Leaves Runner::call_with_present_state(Executable& executable, const Stack& cast
 }
 
 std::optional<Leaves> Runner::call_plan(const Stack& cast, const std::string& signature, uint64_t seed) {
-  auto& [plan, debt] = plans_.at(signature);
+  auto& [plan, use, debt] = plans_.at(signature);
   try {
     Leaves outputs = call_with_present_state(*plan.executable, cast, seed);
     debt = std::max<int64_t>(debt - 1, 0);
+    ++uses_[use].served;
+    last_plan_ = plan.program;
     return outputs;
   } catch (const std::exception& error) {
     // Only guards leave the state as it was.
     if (keeps_state() && dynamic_cast<const OutsideGuards*>(&error) == nullptr) throw;
     progress_->log("the general graph takes a call, since " + explain_exception(error).message);
+    ++uses_[use].refused;
     debt += cost_of_refusal;
     if (debt > largest_debt) plans_.erase(signature);
     return std::nullopt;
@@ -100,7 +135,7 @@ Leaves Runner::call(const Stack& inputs, uint64_t seed) {
     return outputs ? std::move(*outputs) : call_general_graph(cast, seed);
   }
   if (!is_due_for_plan(signature)) return call_general_graph(cast, seed);
-  const c10::IValue state = keeps_state() ? copy_to_host(adapted_.general->state()) : c10::IValue();
+  const c10::IValue state = keeps_state() ? copy_state() : c10::IValue();
   Leaves outputs = call_general_graph(cast, seed);
   // Only now, so that a bad input is not taken for a bad plan.
   plan_from_state(state, inputs);
@@ -133,12 +168,14 @@ std::string Runner::plan_from(const Program& placed, Executable& general, const 
   const Leaves wanted = example.reference && !example.reference->drew_random_numbers
                             ? example.reference->outputs
                             : general.run(cast, settings_.seed);
-  const Criteria criteria = criteria_for(adapted_, settings_.comparison);
 
   progress_->enter(Stage::Plan);
-  PlanChoice choice = choose_plan(*engine_, {placed, general, cast, wanted, criteria}, settings_);
+  PlanChoice choice = choose_plan(*engine_, {placed, general, cast, wanted, criteria()}, settings_);
   progress_->enter(stage_of_work_on(device()));
-  if (choice.plan) plans_.insert_or_assign(signature, PlanInUse{std::move(*choice.plan)});
+  if (choice.plan) {
+    plans_.insert_or_assign(signature, PlanInUse{std::move(*choice.plan), uses_.size()});
+    uses_.push_back({join(texts_of(tensors_in(cast), describe_tensor))});
+  }
   plan_info_ = std::move(choice.info);
   return signature;
 }
@@ -146,6 +183,19 @@ std::string Runner::plan_from(const Program& placed, Executable& general, const 
 void Runner::drop_plans() {
   plans_.clear();
   settings_.level = Optimization::Off;
+}
+
+void Runner::reject_plan(const std::string& reason) {
+  drop_plans();
+  uses_.clear();
+  if (!plan_info_) return;
+  for (Candidate& candidate : plan_info_->candidates) {
+    if (candidate.steps == plan_info_->steps) candidate.dropped = reason;
+  }
+  PlanInfo without;
+  without.candidates = plan_info_->candidates;
+  without.seconds = plan_info_->seconds;
+  plan_info_ = without;
 }
 
 Executable& Runner::executable_in_use() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "adapt/adapted_model.h"
+#include "measure/compare/rerun.h"
 #include "measure/timing/timing.h"
 #include "pipeline/reference.h"
 #include "pipeline/tuner.h"
@@ -18,7 +19,25 @@ class Runner {
 
   // One call from the present state. Values that a plan refuses, or fails on, go to the general graph.
   Leaves call(const Stack& inputs, uint64_t seed);
-  Leaves call_general_graph(const Stack& inputs, uint64_t seed) const;
+  Leaves call_general_graph(const Stack& inputs, uint64_t seed);
+
+  // For a caller that runs the general graph by itself.
+  const Interpreter& lend_general_graph();
+
+  // Whether `call` would now try a plan for these inputs, and whether a plan gave the outputs of the last one.
+  bool has_plan_for(const Stack& inputs) const;
+  bool last_call_had_plan() const { return last_plan_.has_value(); }
+
+  // The last call again, from the saved state, through the graph that served it.
+  Rerun rerun_on_device(const Stack& inputs, uint64_t seed) const;
+  Rerun rerun_on_cpu(const Stack& inputs, uint64_t seed) const;
+
+  // What its outputs are held to.
+  const Criteria& criteria() const;
+
+  // A copy of the present state on the CPU, and the way back to it.
+  c10::IValue copy_state() const;
+  void restore_state(const c10::IValue& copy) const;
 
   // Returns to the state that the model was saved with.
   void reset_state() const { adapted_.general->reset_state(); }
@@ -32,9 +51,15 @@ class Runner {
   // And makes no more.
   void drop_plans();
 
+  // Drops the plan of `make_plan`, and notes why among its candidates.
+  void reject_plan(const std::string& reason);
+
   void report_to(const Progress& progress) { progress_ = &progress; }
 
   bool has_plans() const { return !plans_.empty(); }
+
+  // For each plan that was made, the calls that it has served and refused.
+  const std::vector<PlanUse>& plan_uses() const { return uses_; }
 
   // How the last attempt at a plan went, once for each attempt.
   std::optional<PlanInfo> take_plan_info() { return std::exchange(plan_info_, std::nullopt); }
@@ -48,6 +73,7 @@ class Runner {
  private:
   struct PlanInUse {
     Plan plan;
+    size_t use = 0;    // Its place in `uses_`.
     int64_t debt = 0;  // The time that refused calls have wasted, less what the others saved.
   };
 
@@ -70,6 +96,9 @@ class Runner {
   std::map<std::string, int64_t> call_counts_;
   bool plans_frequent_calls_ = false;
   std::optional<PlanInfo> plan_info_;
+  std::vector<PlanUse> uses_;
+  std::optional<Program> last_plan_;
+  mutable std::optional<Criteria> criteria_;
 };
 
 }  // namespace mpsrun

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "measure/compare/rerun.h"
 #include "measure/timing/profile.h"
 #include "measure/timing/steady.h"
 #include "pipeline/plan_steps.h"
@@ -27,12 +28,6 @@ Stack other_inputs(const Stack& inputs) {
   });
   if (!std::ranges::equal(tensors_in(moved), tensors_in(inputs), &at::Tensor::equal)) return moved;
   return map_tensors(inputs, [](const at::Tensor& tensor) { return tensor.eq(0).to(tensor.scalar_type()); });
-}
-
-Leaves state_leaves(const Executable& executable) {
-  Leaves leaves = leaves_of(executable.state(), "state");
-  std::erase_if(leaves, [](const Leaf& leaf) { return !leaf.value.isTensor() && !leaf.value.isScalar(); });
-  return leaves;
 }
 
 // A foreign device has kernels of its own.

@@ -4,8 +4,10 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "ir/source_lines.h"
-#include "measure/compare/compare.h"
+#include "measure/compare/draws.h"
 #include "measure/compare/ties.h"
+#include "measure/diagnose/divergence.h"
+#include "runtime/exceptions.h"
 
 namespace mpsrun {
 namespace {
@@ -13,10 +15,28 @@ namespace {
 // A random leaf with few possible values can repeat under another seed.
 constexpr uint64_t most_extra_seeds = 8;
 
-void mark_random_leaves(const Leaves& first, const Leaves& second, Criteria& criteria) {
-  for (const LeafComparison& leaf : compare_leaves(second, first, {Precision::of(at::kDouble)})) {
-    if (leaf.status == Status::Mismatch) criteria.random_leaves.insert(leaf.name);
+std::set<std::string> mismatches_in(const std::vector<LeafComparison>& results) {
+  std::set<std::string> names;
+  for (const LeafComparison& leaf : results) {
+    if (leaf.status == Status::Mismatch) names.insert(leaf.name);
   }
+  return names;
+}
+
+// The leaves, with those of these names taken from `others`. A random model may also give a random number of them.
+Leaves with_leaves_from(Leaves leaves, const Leaves& others, const std::set<std::string>& names) {
+  const auto is_named = [&](const Leaf& leaf) { return names.contains(leaf.name); };
+  const auto namesake = [](const Leaves& among, const Leaf& leaf) {
+    return std::ranges::find(among, leaf.name, &Leaf::name);
+  };
+  std::erase_if(leaves, [&](const Leaf& leaf) { return is_named(leaf) && namesake(others, leaf) == others.end(); });
+  for (Leaf& leaf : leaves) {
+    if (is_named(leaf)) leaf = *namesake(others, leaf);
+  }
+  for (const Leaf& other : others) {
+    if (is_named(other) && namesake(leaves, other) == leaves.cend()) leaves.push_back(other);
+  }
+  return leaves;
 }
 
 void warn_of_shared_nans(const Leaves& outputs, const std::vector<LeafComparison>& results, Findings& findings) {
@@ -43,24 +63,144 @@ void warn_of_questions_about_device(Graph& graph, Findings& findings) {
   }
 }
 
-// Runs on the CPU again with the device's choices among equal scores. If the outputs then match, that is the result.
-void explain_by_ties(const Call& call, const AdaptedModel& adapted, const Leaves& outputs, const Criteria& criteria,
-                     uint64_t seed, std::vector<LeafComparison>& results, Findings& findings) {
-  const auto replay = replay_ties({adapted.placed.program, *adapted.device, adapted.cast_inputs(call.inputs)},
-                                  {adapted.frozen, cpu_device(), call.inputs}, criteria.precision, seed);
-  if (!replay) return;
-  std::vector<LeafComparison> after_ties = compare_leaves(outputs, replay->outputs, criteria);
-  if (overall_status(after_ties) == Status::Mismatch) return;
-  for (const Node* node : replay->ties) {
-    add_once(findings, {FindingKind::Tie, Severity::Warning,
-                        op_name(*node) + " chose other indices than the CPU, among scores that tie within tolerance",
-                        where_of(*node), op_name(*node)});
+class Judge {
+ public:
+  Judge(const Evidence& evidence, const Criteria& criteria, const Progress& progress)
+      : evidence_(evidence),
+        criteria_(criteria),
+        progress_(progress),
+        actual_(evidence.outputs),
+        wanted_(evidence.reference.outputs),
+        on_device_(evidence.on_device),
+        on_cpu_(evidence.noise.on_cpu()) {}
+
+  Verdict decide() {
+    if (evidence_.reference.drew_random_numbers) share_random_numbers();
+    results_ = evidence_.noise.compare(actual_, wanted_, criteria_);
+    if (differs()) explain_by_ties();
+    if (!differs() && evidence_.may_check_kernels && !on_device_.device->is_reference()) check_kernels();
+    if (differs() && !on_device_.device->is_cpu())
+      warn_of_questions_about_device(*on_cpu_.program.graph, verdict_.findings);
+    warn_of_shared_nans(actual_, results_, verdict_.findings);
+    judge_own_draws();
+    verdict_.comparison.status = overall_status(results_);
+    verdict_.comparison.precision = criteria_.precision.name;
+    verdict_.comparison.outputs = results_;
+    return verdict_;
   }
-  for (size_t i = 0; i < std::min(results.size(), after_ties.size()); ++i) {
-    if (results[i].status == Status::Mismatch) after_ties[i].message = "differs only through ties";
+
+ private:
+  bool differs() const { return overall_status(results_) == Status::Mismatch; }
+
+  void find_random_outputs(const Leaves& first) {
+    const std::set<std::string> differing = mismatches_in(compare_leaves(actual_, wanted_, criteria_));
+    Rerun reseeded = on_cpu_;
+    for (uint64_t extra = 0; extra < most_extra_seeds; ++extra) {
+      reseeded.seed += reseeded.pieces.size();
+      verdict_.random_outputs.merge(mismatches_in(compare_leaves(reseeded.run(), first, {Precision::of(at::kDouble)})));
+      if (std::ranges::includes(verdict_.random_outputs, differing)) return;
+    }
   }
-  results = after_ties;
-}
+
+  // The outputs that change with the seed are judged in a run that has the CPU's random numbers.
+  void share_random_numbers() {
+    progress_.enter(Stage::Cpu);
+    const CpuDraws draws = record_draws(on_cpu_, criteria_.precision);
+    if (!draws.are_any) return;
+    find_random_outputs(draws.outputs);
+    progress_.enter(Stage::Device);
+    on_device_ = on_device_.with(draws.give_to_device);
+    if (verdict_.random_outputs.empty()) return;
+    actual_ = with_leaves_from(actual_, on_device_.run(), verdict_.random_outputs);
+    wanted_ = with_leaves_from(wanted_, draws.outputs, verdict_.random_outputs);
+  }
+
+  // What the device gave with its own numbers can only be held to its dtype, and to being finite.
+  void judge_own_draws() {
+    if (verdict_.random_outputs.empty()) return;
+    Criteria lenient = criteria_;
+    lenient.random_leaves = verdict_.random_outputs;
+    for (const LeafComparison& own : compare_leaves(evidence_.outputs, evidence_.reference.outputs, lenient)) {
+      const auto shared = std::ranges::find(results_, own.name, &LeafComparison::name);
+      if (!lenient.random_leaves.contains(own.name) || shared == results_.end() || shared->status != Status::Match)
+        continue;
+      if (own.status == Status::Mismatch) *shared = own;
+      if (shared->message.empty()) shared->message = "with the CPU's random numbers";
+    }
+  }
+
+  // Runs on the CPU again with the device's choices among equal scores. If the outputs then match, that is the result.
+  void explain_by_ties() {
+    progress_.enter(Stage::Device);
+    const auto replay = replay_ties(on_device_, on_cpu_, criteria_.precision);
+    if (!replay) return;
+    std::vector<LeafComparison> after_ties =
+        RoundingNoise(replay->on_cpu, criteria_.precision).compare(actual_, replay->outputs, criteria_);
+    if (overall_status(after_ties) == Status::Mismatch) return;
+    for (const Node* node : replay->ties) {
+      add_once(verdict_.findings,
+               {FindingKind::Tie, Severity::Warning,
+                op_name(*node) + " chose other indices than the CPU, among scores that tie within tolerance",
+                where_of(*node), op_name(*node)});
+    }
+    const std::set<std::string> explained = mismatches_in(results_);
+    for (LeafComparison& leaf : after_ties) {
+      if (explained.contains(leaf.name)) leaf.message = "differs only through ties";
+    }
+    results_ = after_ties;
+  }
+
+  std::optional<Divergences> run_kernel_by_kernel() const {
+    progress_.enter(Stage::Device);
+    try {
+      return find_divergences(on_device_);
+    } catch (const std::exception& error) {
+      // It holds copies of each operator's tensors, which the call itself does not.
+      if (!is_out_of_memory(error)) throw;
+      progress_.log("there was no memory to check each kernel");
+      return std::nullopt;
+    }
+  }
+
+  // Later layers can shrink a wrong kernel's error until the tolerance of an output passes it.
+  void check_kernels() {
+    Criteria strict = criteria_;
+    strict.allows_only_rounding = true;
+    const std::vector<LeafComparison> beyond_rounding = compare_leaves(actual_, wanted_, strict);
+    if (overall_status(beyond_rounding) != Status::Mismatch && verdict_.random_outputs.empty()) return;
+    const std::optional<Divergences> found = run_kernel_by_kernel();
+    if (!found) return;
+    verdict_.comparison.kernels_checked = found->checked;
+    if (found->wrong.empty()) return;
+
+    const std::set<std::string> moved = mismatches_in(compare_leaves(actual_, found->corrected_outputs, strict));
+    const bool draws_wrongly = std::ranges::any_of(found->wrong, &WrongOperator::is_random);
+    const Divergence& first = found->wrong.front().divergence;
+    for (LeafComparison& leaf : results_) {
+      const auto strictly = std::ranges::find(beyond_rounding, leaf.name, &LeafComparison::name);
+      const bool is_moved =
+          moved.contains(leaf.name) && strictly != beyond_rounding.end() && strictly->status == Status::Mismatch;
+      const bool has_wrong_draws = draws_wrongly && verdict_.random_outputs.contains(leaf.name);
+      if (leaf.status != Status::Match || !(is_moved || has_wrong_draws)) continue;
+      if (is_moved) leaf = *strictly;
+      leaf.status = Status::Mismatch;
+      leaf.message = concat("a wrong result of ", first.op, " has changed it");
+    }
+    verdict_.findings.push_back({FindingKind::WrongKernel, differs() ? Severity::Error : Severity::Warning,
+                                 concat(first.op, " disagrees with the CPU for the same inputs: ", first.message),
+                                 first.where, first.op});
+  }
+
+  const Evidence& evidence_;
+  const Criteria& criteria_;
+  const Progress& progress_;
+  Leaves actual_;
+  Leaves wanted_;
+  Rerun on_device_;
+  Rerun on_cpu_;
+  std::vector<LeafComparison> results_;
+  Verdict verdict_;
+};
 
 }  // namespace
 
@@ -74,41 +214,8 @@ Criteria criteria_for(const AdaptedModel& adapted, const ComparisonOptions& opti
           .precision_of_outputs = precision_of_outputs(adapted.program, adapted.inputs, device)};
 }
 
-Verdict compare_with_cpu(LoadedModel& model, const Call& call, const AdaptedModel& adapted, const Leaves& outputs,
-                         const ComparisonOptions& options, const Progress& progress,
-                         const std::set<std::string>& known_random) {
-  if (!call.reference) return {};
-  const Reference& reference = *call.reference;
-  Criteria criteria = criteria_for(adapted, options);
-  criteria.random_leaves = known_random;
-  std::vector<LeafComparison> results = compare_leaves(outputs, reference.outputs, criteria);
-  const auto differs = [&] { return overall_status(results) == Status::Mismatch; };
-
-  const bool may_have_more_random_outputs = reference.drew_random_numbers && (known_random.empty() || differs());
-  for (uint64_t extra = 1; may_have_more_random_outputs && extra <= most_extra_seeds; ++extra) {
-    progress.enter(Stage::Cpu);
-    mark_random_leaves(reference.outputs, CpuReference(model).run(call.inputs, reference.seed + extra).outputs,
-                       criteria);
-    results = compare_leaves(outputs, reference.outputs, criteria);
-    if (!differs()) break;
-  }
-
-  Findings findings;
-  if (differs()) {
-    progress.enter(Stage::Device);
-    explain_by_ties(call, adapted, outputs, criteria, reference.seed, results, findings);
-  }
-  if (differs() && !adapted.device->is_cpu()) warn_of_questions_about_device(*adapted.frozen.graph, findings);
-  warn_of_shared_nans(outputs, results, findings);
-  return {{overall_status(results), criteria.precision.name, results}, findings};
-}
-
-std::set<std::string> random_outputs_in(const Comparison& comparison) {
-  std::set<std::string> names;
-  for (const LeafComparison& leaf : comparison.outputs) {
-    if (leaf.status == Status::Random) names.insert(leaf.name);
-  }
-  return names;
+Verdict compare_with_cpu(const Evidence& evidence, const Criteria& criteria, const Progress& progress) {
+  return Judge(evidence, criteria, progress).decide();
 }
 
 void require_match(const Comparison& comparison, bool tried_repair, const std::string& expected_file) {

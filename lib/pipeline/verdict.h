@@ -2,28 +2,33 @@
 #pragma once
 
 #include "adapt/adapted_model.h"
-#include "measure/compare/compare.h"
+#include "measure/compare/noise.h"
 #include "pipeline/reference.h"
 
 namespace mpsrun {
 
+// What a device gave for a call, and the means to look closer.
+struct Evidence {
+  const Leaves& outputs;
+  const Reference& reference;
+  Rerun on_device;
+  RoundingNoise& noise;  // It has the same call on the CPU.
+  bool may_check_kernels = true;
+};
+
 struct Verdict {
   Comparison comparison;
   Findings findings;
+  std::set<std::string> random_outputs{};
+
+  bool differs() const { return comparison.status == Status::Mismatch; }
 };
 
-// Allows for random outputs and for ties, which can take further runs. Skips a call that has no reference.
-Verdict compare_with_cpu(LoadedModel& model, const Call& call, const AdaptedModel& adapted, const Leaves& outputs,
-                         const ComparisonOptions& options, const Progress& progress,
-                         const std::set<std::string>& known_random = {});
-
-std::set<std::string> random_outputs_in(const Comparison& comparison);
+// Random numbers, ties, a value near zero and a difference beyond rounding each take further runs.
+Verdict compare_with_cpu(const Evidence& evidence, const Criteria& criteria, const Progress& progress);
 
 // For the adapted program, on its own device or another.
 Criteria criteria_for(const AdaptedModel& adapted, const ComparisonOptions& options, const Device& device);
-inline Criteria criteria_for(const AdaptedModel& adapted, const ComparisonOptions& options) {
-  return criteria_for(adapted, options, *adapted.device);
-}
 
 // Throws Mismatch if there is one. The other arguments are for its message.
 void require_match(const Comparison& comparison, bool tried_repair = false, const std::string& expected_file = {});

@@ -68,6 +68,15 @@ Rows plan_rows(const PlanInfo& plan, bool complete) {
   return rows;
 }
 
+Rows plan_use_rows(const std::vector<PlanUse>& uses) {
+  Rows rows;
+  for (const PlanUse& use : uses) {
+    rows.push_back(
+        {{use.inputs, Style::Dim}, {concat("served ", count_of(use.served, "call"), ", refused ", use.refused)}});
+  }
+  return rows;
+}
+
 Rows table_rows(const TextTable& table) {
   constexpr double longest_bar = 16;
   Rows rows(table.rows.size() + 1);
@@ -99,6 +108,7 @@ void add_bench_sections(Page& page, const Report& report, const Benchmark& bench
 
 void add_speed_sections(Page& page, const Report& report, bool complete) {
   if (report.optimization) page.section({"Plan", Style::Bold}, plan_rows(*report.optimization, complete));
+  if (report.plans && report.batch) page.section({"Plans", Style::Bold}, plan_use_rows(*report.plans));
   if (report.bench) {
     add_bench_sections(page, report, *report.bench, complete);
   } else if (report.timings && report.outputs && report.device) {

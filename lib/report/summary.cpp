@@ -105,14 +105,14 @@ Rows comparison_rows(const Comparison& comparison, Baseline baseline, const Summ
   Rows rows{{{"not compared with " + other, Style::Caution}}};
   if (any(Status::Mismatch)) {
     rows = {{{"DIFFERS from " + other, Style::Bad}}};
-  } else if (any(Status::Random)) {
-    rows = {{{"random, so not all values can be compared with " + other, Style::Caution}}};
   } else if (any(Status::Match)) {
     rows = {{{concat("matches ", other, ", at ", comparison.precision, " precision"), Style::Good}}};
   }
   std::ranges::stable_partition(leaves, [](const LeafComparison& leaf) { return leaf.status == Status::Mismatch; });
   std::ranges::transform(leaves, std::back_inserter(rows), leaf_row);
   shorten(rows, options);
+  if (comparison.kernels_checked && baseline == Baseline::Cpu && !any(Status::Mismatch))
+    rows.push_back({{concat(count_of(*comparison.kernels_checked, "kernel"), " checked one by one"), Style::Dim}});
   return rows;
 }
 

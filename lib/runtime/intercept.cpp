@@ -35,6 +35,16 @@ c10::Symbol stand_in_kind() {
   return kind;
 }
 
+std::optional<c10::IValue> answer_about_device(const Node& node, c10::Device device) {
+  const std::string op = op_name(node);
+  if (op == "prim::device") return device;
+  if (op == "prim::is_cpu" || op == "prim::is_cuda" || op == "prim::is_mps")
+    return op.ends_with(c10::DeviceTypeName(device.type(), true));
+  return std::nullopt;
+}
+
+}  // namespace
+
 Program intercepted(const Program& program, const Interceptor& interceptor) {
   Program watched = program.copy();
   Graph& graph = *watched.graph;
@@ -50,16 +60,6 @@ Program intercepted(const Program& program, const Interceptor& interceptor) {
   }
   return watched;
 }
-
-std::optional<c10::IValue> answer_about_device(const Node& node, c10::Device device) {
-  const std::string op = op_name(node);
-  if (op == "prim::device") return device;
-  if (op == "prim::is_cpu" || op == "prim::is_cuda" || op == "prim::is_mps")
-    return op.ends_with(c10::DeviceTypeName(device.type(), true));
-  return std::nullopt;
-}
-
-}  // namespace
 
 Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
                        const Interceptor& interceptor) {

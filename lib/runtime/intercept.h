@@ -11,7 +11,10 @@ namespace mpsrun {
 // `kernel` does just that.
 using Interceptor = std::function<void(const Node& node, Stack& stack, torch::jit::Operation& kernel)>;
 
-// Executable::run, with `interceptor` called in place of each operator.
+// A copy that calls `interceptor` in place of each operator. The original must outlive it.
+Program intercepted(const Program& program, const Interceptor& interceptor);
+
+// Executable::run, for that copy.
 Leaves run_intercepted(const Program& program, const Device& device, const Stack& inputs, uint64_t seed,
                        const Interceptor& interceptor);
 

@@ -40,6 +40,13 @@ def answers(model, *flags, **options):
     return values_of(batch(model, *flags, **options).report["results"])
 
 
+def calls_of_plans(result):
+    """How many calls plans served, and how many they refused. None may have been wrong."""
+    assert "plan_abandoned" not in result.kinds
+    plans = result.report.get("plans", [])
+    return sum(plan["served"] for plan in plans), sum(plan["refused"] for plan in plans)
+
+
 def folder_of(items):
     Path("items").mkdir(exist_ok=True)
     for i, item in enumerate(items):

@@ -103,11 +103,10 @@ def test_a_model_that_differs_by_its_own_branch_is_told_so(save):
     assert "asks_device" in emulate(save(scripted(by_device)), "-i", "3", code=1).kinds
 
 
-def test_a_random_model_is_random_and_its_other_outputs_are_still_checked(save):
+def test_a_random_models_other_outputs_are_compared_as_they_are(save):
     model = save(traced(lambda x: (functional.dropout(x, 0.5, training=True), x.tanh()), torch.ones(40)))
-    result = run(model)
-    assert result.status == "random"
-    assert [leaf["status"] for leaf in result.report["comparison"]["outputs"]] == ["random", "match"]
+    leaves = run(model).report["comparison"]["outputs"]
+    assert [(leaf["status"], "message" in leaf) for leaf in leaves] == [("match", True), ("match", False)]
     assert emulate(model, faults=WRONG_TANH, code=1).status == "mismatch"
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torchscript
-from batching import as_array, batch, record
+from batching import as_array, batch, calls_of_plans, record
 from harness import DEVICE
 from random_programs import RandomProgram, odd_items, ordinary_items
 from torch._export.verifier import SpecViolationError
@@ -140,6 +140,6 @@ def assert_pythons_results(save, program, convert, devices=(DEVICE, "cpu"), engi
         # If the call that makes the plan has an odd item, the guards rightly keep fused kernels out.
         reasons = [candidate["dropped"] for candidate in plan["candidates"] if "dropped" in candidate]
         assert [reason for reason in reasons if "a fused kernel would meet" not in reason] == []
-        assert "plan_abandoned" not in result.kinds
+        assert calls_of_plans(result)[0] > 0
         if program.keeps_items_apart:
             assert [f for f in result.findings("group_rejected") if "writes to memory" not in f["message"]] == []

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from batching import assert_as_in_python, batch, folder_of
+from batching import assert_as_in_python, batch, calls_of_plans, folder_of
 from building import exported, scripted, traced
 from harness import DEVICE, run
 from torch import nn
@@ -24,6 +24,7 @@ def planned_batch(save, model, shape, odd_items, *flags, **options):
 def steps_of(result):
     plan = result.report["optimization"]
     assert [candidate for candidate in plan["candidates"] if "dropped" in candidate] == []
+    assert calls_of_plans(result)[0] > 10
     return plan["steps"]
 
 

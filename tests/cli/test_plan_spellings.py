@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from batching import assert_as_in_python, batch, folder_of
+from batching import assert_as_in_python, batch, calls_of_plans, folder_of
 from building import exported, traced
 from harness import DEVICE, assert_saved, run
 from torch import nn
@@ -122,6 +122,7 @@ def test_few_kernels_are_left(save, name, form):
     result = run(save(FORMS[form](Spelled(body), torch.randn(SHAPE))), "--portable")
     plan = result.report["optimization"]
     assert (result.status, plan["candidates"][0].get("dropped"), plan["kernels_after"]) == ("match", None, kernels)
+    assert calls_of_plans(result) == (1, 0)
 
 
 @pytest.mark.parametrize("device", sorted({"cpu", DEVICE}))
@@ -131,6 +132,7 @@ def test_odd_items_get_pythons_results(save, name, device):
     items = [*torch.randn(105, *SHAPE), *odd_items()]
     result = batch(save(traced(model, items[0])), folder_of(items), "--check-every", 1000, device=device)
     assert result.report["optimization"]["kernels_after"] < result.report["optimization"]["kernels_before"]
+    assert calls_of_plans(result)[0] >= 5
     assert_as_in_python(result, model, items)
 
 

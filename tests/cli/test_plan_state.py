@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from batching import assert_as_in_python, batch, folder_of
+from batching import assert_as_in_python, batch, calls_of_plans, folder_of
 from building import exported, scripted
 from harness import DEVICE, run
 from torch import nn
@@ -88,6 +88,8 @@ def test_a_carried_state_passes_through_the_plan(save, name, device):
     file = save(scripted(copy.deepcopy(model)))
     result = batch(file, folder_of(items), "--carry-state", device=device, env={"NVIDIA_TF32_OVERRIDE": "0"})
     assert [candidate.get("dropped") for candidate in result.report["optimization"]["candidates"]] == [None]
+    served, refused = calls_of_plans(result)
+    assert served > 10 * refused
     assert_as_in_python(result, model, items)
 
 
@@ -98,6 +100,7 @@ def test_an_exported_policy_carries_its_state(save, device):
         file = save(exported(copy.deepcopy(model), items[0]))
     result = batch(file, folder_of(items), "--carry-state", device=device, env={"NVIDIA_TF32_OVERRIDE": "0"})
     assert [candidate.get("dropped") for candidate in result.report["optimization"]["candidates"]] == [None]
+    assert calls_of_plans(result) == (20, 0)
     assert_as_in_python(result, model, items)
 
 
@@ -105,7 +108,7 @@ def test_an_exported_policy_carries_its_state(save, device):
 def test_without_carrying_each_item_starts_from_the_saved_state(save, name):
     model, items = MODELS[name]().eval(), list(torch.randn(110, 1, 4))
     result = batch(save(scripted(copy.deepcopy(model))), folder_of(items), env={"NVIDIA_TF32_OVERRIDE": "0"})
-    assert result.report["optimization"]["steps"]
+    assert calls_of_plans(result) == (10, 0)
     assert_as_in_python(result, lambda item: copy.deepcopy(model)(item), items)
 
 

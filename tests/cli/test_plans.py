@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from batching import batch, records, values_of
+from batching import batch, calls_of_plans, records, values_of
 from building import scripted, traced
 from harness import DEVICE, mpsrun, run
 from torch import Tensor, nn
@@ -144,9 +144,9 @@ def test_a_plan_that_the_device_gets_wrong_is_dropped(save, fault):
 def test_a_plan_keeps_nothing_of_the_values_or_shapes_that_it_was_made_with(save, function):
     model = traced(function, torch.ones(4)) if function.__name__ == "<lambda>" else scripted(function)
     items = [*torch.randn(130, 4), *torch.randn(5, 6), *torch.randn(20, 4)]
-    report = batch(save(model), records([item.tolist() for item in items]), "--check-every", 1000).report
-    assert report["optimization"]["steps"][0] == "fixed shapes"
-    for found, item in zip(values_of(report["results"]), items, strict=True):
+    result = batch(save(model), records([item.tolist() for item in items]), "--check-every", 1000)
+    assert calls_of_plans(result) == (50, 0)
+    for found, item in zip(values_of(result.report["results"]), items, strict=True):
         np.testing.assert_allclose(found, function(item), rtol=1e-5, atol=1e-5)
 
 

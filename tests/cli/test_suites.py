@@ -222,3 +222,9 @@ def test_a_missing_file_of_expected_outputs_mentions_update():
     write_suite({"name": "new", "model": str(ROOT / "models/digits.pt2"), "expect": "missing.npz"})
     (item,) = mpsrun("test", "suite.json", "-d", DEVICE, code=2).report["items"]
     assert "--update" in item["error"]["hint"]
+
+
+def test_a_case_runs_through_the_plan_as_run_does(save):
+    write_suite({"name": "case", "model": save(traced(lambda x: x.exp() * 2, torch.ones(3)))})
+    (case,) = mpsrun("test", "suite.json", "-d", DEVICE).report["items"]
+    assert case["plans"] == [{"inputs": "float32 3", "served": 1, "refused": 0}]

@@ -57,19 +57,18 @@ void GroupRunner::end_grouping(std::span<BoundItem> items) {
   run_alone(items);
 }
 
-void GroupRunner::hand_out(std::span<BoundItem> items, std::vector<Leaves> outputs) {
-  for (size_t i = 0; i < items.size(); ++i) {
-    items[i].set_outputs(std::move(outputs[i]));
-    if (runner_.check_grouped(items[i])) continue;
-    end_grouping(items);
-    return;
-  }
+void GroupRunner::hand_out(std::span<BoundItem> items, const Stack& joined, const Sharing& sharing,
+                           std::vector<Leaves> outputs) {
+  for (size_t i = 0; i < items.size(); ++i) items[i].set_outputs(std::move(outputs[i]));
+  if (!runner_.check_group(items, joined, sharing)) end_grouping(items);
 }
 
 void GroupRunner::run_proved(std::span<BoundItem> items, const Grouping& grouping) {
+  Stack joined;
   std::vector<Leaves> outputs;
   try {
-    outputs = grouping.sharing.split(runner_.run_joined(join_inputs(items, grouping.joining)), std::ssize(items));
+    joined = join_inputs(items, grouping.joining);
+    outputs = grouping.sharing.split(runner_.run_joined(joined), std::ssize(items));
   } catch (const std::exception& error) {
     // Unless memory ran out, one of the items is to blame.
     if (is_out_of_memory(error)) {
@@ -79,7 +78,7 @@ void GroupRunner::run_proved(std::span<BoundItem> items, const Grouping& groupin
     }
     return;
   }
-  hand_out(items, std::move(outputs));
+  hand_out(items, joined, grouping.sharing, std::move(outputs));
 }
 
 void GroupRunner::remember(std::span<const BoundItem> items, std::optional<Grouping> grouping) {
@@ -91,9 +90,11 @@ void GroupRunner::prove_and_run(std::span<BoundItem> items) {
   const BoundItem& first = items.front();
   std::vector<Obstacle> obstacles;
   for (const Joining joining : {Joining::Concatenate, Joining::NewDimension}) {
+    Stack joined;
     Proof proof;
     try {
-      proof = runner_.prove({first.arguments.values, join_inputs(items, joining), first.own, std::ssize(items)});
+      joined = join_inputs(items, joining);
+      proof = runner_.prove({first.arguments.values, joined, first.own, std::ssize(items)});
     } catch (const Error&) {
       throw;
     } catch (const Obstacle& obstacle) {
@@ -113,8 +114,8 @@ void GroupRunner::prove_and_run(std::span<BoundItem> items) {
       end_grouping(items);
       return;
     }
-    remember(items, Grouping{joining, std::move(proof.sharing)});
-    hand_out(items, std::move(outputs));
+    remember(items, Grouping{joining, proof.sharing});
+    hand_out(items, joined, proof.sharing, std::move(outputs));
     return;
   }
 

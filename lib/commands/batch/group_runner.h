@@ -33,7 +33,7 @@ class GroupRunner {
   void run_alone(std::span<BoundItem> items);
   void run_proved(std::span<BoundItem> items, const Grouping& grouping);
   void prove_and_run(std::span<BoundItem> items);
-  void hand_out(std::span<BoundItem> items, std::vector<Leaves> outputs);
+  void hand_out(std::span<BoundItem> items, const Stack& joined, const Sharing& sharing, std::vector<Leaves> outputs);
   void halve_and_run(std::span<BoundItem> items);
   void end_grouping(std::span<BoundItem> items);
   void remember(std::span<const BoundItem> items, std::optional<Grouping> grouping);

@@ -1,23 +1,29 @@
 #include "commands/batch/item_runner.h"
 
 #include "adapt/support/static_check.h"
+#include "base/clock.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "commands/batch/joining.h"
-#include "pipeline/verdict.h"
+#include "commands/first_steps.h"
 #include "runtime/exceptions.h"
 #include "runtime/foreign_device.h"
-#include "runtime/model_output.h"
 
 namespace mpsrun {
 namespace {
 
-constexpr int64_t first_items_checked = 3;
-
-// A carried state can only be checked from its start, so the CPU follows it for longer.
-constexpr int64_t first_carried_items_checked = 16;
-
 // Bounds the memory of a batch in which every item has another shape.
 constexpr size_t most_signatures_remembered = 1000;
+
+void keeping_error(BoundItem& item, const Device& device, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    item.error = error;
+  } catch (const std::exception& error) {
+    item.error = device_failure(error, device);
+  }
+}
 
 }  // namespace
 
@@ -29,7 +35,7 @@ ItemRunner::ItemRunner(LoadedModel& model, Program frozen, const Device& device,
       frozen_(std::move(frozen)),
       stateful_(effects_of(frozen_).keeps_state),
       carries_state_(stateful_ && job.batch.carry_state),
-      reference_(model),
+      checker_(model, job, stateful_ && !carries_state_, context),
       plan_settings_(plan_settings(job)),
       has_branches_(has_branches(frozen_)),
       has_silent_limit_in_branch_(has_silent_limit_in_branch(frozen_, device)) {
@@ -38,39 +44,6 @@ ItemRunner::ItemRunner(LoadedModel& model, Program frozen, const Device& device,
                                        .message = "the model keeps state, which is reset for each item",
                                        .hint = "--carry-state keeps it from one item to the next."});
   }
-}
-
-bool ItemRunner::is_due_for_check(const BoundItem& item) {
-  const int64_t position = items_seen_++;
-  if (carries_state_) return position < first_carried_items_checked;
-  // Once the device has been wrong, no unchecked result is trusted.
-  return position < first_items_checked || position % job_.batch.check_every == 0 || has_differed_ || item.sent.suspect;
-}
-
-Leaves ItemRunner::of_pieces(const BoundItem& item, const RunPiece& run_piece) const {
-  std::vector<Leaves> results;
-  for (const Stack& piece : pieces_of(item, job_.batch.chunk))
-    results.push_back(run_piece(piece, item.seed + results.size()));
-  return job_.batch.chunk ? stack_outputs(results) : results.front();
-}
-
-Reference ItemRunner::run_on_cpu(const BoundItem& item) {
-  if (stateful_ && !carries_state_) reference_.reset_state();
-  if (item.sent.suspect) context_.send({Stage::Cpu});
-  Reference whole{.outputs = {}, .seed = item.seed};
-  try {
-    whole.outputs = of_pieces(item, [&](const Stack& piece, uint64_t seed) {
-      Reference reference = reference_.run(item.padded ? item.padded->values : piece, seed);
-      whole.drew_random_numbers = whole.drew_random_numbers || reference.drew_random_numbers;
-      return std::move(reference.outputs);
-    });
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    throw explain_cpu_failure(model_, item.arguments, error);
-  }
-  ModelOutput::mute();
-  return whole;
 }
 
 bool ItemRunner::is_adapted_for(const Stack& inputs) {
@@ -95,8 +68,9 @@ void ItemRunner::adapt_for(const Stack& inputs) {
   options.earlier_inputs = inputs_with_fallbacks_;
   context_.enter(Stage::Device);
   try {
-    runner_ =
-        std::make_unique<Runner>(adapt(model_, frozen_, inputs, device_, options, context_), plan_settings_, context_);
+    AdaptedModel adapted = adapt(model_, frozen_, inputs, device_, options, context_);
+    if (runner_) report_plans(runner_->plan_uses(), context_.report);
+    runner_ = std::make_unique<Runner>(std::move(adapted), plan_settings_, context_);
   } catch (const Error& error) {
     report_once(findings_of(error));
     // Where there are branches, the next item of this signature may not meet what was refused.
@@ -133,18 +107,19 @@ Leaves ItemRunner::call(const Stack& inputs, uint64_t seed, Route route) {
 
 Leaves ItemRunner::run_on_device(const BoundItem& item, Route route) {
   if (item.sent.suspect) context_.send({Stage::Device});
-  bool first = true;
-  return of_pieces(item, [&](const Stack& piece, uint64_t seed) {
+  std::vector<Leaves> results;
+  for (const Stack& piece : pieces_of(item, job_.batch.chunk)) {
     if (!is_adapted_for(piece)) adapt_for(piece);
-    if (std::exchange(first, false) && !carries_state_) runner_->reset_state();
-    return call(piece, seed, route);
-  });
+    if (results.empty() && !carries_state_) runner_->reset_state();
+    results.push_back(call(piece, item.seed + results.size(), route));
+  }
+  return job_.batch.chunk ? stack_outputs(results) : std::move(results.front());
 }
 
 bool ItemRunner::prepare_for(const BoundItem& item) {
   try {
     if (is_adapted_for(item.arguments.values)) return true;
-    run_on_cpu(item);
+    checker_.run_on_cpu(item);
     adapt_for(item.arguments.values);
     return true;
   } catch (const std::exception&) {
@@ -161,7 +136,7 @@ Proof ItemRunner::prove(GroupCall call) {
   if (const auto objection = model_.source().objection_to(call.grouped)) throw Obstacle(nullptr, objection->message);
   call.alone = runner_->adapted().cast_inputs(call.alone);
   const Stack joined = std::exchange(call.grouped, runner_->adapted().cast_inputs(call.grouped));
-  Proof proof = prove_independence(runner_->adapted().placed.program, *runner_->adapted().general, call);
+  Proof proof = prove_independence(runner_->adapted().placed.program, runner_->lend_general_graph(), call);
   device_.synchronize();
   if (!is_adapted_for(joined)) throw Obstacle(nullptr, "a group needs another fallback than an item");
   // The proof ran on libtorch's CPU.
@@ -176,30 +151,27 @@ Leaves ItemRunner::run_joined(const Stack& inputs) {
   return call(inputs, job_.seed, Route::Fastest);
 }
 
-void ItemRunner::compare(BoundItem& item, const Reference& reference) {
-  const Call checked{item.padded ? item.padded->values : pieces_of(item, job_.batch.chunk).front(), reference};
-  const auto [comparison, findings] =
-      compare_with_cpu(model_, checked, runner_->adapted(), item.outputs, job_.comparison, context_);
-  report_once(findings);
-  item.checked = true;
-  if (!has_differed_) context_.report.comparison = comparison;
-  has_differed_ = has_differed_ || comparison.status == Status::Mismatch;
-  require_match(comparison);
-}
-
 // Before the device is blamed for outputs that came from a plan, a group or padding, the item runs without them.
-bool ItemRunner::is_right_only_alone(BoundItem& item, const Reference& reference) {
-  if (agree(item.outputs, reference.outputs)) return false;
-  if (item.padded) {
+// Returns false if one of those was to blame.
+bool ItemRunner::check(BoundItem& item, const Reference& reference, const DeviceCall& made,
+                       std::optional<double> started) {
+  Verdict verdict = checker_.judge(item, reference, *runner_, made, started);
+  const auto run_plainly = [&] {
     item.set_outputs(run_on_device(item, Route::GeneralGraph));
-    if (agree(item.outputs, reference.outputs)) return true;
+    verdict = checker_.judge(item, reference, *runner_, checker_.last_call(item, *runner_), std::nullopt);
+  };
+  const bool differed = verdict.differs();
+  if (differed && (made.is_group || runner_->has_plans())) {
+    run_plainly();
+    if (!verdict.differs()) abandon_plans();
   }
-  const bool was_padded = item.padded.has_value();
-  item.remove_padding();
-  item.outputs = run_on_device(item, Route::GeneralGraph);
-  const bool is_right = agree(item.outputs, reference.outputs);
-  if (is_right && was_padded) give_up_padding();
-  return is_right;
+  if (verdict.differs() && item.padded) {
+    item.remove_padding();
+    run_plainly();
+    if (!verdict.differs()) give_up_padding();
+  }
+  checker_.conclude(item, verdict);
+  return !differed;
 }
 
 void ItemRunner::give_up_padding() {
@@ -235,30 +207,99 @@ void ItemRunner::run(BoundItem& item) {
 void ItemRunner::run_as_bound(BoundItem& item) {
   // A suspect is to be blamed only for what it does by itself.
   const Route route = item.sent.suspect ? Route::GeneralGraph : Route::Fastest;
-  std::optional<Reference> reference;
-  try {
-    if (is_due_for_check(item) || !runner_) reference = run_on_cpu(item);
-    try {
-      item.set_outputs(run_on_device(item, route));
-    } catch (const Error&) {
-      if (!reference && !carries_state_) run_on_cpu(item);
-      throw;
-    } catch (const std::exception& error) {
-      if (!reference) reference = run_on_cpu(item);
-      if (carries_state_ || is_out_of_memory(error)) throw;
-      item.set_outputs(run_with_new_fallbacks(item));
+  keeping_error(item, device_, [&] {
+    if (carries_state_) {
+      run_from_carried_state(item, route);
+    } else {
+      run_from_saved_state(item, route);
     }
-    // A second try would advance a carried state.
-    const bool may_try_again = !carries_state_ && (runner_->has_plans() || item.padded);
-    if (reference && may_try_again && is_right_only_alone(item, *reference)) abandon_plans();
-    if (reference) compare(item, *reference);
-  } catch (const Error& error) {
-    item.error = error;
-  } catch (const std::exception& error) {
-    item.error = device_failure(error, device_);
-  }
+  });
   if (!item.outputs.empty() && !std::exchange(has_seen_outputs_, true))
     require_known_outputs(job_.comparison, item.outputs);
+}
+
+void ItemRunner::run_from_saved_state(BoundItem& item, Route route) {
+  CheckSchedule& schedule = checker_.schedule();
+  std::optional<Reference> reference;
+  if (schedule.is_turn_of(item) || !runner_) reference = checker_.run_on_cpu(item);
+  try {
+    item.set_outputs(run_on_device(item, route));
+  } catch (const Error&) {
+    if (!reference) checker_.run_on_cpu(item);
+    throw;
+  } catch (const std::exception& error) {
+    if (!reference) reference = checker_.run_on_cpu(item);
+    if (is_out_of_memory(error)) throw;
+    item.set_outputs(run_with_new_fallbacks(item));
+  }
+  std::optional<double> started;
+  if (!reference) {
+    const CallShape shape(pieces_of(item, job_.batch.chunk).front(), runner_->last_call_had_plan());
+    if (!schedule.is_in_doubt(item) && !schedule.has_time_for_new(shape)) return;
+    started = now_seconds();
+    reference = checker_.run_on_cpu(item);
+  }
+  check(item, *reference, checker_.last_call(item, *runner_), started);
+}
+
+// A plan that is wrong is dropped, and the step is made again without it.
+Verdict ItemRunner::judge_carried(BoundItem& item, const c10::IValue& state, const CallShape& shape,
+                                  std::optional<double> started) {
+  Verdict verdict = checker_.judge_step(item, state, *runner_, shape, started);
+  if (!verdict.differs() || !runner_->last_call_had_plan()) return verdict;
+  runner_->restore_state(state);
+  item.outputs = run_on_device(item, Route::GeneralGraph);
+  verdict = checker_.judge_step(item, state, *runner_, shape, std::nullopt);
+  if (!verdict.differs()) abandon_plans();
+  return verdict;
+}
+
+// The CPU follows the stream from its start while there is time. Beside that, single steps are checked to the end.
+void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
+  if (spoilt_state_) throw Error(*spoilt_state_);
+  CheckSchedule& schedule = checker_.schedule();
+  const bool has_turn = schedule.is_turn_of(item);
+  cpu_follows_state_ = cpu_follows_state_ && schedule.has_time_to_follow();
+  const double cpu_start = now_seconds();
+  const auto from_start = cpu_follows_state_ || !runner_ ? std::optional(checker_.run_on_cpu(item)) : std::nullopt;
+  double following_seconds = now_seconds() - cpu_start;
+
+  Stack inputs = pieces_of(item, job_.batch.chunk).front();
+  if (!is_adapted_for(inputs)) adapt_for(inputs);
+  const bool has_plan = runner_->has_plan_for(inputs);
+  inputs.push_back(runner_->adapted().general->state());
+  const CallShape shape(inputs, has_plan);
+  const bool is_due = has_turn || schedule.has_time_for_new(shape);
+  const c10::IValue state = is_due || from_start ? runner_->copy_state() : c10::IValue();
+  item.outputs = run_on_device(item, route);
+
+  const double started = now_seconds();
+  // Other random numbers lead to another state.
+  if (from_start && from_start->drew_random_numbers) cpu_follows_state_ = false;
+  const auto since_start = [&] {
+    return from_start && cpu_follows_state_ ? compare_leaves(item.outputs, from_start->outputs, runner_->criteria())
+                                            : std::vector<LeafComparison>();
+  };
+  std::vector<LeafComparison> followed = since_start();
+  following_seconds += now_seconds() - started;
+  if (cpu_follows_state_) schedule.note_following(following_seconds);
+  const bool is_in_doubt = from_start && (overall_status(followed) == Status::Mismatch || schedule.is_in_doubt(item));
+
+  Verdict verdict;
+  if (is_due || is_in_doubt) {
+    verdict = judge_carried(item, state, shape, has_turn ? std::nullopt : std::optional(started));
+    if (std::ranges::count(verdict.findings, FindingKind::Tie, &Finding::kind) > 0) cpu_follows_state_ = false;
+    followed = since_start();
+  } else if (!cpu_follows_state_) {
+    return;
+  }
+  if (!verdict.differs() && (verdict.comparison.outputs.empty() || overall_status(followed) == Status::Mismatch))
+    verdict.comparison = {overall_status(followed), runner_->criteria().precision.name, followed};
+  if (verdict.differs() && !cpu_follows_state_) {
+    spoilt_state_ =
+        Error(ExitCode::Mismatch, concat("it follows item ", excerpt(item.sent.id), ", which did not match the CPU"));
+  }
+  checker_.conclude(item, verdict);
 }
 
 // The item's values take a branch with an operator that the device refuses. Any of its pieces may.
@@ -274,24 +315,43 @@ Leaves ItemRunner::run_with_new_fallbacks(const BoundItem& item) {
   return run_on_device(item, Route::GeneralGraph);
 }
 
-bool ItemRunner::check_grouped(BoundItem& item) {
-  try {
-    if (!is_due_for_check(item)) return true;
-    const Reference reference = run_on_cpu(item);
-    const bool group_is_to_blame = is_right_only_alone(item, reference);
-    if (group_is_to_blame) abandon_plans();
-    compare(item, reference);
-    return !group_is_to_blame;
-  } catch (const Error& error) {
-    item.error = error;
-  } catch (const std::exception& error) {
-    item.error = device_failure(error, device_);
+bool ItemRunner::check_group(std::span<BoundItem> items, const Stack& joined, const Sharing& sharing) {
+  CheckSchedule& schedule = checker_.schedule();
+  const DeviceCall group{runner_->rerun_on_device(joined, job_.seed), {joined, runner_->last_call_had_plan()}, true};
+  bool group_is_right = true;
+  const auto check_item = [&](size_t index, bool has_turn) {
+    BoundItem& item = items[index];
+    if (item.checked || item.error || !group_is_right) return;
+    DeviceCall own = group;
+    own.rerun.join = [&, padded = item.padded](std::vector<Leaves> all) {
+      Leaves outputs = sharing.split(all.front(), std::ssize(items)).at(index);
+      return padded ? padded->trim(outputs) : outputs;
+    };
+    const std::optional<double> started = has_turn ? std::nullopt : std::optional(now_seconds());
+    keeping_error(item, device_, [&] { group_is_right = check(item, checker_.run_on_cpu(item), own, started); });
+  };
+  for (size_t i = 0; i < items.size(); ++i) {
+    const bool has_turn = schedule.is_turn_of(items[i]);
+    if (has_turn || schedule.is_in_doubt(items[i])) check_item(i, has_turn);
   }
-  return true;
+  // The proof has compared the first item with itself alone.
+  if (schedule.has_time_for_new(group.shape)) check_item(items.size() - 1, false);
+  for (size_t i = 0; i < items.size() && schedule.has_differed(); ++i) check_item(i, true);
+  return group_is_right;
+}
+
+void ItemRunner::finish() {
+  if (runner_) report_plans(runner_->plan_uses(), context_.report);
+  if (const size_t count = checker_.schedule().unchecked_shapes(); count > 0) {
+    report_once(
+        {{.kind = FindingKind::ShapesUnchecked,
+          .message = concat("there was no time to check ", count_of(count, "shape"), " of call against the CPU"),
+          .hint = "--check-every 1 checks each item."}});
+  }
 }
 
 bool ItemRunner::agree(const Leaves& a, const Leaves& b) const {
-  return overall_status(compare_leaves(a, b, criteria_for(runner_->adapted(), job_.comparison))) != Status::Mismatch;
+  return overall_status(compare_leaves(a, b, runner_->criteria())) != Status::Mismatch;
 }
 
 }  // namespace mpsrun

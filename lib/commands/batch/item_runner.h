@@ -1,9 +1,9 @@
 // Runs items on the device, one at a time, and checks some of them against the CPU.
 #pragma once
 
-#include "commands/batch/bound_item.h"
-#include "commands/context.h"
-#include "commands/options.h"
+#include <span>
+
+#include "commands/batch/item_checker.h"
 #include "grouping/independence.h"
 
 namespace mpsrun {
@@ -30,9 +30,11 @@ class ItemRunner {
   // One call from the saved state, for a group that was proved. Throws what the device throws.
   Leaves run_joined(const Stack& inputs);
 
-  // Checks outputs that came from a group, if it is this item's turn. Returns false if the item alone gives the CPU's
-  // outputs and the group did not.
-  bool check_grouped(BoundItem& item);
+  // Checks those of a group's items that are due. Returns false if one gives the CPU's outputs alone, and did not here.
+  bool check_group(std::span<BoundItem> items, const Stack& joined, const Sharing& sharing);
+
+  // Reports what is known only after the last item.
+  void finish();
 
   bool has_given_up_padding() const { return has_given_up_padding_; }
 
@@ -41,22 +43,21 @@ class ItemRunner {
 
  private:
   enum class Route : uint8_t { Fastest, GeneralGraph };
-  using RunPiece = std::function<Leaves(const Stack& piece, uint64_t seed)>;
 
   void run_as_bound(BoundItem& item);
-  bool is_due_for_check(const BoundItem& item);
-  Reference run_on_cpu(const BoundItem& item);
+  void run_from_saved_state(BoundItem& item, Route route);
+  void run_from_carried_state(BoundItem& item, Route route);
+  Verdict judge_carried(BoundItem& item, const c10::IValue& state, const CallShape& shape,
+                        std::optional<double> started);
   Leaves run_on_device(const BoundItem& item, Route route);
   Leaves run_with_new_fallbacks(const BoundItem& item);
   void adapt_for(const Stack& inputs);
   void report_once(const Findings& findings);
   bool is_adapted_for(const Stack& inputs);
   Leaves call(const Stack& inputs, uint64_t seed, Route route);
-  bool is_right_only_alone(BoundItem& item, const Reference& reference);
+  bool check(BoundItem& item, const Reference& reference, const DeviceCall& made, std::optional<double> started);
   void abandon_plans();
   void give_up_padding();
-  void compare(BoundItem& item, const Reference& reference);
-  Leaves of_pieces(const BoundItem& item, const RunPiece& run_piece) const;
 
   LoadedModel& model_;
   const Job& job_;
@@ -65,7 +66,7 @@ class ItemRunner {
   Program frozen_;
   bool stateful_;
   bool carries_state_;
-  CpuReference reference_;
+  ItemChecker checker_;
   PlanSettings plan_settings_;
   std::unique_ptr<Runner> runner_;  // Null until the first item.
   std::vector<Stack> inputs_with_fallbacks_;
@@ -73,9 +74,9 @@ class ItemRunner {
   bool has_silent_limit_in_branch_;
   std::set<std::string> suited_signatures_;
   std::map<std::string, Error> refused_signatures_;
-  int64_t items_seen_ = 0;
+  bool cpu_follows_state_ = true;
+  std::optional<Error> spoilt_state_;
   bool has_seen_outputs_ = false;
-  bool has_differed_ = false;
   bool has_given_up_padding_ = false;
 };
 

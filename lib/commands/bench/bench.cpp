@@ -113,7 +113,7 @@ class Bench {
     try {
       CheckedRun run = run_and_compare(model_, frozen_.program, call, device, options, context_);
       require_known_outputs(job_.comparison, run.outputs);
-      run = with_plan(std::move(run), model_, call, options, context_);
+      run = with_plan(std::move(run), call, options, context_);
       context_.add(run.findings);
       variant.comparison = run.comparison;
       require_match(run.comparison);

@@ -10,8 +10,9 @@
 namespace mpsrun {
 namespace {
 
-// Attention masks and their like hold numbers below this, which say nothing of an output's scale.
+// Attention masks and their like hold numbers below this: one number, or several that are far from all others.
 constexpr double mask_level = -1e4;
+constexpr double mask_gap = 100;
 
 // "logits" and "output.logits" name that leaf, and "output.1" every leaf under it.
 bool selects(const std::string& selector, const std::string& name) {
@@ -40,24 +41,15 @@ Precision precision_for(std::string name, const Criteria& criteria) {
   return criteria.precision_of_outputs.at(name);
 }
 
-bool is_inexact(const at::Tensor& tensor) { return tensor.is_floating_point() || tensor.is_complex(); }
-
-at::Tensor as_doubles(const at::Tensor& tensor) {
-  return (tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor).to(at::kDouble).flatten();
-}
-
 int64_t count(const at::Tensor& flags) { return flags.count_nonzero().item<int64_t>(); }
 
 double largest(const at::Tensor& values) { return values.numel() == 0 ? 0 : values.max().item<double>(); }
 
 // The root mean square of the values that carry information.
 double scale_of(const at::Tensor& actual, const at::Tensor& wanted) {
-  const at::Tensor masked = wanted.le(mask_level).logical_and(actual.le(mask_level));
   const at::Tensor telling = wanted.isfinite().logical_and(wanted.ne(0));
-  // A mask's entries are all alike, and those of an output that merely is very negative are not.
-  const at::Tensor lowest = wanted.masked_select(masked.logical_and(telling));
-  const bool is_mask = lowest.numel() > 0 && lowest.min().item<double>() >= 1.01 * largest(lowest);
-  const at::Tensor values = wanted.masked_select(is_mask ? telling.logical_and(masked.logical_not()) : telling).abs();
+  const at::Tensor values =
+      wanted.masked_select(telling.logical_and(masked_places(actual, wanted).logical_not())).abs();
   const double peak = largest(values);
   return peak == 0 ? 0 : peak * values.div(peak).square().mean().sqrt().item<double>();
 }
@@ -76,32 +68,53 @@ std::string describe_special_values(const at::Tensor& actual, const at::Tensor& 
   return infinities == 0 ? "" : concat("infinity on only one side in ", infinities, " of ", wanted.numel(), " values");
 }
 
+// The atol of each value.
+at::Tensor allowance_for(const LeafComparison& leaf, const Precision& precision, const Criteria& criteria) {
+  const auto for_all = [](double atol) { return at::full({}, atol, at::kDouble); };
+  if (const auto given = override_for(criteria.options.atol, leaf.name)) return for_all(*given);
+  if (!leaf.scale || (criteria.allows_only_rounding && !override_for(criteria.options.rtol, leaf.name)))
+    return for_all(0);
+  const double most = precision.tolerance() * *leaf.scale;
+  const auto sensitivity = criteria.sensitivities.find(leaf.name);
+  if (sensitivity == criteria.sensitivities.end()) return for_all(most);
+  // GPUs flush what is below the smallest normal number to zero.
+  return sensitivity->second.mul(Precision::noise_margin * precision.noise()).clamp_(FLT_MIN, most);
+}
+
+double default_rtol(const LeafComparison& leaf, const Precision& precision, const Criteria& criteria) {
+  if (!leaf.scale) return 0;
+  const bool is_strict = criteria.allows_only_rounding && !override_for(criteria.options.atol, leaf.name);
+  return is_strict ? precision.rounding() : precision.tolerance();
+}
+
 void compare_values(const at::Tensor& actual_tensor, const at::Tensor& wanted_tensor, const Criteria& criteria,
                     LeafComparison& result) {
   const at::Tensor actual = as_doubles(actual_tensor);
   const at::Tensor wanted = as_doubles(wanted_tensor);
   const bool inexact = is_inexact(wanted_tensor);
-  const double tolerance =
-      !inexact ? 0
-               : coarser(precision_for(result.name, criteria), coarser(Precision::of(actual_tensor.scalar_type()),
-                                                                       Precision::of(wanted_tensor.scalar_type())))
-                     .tolerance();
-  if (inexact) result.scale = scale_of(actual, wanted);
-  const double atol = override_for(criteria.options.atol, result.name).value_or(tolerance * result.scale.value_or(0));
-  const double rtol = override_for(criteria.options.rtol, result.name).value_or(tolerance);
+  Precision precision = precision_for(result.name, criteria);
+  if (inexact) {
+    for (const at::Tensor& side : {actual_tensor, wanted_tensor})
+      precision = coarser(precision, Precision::of(side.scalar_type()));
+    result.scale = scale_of(actual, wanted);
+  }
+  const at::Tensor allowance = allowance_for(result, precision, criteria);
+  const double rtol =
+      override_for(criteria.options.rtol, result.name).value_or(default_rtol(result, precision, criteria));
 
   const at::Tensor unmeasurable = actual.isfinite().logical_and(wanted.isfinite()).logical_not();
-  at::Tensor error = actual.sub(wanted).abs_().masked_fill_(unmeasurable, 0);
-  // Doubles cannot tell large integers apart.
-  if (!inexact) error = error.maximum(as_doubles(actual_tensor.ne(wanted_tensor)));
+  const at::Tensor error = absolute_difference(actual_tensor, wanted_tensor).masked_fill_(unmeasurable, 0);
   const at::Tensor excess = error.sub(wanted.abs().mul_(rtol)).masked_fill_(unmeasurable, 0);
-  const int64_t differing = count(excess.gt(atol));
+  const at::Tensor fails = excess.gt(allowance);
+  const int64_t differing = count(fails);
   result.message = describe_special_values(actual, wanted);
   result.status = differing > 0 || !result.message.empty() ? Status::Mismatch : Status::Match;
   if (!inexact && largest(error) == 0) return;
 
   result.max_abs_error = largest(error);
-  result.atol = atol;
+  // Of the values that fail, or else of those that need one.
+  result.atol =
+      largest(allowance.dim() == 0 ? allowance : allowance.masked_select(differing > 0 ? fails : excess.gt(0)));
   result.rtol = rtol;
   if (differing == 0 || !result.message.empty()) return;
   result.differing = differing;
@@ -128,6 +141,31 @@ bool dtypes_agree(const at::Tensor& actual, const at::Tensor& wanted, const Crit
 }
 
 }  // namespace
+
+bool is_inexact(const at::Tensor& tensor) { return tensor.is_floating_point() || tensor.is_complex(); }
+
+at::Tensor as_doubles(const at::Tensor& tensor) {
+  return (tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor).to(at::kDouble);
+}
+
+at::Tensor absolute_difference(const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor rounded = as_doubles(a).sub(as_doubles(b)).abs_();
+  if (is_inexact(a) || is_inexact(b)) return rounded;
+  constexpr double safe_from_overflow = 0x1p62;
+  return a.to(at::kLong).sub(b.to(at::kLong)).abs_().to(at::kDouble).where(rounded.lt(safe_from_overflow), rounded);
+}
+
+at::Tensor masked_places(const at::Tensor& a, const at::Tensor& b) {
+  at::Tensor low = b.le(mask_level).logical_and_(a.le(mask_level)).logical_and_(b.isfinite());
+  if (count(low) == 0) return low;
+  const at::Tensor ours = a.masked_select(low);
+  const at::Tensor theirs = b.masked_select(low);
+  if (theirs.min().item<double>() >= 1.01 * largest(theirs)) return low;
+  // Rounding would have changed numbers that were computed.
+  const double rest = largest(b.masked_select(low.logical_not()).abs().nan_to_num_(0, 0, 0));
+  const bool stands_apart = ours.equal(theirs) && rest > 0 && -largest(theirs) >= mask_gap * rest;
+  return stands_apart ? low : low.fill_(false);
+}
 
 void require_known_outputs(const ComparisonOptions& options, const Leaves& leaves) {
   std::vector<std::string> selectors = options.ignored_outputs;

@@ -7,14 +7,30 @@
 
 namespace mpsrun {
 
+// For an output, how far each value moves for a relative change of 1 in the operands that it is computed from.
+using Sensitivities = std::map<std::string, at::Tensor>;
+
 struct Criteria {
   Precision precision;
   ComparisonOptions options{};
   bool floats_may_differ_in_dtype = false;
   std::set<std::string> random_leaves{};  // Only their dtype and finiteness are checked.
   std::map<std::string, Precision>
-      precision_of_outputs{};  // For these and the leaves under them, in place of `precision`.
+      precision_of_outputs{};         // For these and the leaves under them, in place of `precision`.
+  Sensitivities sensitivities{};      // Without them, all values of an output share its scale.
+  bool allows_only_rounding = false;  // In place of the default tolerance.
 };
+
+bool is_inexact(const at::Tensor& tensor);
+
+// A complex number becomes its two parts, in a new last dimension.
+at::Tensor as_doubles(const at::Tensor& tensor);
+
+// In doubles, and exact for integers that doubles cannot tell apart.
+at::Tensor absolute_difference(const at::Tensor& a, const at::Tensor& b);
+
+// Where both hold what a mask has filled in, which says nothing of the other values. Both are doubles.
+at::Tensor masked_places(const at::Tensor& a, const at::Tensor& b);
 
 // Throws BadInput if a flag names an output that is not among these.
 void require_known_outputs(const ComparisonOptions& options, const Leaves& leaves);

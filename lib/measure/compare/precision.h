@@ -1,6 +1,7 @@
 // How exact a program's arithmetic is, which sets the tolerance of every comparison.
 #pragma once
 
+#include <cfloat>
 #include <map>
 
 #include "device/device.h"
@@ -19,6 +20,18 @@ struct Precision {
 
   // Half of the significant digits must agree.
   double tolerance() const { return std::sqrt(epsilon); }
+
+  // The relative error that needs no explanation. Halves are summed in float32, and lose only their last place.
+  double rounding() const { return is_coarse() ? epsilon : 32 * epsilon; }
+
+  // The relative noise that stands for rounding. In float32 it is far more, since long sums gather errors.
+  double noise() const { return is_coarse() ? epsilon : tolerance() / noise_margin; }
+
+  bool is_coarse() const { return epsilon > FLT_EPSILON; }
+  bool is_quantized() const { return name.ends_with("quantized"); }
+
+  // A value may be off by this many times what the noise does to it.
+  static constexpr double noise_margin = 4;
 };
 
 inline Precision coarser(const Precision& a, const Precision& b) { return b.epsilon > a.epsilon ? b : a; }

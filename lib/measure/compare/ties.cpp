@@ -1,7 +1,5 @@
 #include "measure/compare/ties.h"
 
-#include <deque>
-
 #include "ir/operator_kinds.h"
 #include "measure/compare/compare.h"
 #include "runtime/foreign_device.h"
@@ -33,10 +31,12 @@ Stack on_cpu_copy(const Stack& values) {
 }
 
 struct Choice {
-  c10::Symbol kind;
   Stack arguments;
   Stack results;
 };
+
+// By the operator's identity, in the order of its calls.
+using Choices = std::map<std::string, std::vector<Choice>>;
 
 // NMS also hangs on overlaps near its threshold. It is right if it was given nearly the same, and chose as the
 // CPU does from that.
@@ -49,6 +49,27 @@ bool nms_is_right(const Choice& choice, const Stack& own_arguments, torch::jit::
   }
   kernel(replayed);
   return replayed.back().toTensor().equal(choice.results.back().toTensor());
+}
+
+Interceptor taking_ties(const std::shared_ptr<const Choices>& choices, const Precision& precision,
+                        const std::shared_ptr<std::vector<const Node*>>& ties, const Interceptor& inner) {
+  const auto calls = std::make_shared<std::map<std::string, size_t>>();
+  return [=](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    const Stack arguments = stack;
+    inner(node, stack, kernel);
+    const auto found = selects_by_score(node) ? choices->find(identity_of(node)) : choices->end();
+    if (found == choices->end() || (*calls)[found->first] == found->second.size()) return;
+    const Choice& choice = found->second[(*calls)[found->first]++];
+    const at::Tensor& indices = choice.results.back().toTensor();
+    if (indices.equal(stack.back().toTensor())) return;
+    if (!is_tie(node, arguments, stack, choice.results, precision) &&
+        !(is_nms(node) && nms_is_right(choice, arguments, kernel, precision)))
+      return;
+    stack.back() = indices.clone();
+    if (const auto scores = stack.size() == 2 ? scores_at(node, arguments, indices) : std::nullopt)
+      stack.front() = scores->reshape(indices.sizes());
+    ties->push_back(&node);
+  };
 }
 
 }  // namespace
@@ -75,40 +96,22 @@ bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const St
   return agree(*theirs, *ours, precision);
 }
 
-std::optional<TieReplay> replay_ties(const Run& on_device, const Run& on_cpu, const Precision& precision,
-                                     uint64_t seed) {
+std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu, const Precision& precision) {
   if (std::ranges::none_of(all_nodes(*on_cpu.program.graph), [](const Node* node) { return selects_by_score(*node); }))
     return std::nullopt;
 
-  std::deque<Choice> choices;
-  run_intercepted(on_device.program, on_device.device, on_device.inputs, seed,
-                  [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-                    const Stack arguments = is_nms(node) ? on_cpu_copy(stack) : Stack();
-                    run_operator_on(on_device.device, node, stack, kernel);
-                    if (selects_by_score(node)) choices.push_back({node.kind(), arguments, on_cpu_copy(stack)});
-                  });
+  const auto choices = std::make_shared<Choices>();
+  on_device.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    const Stack arguments = is_nms(node) ? on_cpu_copy(stack) : Stack();
+    run_operator_on(*on_device.device, node, stack, kernel);
+    if (selects_by_score(node)) (*choices)[identity_of(node)].push_back({arguments, on_cpu_copy(stack)});
+  });
 
-  TieReplay replay;
-  replay.outputs =
-      run_intercepted(on_cpu.program, on_cpu.device, on_cpu.inputs, seed,
-                      [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-                        const Stack arguments = stack;
-                        kernel(stack);
-                        if (!selects_by_score(node) || choices.empty() || choices.front().kind != node.kind()) return;
-                        const Choice choice = std::move(choices.front());
-                        choices.pop_front();
-                        const at::Tensor& indices = choice.results.back().toTensor();
-                        if (indices.equal(stack.back().toTensor())) return;
-                        if (!is_tie(node, arguments, stack, choice.results, precision) &&
-                            !(is_nms(node) && nms_is_right(choice, arguments, kernel, precision)))
-                          return;
-                        stack.back() = indices;
-                        if (const auto scores = stack.size() == 2 ? scores_at(node, arguments, indices) : std::nullopt)
-                          stack.front() = scores->reshape(indices.sizes());
-                        replay.ties.push_back(&node);
-                      });
-  if (replay.ties.empty()) return std::nullopt;
-  return replay;
+  const auto ties = std::make_shared<std::vector<const Node*>>();
+  Rerun replay = on_cpu.with([=](const Interceptor& inner) { return taking_ties(choices, precision, ties, inner); });
+  Leaves outputs = replay.run();
+  if (ties->empty()) return std::nullopt;
+  return TieReplay{std::move(outputs), *ties, std::move(replay)};
 }
 
 }  // namespace mpsrun

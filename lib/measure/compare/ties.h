@@ -2,7 +2,7 @@
 #pragma once
 
 #include "measure/compare/precision.h"
-#include "tensor/leaves.h"
+#include "measure/compare/rerun.h"
 
 namespace mpsrun {
 
@@ -13,21 +13,15 @@ bool selects_by_score(const Node& node);
 bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const Stack& chosen,
             const Precision& precision);
 
-struct Run {
-  const Program& program;
-  const Device& device;
-  const Stack& inputs;
-};
-
 struct TieReplay {
   Leaves outputs;
   std::vector<const Node*> ties;
+  Rerun on_cpu;  // With those choices.
 };
 
 // Runs on the CPU again, but takes the device's choice wherever the scores tie within tolerance. If the outputs
 // then match the device's, ties explain all of the difference, however far downstream it shows.
 // Returns nothing if no tie was broken differently.
-std::optional<TieReplay> replay_ties(const Run& on_device, const Run& on_cpu, const Precision& precision,
-                                     uint64_t seed);
+std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu, const Precision& precision);
 
 }  // namespace mpsrun

@@ -7,6 +7,7 @@
 #include "ir/source_lines.h"
 #include "measure/compare/compare.h"
 #include "measure/compare/ties.h"
+#include "measure/diagnose/distributions.h"
 #include "runtime/foreign_device.h"
 #include "runtime/intercept.h"
 #include "tensor/dtype.h"
@@ -88,6 +89,11 @@ bool any_value(const Stack& values, const TensorMap& test) {
   });
 }
 
+bool are_identical_tensors(const Leaf& a, const Leaf& b) {
+  return a.value.isTensor() && b.value.isTensor() && a.value.toTensor().dtype() == b.value.toTensor().dtype() &&
+         a.value.toTensor().equal(b.value.toTensor());
+}
+
 class DivergenceFinder {
  public:
   explicit DivergenceFinder(const Device& device) : device_(device) {}
@@ -110,7 +116,8 @@ class DivergenceFinder {
     } catch (const c10::Error&) {
       return;  // An operator that only the device has.
     }
-    if (!random_state.equal(generator.get_state())) return;
+    const bool is_random = !random_state.equal(generator.get_state());
+    if (is_random && !sampled_.insert(&node).second) return;
 
     ++found_.checked;
     const Stack actual = snapshot(stack);
@@ -118,7 +125,18 @@ class DivergenceFinder {
       return WrongOperator{
           &node, {kind, op_name(node), where_of(node), "", message, layouts_of(on_device), layouts_of(stack), error}};
     };
-    if (const auto difference = first_difference(node, {arguments, expected}, actual, kernel)) {
+    if (is_random) {
+      const auto draw_on_device = [&] {
+        Stack again = on_device;
+        if (in_place) again[*aliased] = again[*aliased].toTensor().clone().copy_(arguments[*aliased].toTensor());
+        run_operator_on(device_, node, again, kernel);
+        return again;
+      };
+      if (draw_alike(draw_on_device, [&] { return replay(node, arguments, kernel); })) return;
+      if (found_.wrong.empty()) found_.first_wrong_call = {arguments, expected};
+      found_.wrong.push_back(describe("value", "it draws from another distribution", std::nullopt));
+      found_.wrong.back().is_random = true;
+    } else if (const auto difference = first_difference(node, {arguments, expected}, actual, kernel)) {
       if (found_.wrong.empty()) found_.first_wrong_call = {arguments, expected};
       if (blamed_.insert(&node).second)
         found_.wrong.push_back(describe("value", difference->message, difference->max_abs_error));
@@ -175,6 +193,7 @@ class DivergenceFinder {
         if (ours[k].value.isTensor() && is_half(ours[k].value.toTensor()))
           theirs[k].value = theirs[k].value.toTensor().to(ours[k].value.toTensor().scalar_type());
       }
+      if (std::ranges::equal(ours, theirs, are_identical_tensors)) continue;
       const std::vector<LeafComparison> leaves = compare_leaves(ours, theirs, {precision});
       const auto leaf = std::ranges::find(leaves, Status::Mismatch, &LeafComparison::status);
       if (leaf == leaves.end() || (selects_by_score(node) && i + 1 == actual.size() &&
@@ -216,17 +235,19 @@ class DivergenceFinder {
 
   const Device& device_;
   std::set<const Node*> blamed_;
+  std::set<const Node*> sampled_;
   Divergences found_;
 };
 
 }  // namespace
 
-Divergences find_divergences(const Program& placed, const Device& device, const Stack& inputs, uint64_t seed) {
-  DivergenceFinder locator(device);
-  run_intercepted(placed, device, inputs, seed, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    locator.visit(node, stack, kernel);
-  });
-  return locator.take();
+Divergences find_divergences(const Rerun& on_device) {
+  DivergenceFinder finder(*on_device.device);
+  Leaves outputs = on_device.run(
+      [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) { finder.visit(node, stack, kernel); });
+  Divergences found = finder.take();
+  found.corrected_outputs = std::move(outputs);
+  return found;
 }
 
 }  // namespace mpsrun

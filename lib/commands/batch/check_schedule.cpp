@@ -1,0 +1,99 @@
+#include "commands/batch/check_schedule.h"
+
+#include "base/clock.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr int64_t first_items_checked = 3;
+constexpr int64_t first_items_followed = 16;
+
+// The check that is under way when the time is up may take it to a tenth.
+constexpr double share_for_new_shapes = 0.07;
+constexpr double least_seconds_for_new_shapes = 0.25;
+
+constexpr size_t most_shapes_remembered = 100'000;
+
+size_t hash_of(const CallShape& shape) { return std::hash<std::string>()(shape.key); }
+
+void remember_shape(std::set<size_t>& shapes, const CallShape& shape) {
+  if (shapes.size() < most_shapes_remembered) shapes.insert(hash_of(shape));
+}
+
+bool has_non_finite_output(const BoundItem& item) {
+  return std::ranges::any_of(item.outputs, [](const Leaf& leaf) {
+    if (!leaf.value.isTensor() || !leaf.value.toTensor().is_floating_point()) return false;
+    return !std::isfinite(leaf.value.toTensor().sum(at::kDouble).item<double>());
+  });
+}
+
+std::optional<int64_t> padded_length(const BoundItem& item) {
+  const std::optional<TextSlots>& slots = item.arguments.prepared.text;
+  if (!item.padded || !slots) return std::nullopt;
+  return item.arguments.values[slots->ids].toTensor().size(-1);
+}
+
+}  // namespace
+
+CallShape::CallShape(const Stack& inputs, bool has_plan) : key(call_signature(inputs, false) + (has_plan ? 'p' : 'g')) {
+  for (const at::Tensor& tensor : tensors_in(inputs)) values += tensor.numel();
+}
+
+CheckSchedule::CheckSchedule(int64_t period) : period_(period), start_(now_seconds()) {}
+
+bool CheckSchedule::is_turn_of(const BoundItem& item) {
+  const int64_t position = items_seen_++;
+  return position < first_items_checked || position % period_ == 0 || has_differed_ || item.sent.suspect;
+}
+
+bool CheckSchedule::is_in_doubt(const BoundItem& item) const {
+  const std::optional<int64_t> length = padded_length(item);
+  return has_differed_ || (length && !padded_lengths_.contains(*length)) ||
+         (!cpu_gives_non_finite_ && has_non_finite_output(item));
+}
+
+double CheckSchedule::seconds_allowed() const {
+  return std::max(least_seconds_for_new_shapes, share_for_new_shapes * (now_seconds() - start_));
+}
+
+bool CheckSchedule::has_time_for_new(const CallShape& shape) {
+  if (checked_.contains(hash_of(shape))) return false;
+  if (seconds_left() >= last_seconds_) return true;
+  remember_shape(waiting_, shape);
+  return false;
+}
+
+bool CheckSchedule::has_time_for_kernels(const CallShape& shape) const {
+  if (has_differed_ || has_met_wrong_kernel_) return true;
+  if (!kernel_seconds_per_value_ || with_checked_kernels_.contains(hash_of(shape))) return false;
+  // It leaves time for the outputs of further shapes.
+  return 2 * *kernel_seconds_per_value_ * static_cast<double>(shape.values) < seconds_left();
+}
+
+void CheckSchedule::note_check(const BoundItem& item, const CallShape& shape, double seconds) {
+  seconds_spent_ += seconds;
+  if (seconds > 0) last_seconds_ = seconds;
+  remember_shape(checked_, shape);
+  waiting_.erase(hash_of(shape));
+  if (const auto length = padded_length(item)) padded_lengths_.insert(*length);
+  cpu_gives_non_finite_ = cpu_gives_non_finite_ || has_non_finite_output(item);
+}
+
+void CheckSchedule::note_check_of_kernels(const CallShape& shape, double seconds, bool found_fault) {
+  has_met_wrong_kernel_ = has_met_wrong_kernel_ || found_fault;
+  if (kernel_seconds_per_value_) seconds_spent_ += seconds;
+  kernel_seconds_per_value_ = seconds / static_cast<double>(std::max<int64_t>(shape.values, 1));
+  remember_shape(with_checked_kernels_, shape);
+}
+
+bool CheckSchedule::has_time_to_follow() const {
+  return items_followed_ < first_items_followed || has_differed_ || 2 * seconds_following_ < seconds_allowed();
+}
+
+void CheckSchedule::note_following(double seconds) {
+  if (++items_followed_ <= first_items_followed) return;
+  seconds_following_ += seconds;
+  seconds_spent_ += seconds;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,133 @@
+#include "commands/batch/item_checker.h"
+
+#include "base/clock.h"
+#include "commands/batch/joining.h"
+#include "runtime/model_output.h"
+
+namespace mpsrun {
+namespace {
+
+// A batch stays in one stage, and sends no report for each item.
+class OnlyLogging : public Progress {
+ public:
+  explicit OnlyLogging(const Progress& progress) : progress_(progress) {}
+
+  void enter(Stage /*stage*/, const Findings& /*so_far*/) const override {}
+  void log(const std::string& line) const override { progress_.log(line); }
+
+ private:
+  const Progress& progress_;
+};
+
+std::vector<Stack> unpadded_pieces(const BoundItem& item, std::optional<int64_t> chunk) {
+  return item.padded ? std::vector<Stack>(1, item.padded->values) : pieces_of(item, chunk);
+}
+
+std::vector<Stack> cast_for(const Runner& runner, std::vector<Stack> pieces) {
+  for (Stack& piece : pieces) piece = runner.adapted().cast_inputs(piece);
+  return pieces;
+}
+
+}  // namespace
+
+ItemChecker::ItemChecker(LoadedModel& model, const Job& job, bool resets_state, Context& context)
+    : model_(model),
+      job_(job),
+      resets_state_(resets_state),
+      context_(context),
+      reference_(model),
+      schedule_(job.batch.check_every) {}
+
+Reference ItemChecker::run_on_cpu(const BoundItem& item) {
+  if (resets_state_) reference_.reset_state();
+  if (item.sent.suspect) context_.send({Stage::Cpu});
+  Reference whole{.outputs = {}, .seed = item.seed};
+  try {
+    std::vector<Leaves> results;
+    for (const Stack& piece : unpadded_pieces(item, job_.batch.chunk)) {
+      Reference reference = reference_.run(piece, item.seed + results.size());
+      whole.drew_random_numbers = whole.drew_random_numbers || reference.drew_random_numbers;
+      results.push_back(std::move(reference.outputs));
+    }
+    whole.outputs = job_.batch.chunk ? stack_outputs(results) : results.front();
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw explain_cpu_failure(model_, item.arguments, error);
+  }
+  ModelOutput::mute();
+  return whole;
+}
+
+Rerun ItemChecker::in_pieces(Rerun rerun, const std::vector<Stack>& pieces) const {
+  rerun.pieces = pieces;
+  if (job_.batch.chunk) rerun.join = stack_outputs;
+  return rerun;
+}
+
+DeviceCall ItemChecker::last_call(const BoundItem& item, const Runner& runner) const {
+  const std::vector<Stack> pieces = pieces_of(item, job_.batch.chunk);
+  Rerun rerun = in_pieces(runner.rerun_on_device({}, item.seed), cast_for(runner, pieces));
+  // A plan is for one shape of the state, which may change from piece to piece.
+  if (job_.batch.chunk && rerun.effects.keeps_state) rerun.program = runner.adapted().placed.program;
+  if (item.padded) rerun.join = [padded = *item.padded](std::vector<Leaves> all) { return padded.trim(all.front()); };
+  return {rerun, CallShape(pieces.front(), runner.last_call_had_plan())};
+}
+
+// The first check of kernels is made whatever it costs, and so for one item rather than for a group.
+Verdict ItemChecker::judge_in_time(const BoundItem& item, Evidence evidence, const Runner& runner,
+                                   const CallShape& shape, const std::optional<DeviceCall>& cheaper,
+                                   std::optional<double> started) {
+  const OnlyLogging progress(context_);
+  evidence.may_check_kernels = false;
+  Verdict verdict = compare_with_cpu(evidence, runner.criteria(), progress);
+  const double judged = now_seconds();
+  schedule_.note_check(item, shape, started ? judged - *started : 0);
+  const bool is_first = !schedule_.has_checked_kernels();
+  if (verdict.differs() || !(is_first || schedule_.has_time_for_kernels(shape))) return verdict;
+
+  const bool takes_cheaper = is_first && cheaper;
+  if (takes_cheaper) evidence.on_device = cheaper->rerun;
+  evidence.may_check_kernels = true;
+  verdict = compare_with_cpu(evidence, runner.criteria(), progress);
+  if (verdict.comparison.kernels_checked) {
+    schedule_.note_check_of_kernels(takes_cheaper ? cheaper->shape : shape, now_seconds() - judged, verdict.differs());
+  }
+  return verdict;
+}
+
+Verdict ItemChecker::judge(const BoundItem& item, const Reference& reference, const Runner& runner,
+                           const DeviceCall& call, std::optional<double> started) {
+  RoundingNoise noise(in_pieces(runner.rerun_on_cpu({}, item.seed), unpadded_pieces(item, job_.batch.chunk)),
+                      runner.criteria().precision, &noise_memory_);
+  std::optional<DeviceCall> alone;
+  if (call.is_group) {
+    alone = last_call(item, runner);
+    alone->rerun.program = runner.adapted().placed.program;
+    alone->shape = CallShape(item.arguments.values, false);
+  }
+  return judge_in_time(item, {item.outputs, reference, call.rerun, noise}, runner, call.shape, alone, started);
+}
+
+Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state, const Runner& runner,
+                                const CallShape& shape, std::optional<double> started) {
+  const Rerun on_device = last_call(item, runner).rerun.from(state);
+  // The state has the dtypes of the cast program.
+  Rerun on_cpu = on_device;
+  on_cpu.program.graph = runner.adapted().program.graph;
+  on_cpu.device = &cpu_device();
+  Leaves outputs = item.outputs;
+  std::ranges::move(state_leaves(*runner.adapted().general), std::back_inserter(outputs));
+  RoundingNoise noise(on_cpu, runner.criteria().precision, &noise_memory_);
+  return judge_in_time(item, {outputs, reference_from(on_cpu), on_device, noise}, runner, shape, std::nullopt, started);
+}
+
+void ItemChecker::conclude(BoundItem& item, const Verdict& verdict) {
+  for (const Finding& finding : verdict.findings) add_once(context_.report.findings, finding);
+  item.checked = true;
+  if (!schedule_.has_differed()) context_.report.comparison = verdict.comparison;
+  if (verdict.differs()) schedule_.note_mismatch();
+  require_match(verdict.comparison);
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,134 @@
+"""Which items of a batch are compared with the CPU. The emulator's faults here show only in some shapes or late."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from batching import answers, assert_as_in_python, batch, calls_of_plans, folder_of, records, values_of
+from building import scripted
+from torch import Tensor, nn
+
+on_emulator = partial(batch, device="mps-emulated")
+STRIDED_TANH = "aten::tanh=corrupt-strided"
+
+
+def across_rows(x):
+    return x.t().tanh().t()
+
+
+def test_the_first_item_of_a_new_shape_is_checked(save):
+    items = [*torch.randn(8, 1, 4), torch.randn(3, 4), torch.randn(1, 4)]
+    model = save(scripted(across_rows))
+    assert batch(model, folder_of(items)).report["batch"]["checked"] == 4
+    found = values_of(on_emulator(model, "items", faults=STRIDED_TANH, code=1).report["results"])
+    assert [value == 1 for value in found] == [False] * 8 + [True, False]
+
+
+def test_the_first_group_of_each_size_and_the_first_call_of_a_plan_are_checked(save):
+    model, items = save(scripted(across_rows)), folder_of(torch.randn(120, 1, 4))
+    assert batch(model, items, "--batch-size", 50).report["batch"]["checked"] == 3 + 1
+    result = batch(model, items)
+    assert (result.report["batch"]["checked"], calls_of_plans(result)) == (3 + 1, (20, 0))
+
+
+def test_a_faint_fault_in_a_group_costs_only_the_group(save):
+    def faint(x):
+        return x + 3 + x.t().tanh().t() / 50
+
+    items = torch.rand(12, 1, 8)
+    flags = [save(scripted(faint)), folder_of(items), "--batch-size", 4, "--dtype", "float16"]
+    result = on_emulator(*flags, faults=STRIDED_TANH)
+    assert "group_rejected" in result.kinds
+    np.testing.assert_allclose(values_of(result.report["results"]), [faint(item) for item in items], atol=0.004)
+
+
+def test_nan_in_an_item_that_is_not_due_is_checked(save):
+    def gated(x):
+        return x.tanh() if bool(x.sum() > 0) else x
+
+    items = records([[-1.0]] * 6 + [[1.0]])
+    assert answers(save(scripted(gated)), items, device="mps-emulated", faults="aten::tanh=nan", code=1)[-1] == 1
+
+
+def test_chunks_of_a_model_that_draws_numbers_are_checked(save):
+    def with_layer_drop(x):
+        return x.tanh() + (torch.rand([]) > 2) + torch.rand_like(x) / 100
+
+    flags = [save(scripted(with_layer_drop)), folder_of(torch.randn(1, 1, 40)), "--chunk", 16, "--dtype", "float16"]
+    assert batch(*flags).status == "match"
+    assert on_emulator(*flags, faults="aten::tanh=corrupt", code=1).status == "mismatch"
+
+
+class Total(nn.Module):
+    """Its tanh is met only by a large item, and its state shows in the output only one call later."""
+
+    total: Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1))
+
+    def forward(self, x):
+        before = self.total.clone()
+        self.total.add_(x.tanh() if bool(x.sum() > 5) else x)
+        return before
+
+
+@pytest.mark.parametrize(("flags", "first_error"), [([], 41), (["--check-every", 20], 40)])
+def test_a_carried_state_is_checked_after_its_first_items(save, flags, first_error):
+    items = [torch.tensor([9.0 if i == 40 else 0.01]) for i in range(45)]
+    arguments = [save(scripted(Total())), folder_of(items), "--carry-state", *flags]
+    assert_as_in_python(batch(*arguments), Total(), items)
+    found = values_of(on_emulator(*arguments, faults="aten::tanh=corrupt", code=1).report["results"])
+    assert [value == 1 for value in found] == [i >= first_error for i in range(45)]
+
+
+class Walk(nn.Module):
+    """The CPU cannot follow it, so only single steps are checked."""
+
+    place: Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("place", torch.zeros(20))
+
+    def forward(self, x):
+        self.place.add_(torch.randn_like(self.place) + (x.tanh() if bool(x.sum() > 5) else x))
+        return self.place.clone()
+
+
+def test_a_random_state_is_checked_step_by_step_and_trusted_no_more_once_it_is_wrong(save):
+    items = folder_of(torch.tensor([9.0 if i == 30 else 0.0]) for i in range(33))
+    arguments = [save(scripted(Walk())), items, "--carry-state", "--check-every", 10, "--dtype", "float16"]
+    assert batch(*arguments).report["batch"]["checked"] == 6
+    lines = on_emulator(*arguments, faults="aten::tanh=corrupt", code=1).report["results"]
+    assert ["error" in line for line in lines] == [False] * 30 + [True] * 3
+    assert "0030.npy" in lines[-1]["error"]["message"]
+
+
+def test_a_sound_recurrent_state_in_half_precision_raises_no_alarm(save):
+    class Cell(nn.Module):
+        hidden: Tensor
+
+        def __init__(self):
+            super().__init__()
+            self.cell = nn.GRUCell(4, 32)
+            self.register_buffer("hidden", torch.zeros(1, 32))
+
+        def forward(self, x):
+            self.hidden.copy_(self.cell(x, self.hidden))
+            return self.hidden.clone()
+
+    flags = [save(scripted(Cell())), folder_of(torch.randn(130, 1, 4)), "--carry-state", "--check-every", 7]
+    for dtype in ["float16", "bfloat16"]:
+        assert calls_of_plans(batch(*flags, "--dtype", dtype)) == (30, 0)
+
+
+def test_the_calls_that_a_plan_refuses_are_counted(save):
+    def attends(x):
+        return (x @ x.transpose(-1, -2) / 2).softmax(-1) @ x
+
+    items = [*torch.rand(104, 1, 2, 4, 8), torch.full((1, 2, 4, 8), float("inf"))]
+    result = batch(save(scripted(attends)), folder_of(items))
+    assert result.report["plans"] == [{"inputs": "float32 1x2x4x8", "served": 4, "refused": 1}]
