@@ -85,6 +85,7 @@ void add_batch_command(CLI::App& app, Request& request) {
   batch.add_flag("--join-chunks", job.batch.joins_chunks, "Joins those outputs end to end, as one recording")
       ->needs("--chunk")
       ->group(group);
+  batch.add_flag("--pad", job.batch.pads, "Pads texts, for a model that is not known to ignore padding")->group(group);
   add_cutting_options(batch, items->cutting);
   batch
       .add_option_function<std::string>(

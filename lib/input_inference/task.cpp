@@ -40,6 +40,8 @@ ModelTask parse_task(std::string_view text) {
   if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
   parsed.clips_boxes = text_at("boxes") != "unclipped";
   parsed.spelling = parse_spelling(json);
+  if (json.contains("padding"))
+    parsed.padding = text_at("padding") == "harmless" ? Padding::Harmless : Padding::Harmful;
   return parsed;
 }
 

@@ -19,6 +19,9 @@ struct Spelling {
   std::vector<std::pair<std::string, std::string>> replacements{{"\u2581", " "}};
 };
 
+// Whether padding behind a mask changes a text's outputs, as `export` has found it.
+enum class Padding : uint8_t { Unstated, Harmless, Harmful };
+
 struct ModelTask {
   std::optional<Task> task{};
   bool is_guess = false;  // Only the graph suggests it.
@@ -27,6 +30,7 @@ struct ModelTask {
   int64_t most_detections = 100;  // Where each class has a score of its own.
   bool clips_boxes = true;        // To the photo.
   Spelling spelling{};
+  Padding padding = Padding::Unstated;
 };
 
 // Throws BadModelFile if the task.json is malformed.

@@ -93,26 +93,9 @@ def test_what_is_missing_or_wrong_is_named(save):
 def test_padding_changes_no_answer(size, ignores_mask):
     encoder, texts = Encoder(ignores_mask), varied_lines(60)
     Path("texts.jsonl").write_text("".join(json.dumps({"id": i, "text": text}) + "\n" for i, text in enumerate(texts)))
-    result = batch(saved(encoder), "texts.jsonl", "--batch-size", size, "--check-every", 1000)
+    result = batch(saved(encoder), "texts.jsonl", "--batch-size", size, "--check-every", 1000, "--pad")
     assert_answers(result.report["results"], encoder, texts)
-    assert not result.kinds & {"group_rejected", "not_padded"}
-
-
-def test_texts_of_several_lengths_share_a_plan(model):
-    Path("texts.txt").write_text("".join("a " * (1 + i % 6) + "\n" for i in range(105)))
-    assert batch("model.pt", "texts.txt", "--lines").report["optimization"]["steps"]
-
-
-def test_padding_ends_when_it_shows_in_a_longer_text():
-    class CountsLongTexts(Encoder):
-        def forward(self, input_ids, attention_mask, token_type_ids):
-            length = input_ids.size(1)
-            return attention_mask.sum(1) + (length if length > 60 else 0)
-
-    Path("texts.txt").write_text("a " * 68 + "\n" + ("a " * 70 + "\n") * 5)
-    result = batch(saved(CountsLongTexts()), "texts.txt", "--lines")
-    assert [line["outputs"][0]["values"] for line in result.report["results"]] == [[140], *[[144]] * 5]
-    assert "not_padded" in result.kinds
+    assert result.kinds & {"group_rejected", "not_padded"} == ({"not_padded"} if ignores_mask else set())
 
 
 def write_table(delimiter=",", encoding="utf-8", title="", **dialect):

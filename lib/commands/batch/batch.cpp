@@ -18,7 +18,7 @@ void batch_model(const Job& job, Context& context) {
   LoadedModel model = load_model(job, context);
   context.enter(Stage::Inputs);
   ItemBinder binder(model, job, *device);
-  if (!job.batch.carry_state && !job.batch.chunk) binder.try_padding(model);
+  if (!job.batch.carry_state && !job.batch.chunk) context.add(binder.try_padding(model));
   const ResultEncoder encoder(model, job);
   ItemRunner runner(model, freeze_reported(model, std::nullopt, *device, job, context).program, *device, job, context);
   GroupRunner groups(runner, job.batch.size, report.findings);
@@ -38,6 +38,7 @@ void batch_model(const Job& job, Context& context) {
     for (BoundItem& item : group) threads.answer(std::move(item));
   }
   threads.finish(report.findings);
+  runner.finish();
   remove_repeats(report.findings);
 }
 

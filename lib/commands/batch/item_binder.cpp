@@ -70,13 +70,16 @@ ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
   context_.column_orders = &column_orders_;
 }
 
-void ItemBinder::try_padding(LoadedModel& model) {
-  if (!context_.text->has_tokenizer()) return;
-  padding_ = TextPadding::try_out(model, context_, [&](const std::string& text) {
+Findings ItemBinder::try_padding(LoadedModel& model) {
+  if (!context_.text->has_tokenizer()) return {};
+  Findings findings;
+  const auto bind_text = [&](const std::string& text) {
     BoundItem trial{{.id = "0", .texts = {text}}};
     fill(trial);
     return trial.arguments;
-  });
+  };
+  padding_ = TextPadding::choose(model, context_, job_.batch, bind_text, findings);
+  return findings;
 }
 
 Given ItemBinder::read_file_item(const std::string& path, ValueReader& reader) const {
@@ -135,7 +138,8 @@ void ItemBinder::fill(BoundItem& bound) const {
   std::ranges::sort(bound.own);
   move_cuts_to_warnings(bound);
   model_.require_accepted(pieces_of(bound, job_.batch.chunk).front());
-  if (dtype_cast_) clamp_own_values(bound, model_.schema(), *dtype_cast_);
+  // `compare` hands one side's values to the other, and checks neither against the CPU.
+  if (dtype_cast_ && job_.command != Command::Compare) clamp_own_values(bound, model_.schema(), *dtype_cast_);
   if (padding_) padding_->pad(bound);
   for (const size_t i : bound.own) bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
 }

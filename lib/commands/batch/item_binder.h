@@ -14,8 +14,8 @@ class ItemBinder {
   // Reads the -i flags, which all items share. Throws BadInput.
   ItemBinder(LoadedModel& model, const Job& job, const Device& device);
 
-  // From now on texts are padded, if the model's answers allow it.
-  void try_padding(LoadedModel& model);
+  // From now on texts are padded, if the file or a flag allows it. Returns why they are not.
+  Findings try_padding(LoadedModel& model);
 
   // For any thread. What is wrong with the item is in the result.
   BoundItem bind(Item item) const;

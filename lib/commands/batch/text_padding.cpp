@@ -1,5 +1,6 @@
 #include "commands/batch/text_padding.h"
 
+#include "input_inference/task.h"
 #include "measure/compare/compare.h"
 #include "pipeline/reference.h"
 
@@ -17,6 +18,15 @@ int64_t padded_length_of(int64_t length) {
 }
 
 int64_t length_of(const Stack& values, const TextSlots& slots) { return values[slots.ids].toTensor().size(-1); }
+
+// A file that `export` wrote before it stated this has only the checks at each padded length to vouch for it.
+bool export_vouches_for_padding(LoadedModel& model, const TextOptions& flags) {
+  const bool pads_as_exported =
+      flags.tokenizer.empty() && flags.roles.empty() && flags.pad_side.empty() && !flags.pad_id;
+  const bool is_from_export = model.file().facts().extra_files.contains("sample_outputs.json");
+  const Padding stated = task_of(model, std::nullopt).padding;
+  return pads_as_exported && (stated == Padding::Harmless || (stated == Padding::Unstated && is_from_export));
+}
 
 }  // namespace
 
@@ -69,6 +79,24 @@ std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, const InputC
     return std::nullopt;  // The items meet it too, and their lines say so.
   }
   return padding.token_dimensions_ ? std::optional(padding) : std::nullopt;
+}
+
+std::optional<TextPadding> TextPadding::choose(LoadedModel& model, const InputContext& context,
+                                               const BatchOptions& batch, const BindText& bind, Findings& findings) {
+  if (!batch.pads && !export_vouches_for_padding(model, context.options.text)) {
+    if (batch.size > 1) {
+      findings.push_back({.kind = FindingKind::NotPadded,
+                          .message = "only texts of equal length are grouped, since padding may change their outputs",
+                          .hint = "If the model ignores what its mask hides, --pad is faster."});
+    }
+    return std::nullopt;
+  }
+  std::optional<TextPadding> padding = try_out(model, context, bind);
+  if (!padding && batch.pads) {
+    findings.push_back({FindingKind::NotPadded, Severity::Warning,
+                        "texts are not padded, since the model refuses padding or gives other outputs with it"});
+  }
+  return padding;
 }
 
 void TextPadding::pad(BoundItem& item) const {
