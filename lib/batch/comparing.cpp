@@ -1,6 +1,7 @@
 #include "batch/comparing.h"
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/text.h"
 #include "base/wording.h"
@@ -10,9 +11,16 @@
 namespace mpsrun {
 namespace {
 
-void add_line(const Json& line, std::vector<OutputAgreement>& totals) {
+struct Totals {
+  std::vector<OutputAgreement> outputs;
+  std::set<std::string> with_directions;  // The outputs that were more than one number for some item.
+};
+
+void add_line(const Json& line, Totals& all) {
+  std::vector<OutputAgreement>& totals = all.outputs;
   for (OutputAgreement& item : agreements_from_json(line.value("outputs", Json::array()))) {
     item.worst_item = text_of(line.at("id"));
+    if (std::ranges::count(line.at("single"), Json(item.name)) == 0) all.with_directions.insert(item.name);
     const auto total = std::ranges::find(totals, item.name, &OutputAgreement::name);
     if (total == totals.end()) {
       totals.push_back(item);
@@ -39,7 +47,21 @@ std::optional<std::string> breach_of(const OutputAgreement& output, const Thresh
   return std::nullopt;
 }
 
-std::optional<Error> judge(const std::vector<OutputAgreement>& outputs, const Thresholds& thresholds) {
+// The cosine of two positive numbers is 1, whatever they are.
+std::optional<Error> refuse_blind_cosine(const Totals& totals, const Thresholds& thresholds) {
+  if (!thresholds.min_cosine) return std::nullopt;
+  for (const OutputAgreement& output : totals.outputs) {
+    const bool is_judged_otherwise =
+        !totals.with_directions.empty() && (thresholds.max_error || output.max_abs_error == 0);
+    if (totals.with_directions.contains(output.name) || is_judged_otherwise) continue;
+    return Error(ExitCode::BadInput, concat("--min-cosine cannot judge ", output.name, ", which is one number"),
+                 "Use --max-error, or leave it out with --ignore-output.");
+  }
+  return std::nullopt;
+}
+
+std::optional<Error> judge(const Totals& totals, const Thresholds& thresholds) {
+  const std::vector<OutputAgreement>& outputs = totals.outputs;
   if (outputs.empty()) return Error(ExitCode::BadInput, "there was no output to compare");
   if (thresholds.min_agreement &&
       std::ranges::none_of(outputs, [](const OutputAgreement& output) { return output.rows > 0; }))
@@ -48,13 +70,15 @@ std::optional<Error> judge(const std::vector<OutputAgreement>& outputs, const Th
     if (const auto breach = breach_of(output, thresholds))
       return Error(ExitCode::Mismatch, concat(output.name, " has ", *breach));
   }
-  return std::nullopt;
+  return refuse_blind_cosine(totals, thresholds);
 }
 
 }  // namespace
 
 Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds& thresholds, const LogSink& log) {
-  std::vector<OutputAgreement> totals;
+  if (thresholds.min_agreement == 0.0)
+    throw Error(ExitCode::BadInput, "--min-agreement 0 cannot fail", "Give the share that must agree, such as 0.99.");
+  Totals totals;
   std::optional<Error> only_failure;
   items.is_one_call = items.sources.empty();
   items.take_line = [&](const std::string& text) {
@@ -65,11 +89,11 @@ Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds
                          line.at("error").value("hint", ""));
   };
   Report report = supervise_batch(job, items, log);
-  for (OutputAgreement& total : totals) {
+  for (OutputAgreement& total : totals.outputs) {
     if (total.rows > 0)
       total.top_agreement = static_cast<double>(total.rows_agreeing) / static_cast<double>(total.rows);
   }
-  if (report.compare) report.compare->outputs = totals;
+  if (report.compare) report.compare->outputs = totals.outputs;
   if (only_failure) report.fail(*only_failure);
   if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
   return report;

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from batching import folder_of
+from batching import calls_of_plans, folder_of
 from building import exported, traced
 from harness import DEVICE, invoke, mpsrun
 from torch import nn
@@ -90,3 +90,48 @@ def test_outputs_that_cannot_be_paired(save):
     assert "--ignore-output" in compare(one, two, code=2).complaint
     compare(one, two, "--ignore-output", "1", "--max-error", 0)
     assert "1x4 in the second" in compare(one, wide, code=1).complaint
+
+
+def test_the_outputs_are_those_of_the_plan_that_is_timed(save):
+    """The emulator's softmax drifts a little, and only the general graph calls it."""
+    model = save(traced(lambda x: (x @ x.mT / 2).softmax(-1) @ x, torch.ones(1, 2, 6, 4)))
+    options = {"device": "mps-emulated", "env": {"MPSRUN_EMULATOR_FAULTS": "aten::_softmax=drift"}}
+    assert calls_of_plans(compare(model, model, "--max-error", 0, **options)) == (2, 0)
+    compare(model, model, "--flags-b", "--optimize off", "--max-error", 1e-6, code=1, **options)
+
+
+@pytest.mark.parametrize("side", ["--flags-a", "--flags-b"])
+def test_neither_side_gets_what_the_other_has_clamped(save, side):
+    model = save(traced(lambda x: x / 4, torch.ones(1, 2)))
+    result = compare(model, model, folder_of(torch.tensor([[[4e5, 1]]])), side, "--dtype float16")
+    assert result.report["compare"]["outputs"][0]["max_abs_error"] == (4e5 - 65504) / 4
+
+
+def test_the_second_gets_no_value_that_the_first_has_rounded(save):
+    narrow, wide = (
+        save(exported(lambda x: x.float() - 1000, torch.ones(1, 2, dtype=dtype))) for dtype in (torch.half, torch.float)
+    )
+    for pair in [(narrow, wide), (wide, narrow)]:
+        result = compare(*pair, folder_of(torch.tensor([[[1000.125, 1]]])))
+        assert result.report["compare"]["outputs"][0]["max_abs_error"] == 0.125
+
+
+def test_a_threshold_that_cannot_fail_is_refused(save):
+    rising, falling = (save(traced(lambda x, k=k: (x.sum(1) * k).sigmoid(), torch.ones(1, 2))) for k in (1, -1))
+    items = folder_of(torch.randn(5, 1, 2))
+    assert "one number" in compare(rising, falling, items, "--min-cosine", 0.99, code=2).complaint
+    assert "cannot fail" in compare(rising, falling, items, "--min-agreement", 0, code=2).complaint
+    with_vector = [save(traced(lambda x, k=k: (x, (x.sum(1) * k).sigmoid()), torch.ones(1, 2))) for k in (1, -1)]
+    assert "output.1" in compare(*with_vector, items, "--min-cosine", 0.99, code=2).complaint
+    compare(*with_vector, items, "--min-cosine", 0.99, "--max-error", 1)
+
+
+def test_a_mask_does_not_decide_the_cosine(save):
+    mask = torch.tensor([0, 0, -1e9, -2e9])
+    first, second = (save(traced(lambda x, k=k: x * k + mask, torch.ones(1, 4))) for k in (1, -1))
+    compare(first, second, "-i", "[[1,2,0,0]]", "--min-cosine", 0.9, code=1)
+
+
+def test_large_integers_are_told_apart(save):
+    first, second = (save(traced(lambda x, k=k: x.long() + (2**61 + k), torch.ones(2))) for k in (0, 3))
+    assert compare(first, second).report["compare"]["outputs"][0]["max_abs_error"] == 3

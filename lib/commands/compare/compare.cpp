@@ -1,3 +1,4 @@
+#include "base/escaping.h"
 #include "base/text.h"
 #include "commands/commands.h"
 #include "commands/compare/side.h"
@@ -12,8 +13,21 @@ namespace {
 
 constexpr Schedule usual_schedule{.warmup_ms = 250, .rounds = 6, .round_ms = 150};
 
-// Each model prepares a photo, a recording or a text in its own way. Any other values are the first model's, since two
-// files have other samples.
+// Whether `own` holds the values that the first model got as `first`, where that may have rounded them.
+bool is_same_input(const at::Tensor& own, const at::Tensor& first) {
+  if (own.sizes() != first.sizes() || own.is_complex() != first.is_complex()) return false;
+  const at::Tensor rounded = own.to(first.scalar_type());
+  const bool may_be_clamped = own.is_floating_point() && first.is_floating_point();
+  const at::Tensor clamped = may_be_clamped ? retyped({own}, {first.scalar_type()}).front().toTensor() : rounded;
+  return rounded.eq(first)
+      .logical_or(clamped.eq(first))
+      .logical_or(own.isnan().logical_and(first.isnan()))
+      .all()
+      .item<bool>();
+}
+
+// Each model reads what the user gave, and prepares a photo, a recording or a text, in its own way. Any other values
+// are the first model's, since two files have other samples.
 Stack inputs_of_second(const Call& first, ComparedSide& second, const Item& item) {
   if (first.prepared.depends_on_model()) return second.bind(item).inputs;
   std::vector<at::Tensor> own;
@@ -26,6 +40,7 @@ Stack inputs_of_second(const Call& first, ComparedSide& second, const Item& item
   size_t next = 0;
   return map_tensors(first.inputs, [&](const at::Tensor& tensor) {
     const at::Tensor& like = own[next++];
+    if (is_same_input(like, tensor)) return like;
     return like.is_floating_point() && tensor.is_floating_point() ? tensor.to(like.scalar_type()) : tensor;
   });
 }
@@ -35,7 +50,8 @@ Answer compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
     const Call call = first.bind(item);
     const Leaves outputs = first.run(call.inputs);
     const auto agreements = measure_agreement(outputs, second.run(inputs_of_second(call, second, item)));
-    return {item.index, concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(agreements), '}')};
+    return {item.index, concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(agreements), R"(,"single":[)",
+                               join(texts_of(outputs_of_one_number(outputs), json_string), ","), "]}")};
   } catch (const Error& error) {
     return failed_answer(item, error);
   } catch (const std::exception& error) {
@@ -78,6 +94,7 @@ void compare_models(const Job& job, Context& context) {
     context.send({.answer = compare_on(*item, first, second)});
     ModelOutput::mute();
   }
+  for (const ComparedSide* side : {&first, &second}) report_plans(side->plan_uses(), report);
   time_both(first, second, job.timing, result);
 }
 

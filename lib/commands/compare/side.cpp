@@ -16,13 +16,17 @@ Call ComparedSide::bind(const Item& item) {
   return {std::move(bound.arguments.values), std::nullopt, bound.arguments.prepared};
 }
 
+Leaves ComparedSide::call_runner(const Stack& inputs) {
+  runner_->reset_state();
+  Leaves outputs = runner_->call(inputs, job_.seed);
+  for (const Finding& finding : *runner_->adapted().later_fallbacks) add_once(context_.report.findings, finding);
+  return outputs;
+}
+
 Leaves ComparedSide::call(const Stack& inputs) {
   if (runner_ && runner_->adapted().suits(inputs)) {
     try {
-      runner_->reset_state();
-      Leaves outputs = runner_->call_general_graph(inputs, job_.seed);
-      for (const Finding& finding : *runner_->adapted().later_fallbacks) add_once(context_.report.findings, finding);
-      return outputs;
+      return call_runner(inputs);
     } catch (const std::exception& error) {
       context_.log(error.what());  // These values may need a fallback. If not, adapting says what is wrong.
     }
@@ -30,8 +34,14 @@ Leaves ComparedSide::call(const Stack& inputs) {
   runner_ = std::make_shared<Runner>(adapt(model_, frozen_, inputs, *device_, adapt_options(job_), context_),
                                      plan_settings(job_), context_);
   for (const Finding& finding : runner_->adapted().findings) add_once(context_.report.findings, finding);
-  if (!first_runner_) std::tie(first_runner_, first_inputs_) = std::pair(runner_, inputs);
-  return runner_->adapted().first_call.outputs;
+  runner_->plan_frequent_calls();
+  if (!first_runner_) {
+    // This call is the one that is timed, so its outputs must be the plan's.
+    first_runner_ = runner_;
+    runner_->make_plan({inputs, std::nullopt});
+  }
+  context_.enter(Stage::Items);
+  return call_runner(inputs);
 }
 
 Leaves ComparedSide::run(const Stack& inputs) {
@@ -46,8 +56,11 @@ Leaves ComparedSide::run(const Stack& inputs) {
 
 std::optional<TimedCall> ComparedSide::timed_call() {
   if (!first_runner_ || !device_->is_timed()) return std::nullopt;
-  first_runner_->make_plan({first_inputs_, std::nullopt});
   return first_runner_->timed_call();
+}
+
+std::vector<PlanUse> ComparedSide::plan_uses() const {
+  return first_runner_ ? first_runner_->plan_uses() : std::vector<PlanUse>();
 }
 
 ComparedModel ComparedSide::describe() const {

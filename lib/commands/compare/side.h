@@ -19,13 +19,16 @@ class ComparedSide {
   // From the saved state, without the outputs that --ignore-output names.
   Leaves run(const Stack& inputs);
 
-  // Of the first call that ran, with a plan. Nothing if none ran, or the device is emulated.
+  // Of the first call that ran, through what gave its outputs. Nothing if none ran, or the device is emulated.
   std::optional<TimedCall> timed_call();
+
+  std::vector<PlanUse> plan_uses() const;
 
   ComparedModel describe() const;
 
  private:
   Leaves call(const Stack& inputs);
+  Leaves call_runner(const Stack& inputs);
 
   const Job& job_;
   Context& context_;
@@ -34,7 +37,6 @@ class ComparedSide {
   std::optional<ItemBinder> binder_;
   Program frozen_;
   std::shared_ptr<Runner> first_runner_;
-  Stack first_inputs_;
   std::shared_ptr<Runner> runner_;
 };
 

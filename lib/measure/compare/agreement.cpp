@@ -1,21 +1,20 @@
 #include "measure/compare/agreement.h"
 
 #include <ATen/ops/full.h>
-#include <ATen/ops/view_as_real.h>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "measure/compare/compare.h"
 #include "tensor/dtype.h"
 
 namespace mpsrun {
 namespace {
 
 std::optional<at::Tensor> numbers_in(const c10::IValue& value) {
+  if (value.isInt()) return at::full({}, value.toInt(), at::kLong);
   if (value.isScalar() && !value.isComplexDouble()) return at::full({}, value.toScalar().toDouble(), at::kDouble);
-  if (!value.isTensor()) return std::nullopt;
-  const at::Tensor& tensor = value.toTensor();
-  return (tensor.is_complex() ? at::view_as_real(tensor.resolve_conj()) : tensor).to(at::kDouble);
+  return value.isTensor() ? std::optional(value.toTensor()) : std::nullopt;
 }
 
 // Images have their classes in dimension 1, and all else in the last that is longer than 1.
@@ -39,31 +38,33 @@ double cosine_of(const at::Tensor& a, const at::Tensor& b) {
 OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
   OutputAgreement agreement{first.name};
   const OutputAgreement opposite{first.name, HUGE_VAL, -1};
-  const auto a = numbers_in(first.value);
-  const auto b = numbers_in(second.value);
-  if (!a || !b) return !a && !b && exact_text(first.value) == exact_text(second.value) ? agreement : opposite;
-  if (a->sizes() != b->sizes()) {
+  const auto exact_a = numbers_in(first.value);
+  const auto exact_b = numbers_in(second.value);
+  if (!exact_a || !exact_b)
+    return !exact_a && !exact_b && exact_text(first.value) == exact_text(second.value) ? agreement : opposite;
+  const at::Tensor a = as_doubles(*exact_a);
+  const at::Tensor b = as_doubles(*exact_b);
+  if (a.sizes() != b.sizes()) {
     throw Error(ExitCode::Mismatch,
-                concat(first.name, " is ", format_shape(a->sizes().vec()), " in the first model, and ",
-                       format_shape(b->sizes().vec()), " in the second"),
+                concat(first.name, " is ", format_shape(a.sizes().vec()), " in the first model, and ",
+                       format_shape(b.sizes().vec()), " in the second"),
                 concat("--ignore-output ", first.name, " leaves it out."));
   }
   // NaN and infinity agree only with their like.
-  const at::Tensor finite = a->isfinite().logical_and(b->isfinite());
-  const bool others_agree =
-      finite.logical_or(a->eq(*b)).logical_or(a->isnan().logical_and(b->isnan())).all().item<bool>();
-  const at::Tensor finite_a = a->masked_select(finite);
-  const at::Tensor finite_b = b->masked_select(finite);
+  const at::Tensor finite = a.isfinite().logical_and(b.isfinite());
+  const bool others_agree = finite.logical_or(a.eq(b)).logical_or(a.isnan().logical_and(b.isnan())).all().item<bool>();
   if (!others_agree) {
     agreement = opposite;
-  } else if (finite_a.numel() > 0) {
-    agreement.max_abs_error = finite_a.sub(finite_b).abs().max().item<double>();
-    agreement.min_cosine = cosine_of(finite_a, finite_b);
+  } else if (finite.any().item<bool>()) {
+    agreement.max_abs_error = absolute_difference(*exact_a, *exact_b).masked_select(finite).max().item<double>();
+    // Beside a mask's entries, no other value would change the angle.
+    const at::Tensor telling = finite.logical_and(masked_places(a, b).logical_not());
+    agreement.min_cosine = cosine_of(a.masked_select(telling), b.masked_select(telling));
   }
   if (const auto dimension = first.value.isTensor() ? class_dimension(first.value.toTensor()) : std::nullopt) {
-    const at::Tensor same = a->argmax(dimension)
-                                .eq(b->argmax(dimension))
-                                .logical_and(a->isnan().any(*dimension).eq(b->isnan().any(*dimension)));
+    const at::Tensor same = a.argmax(dimension)
+                                .eq(b.argmax(dimension))
+                                .logical_and(a.isnan().any(*dimension).eq(b.isnan().any(*dimension)));
     agreement.rows = same.numel();
     agreement.rows_agreeing = same.count_nonzero().item<int64_t>();
   }
@@ -71,6 +72,15 @@ OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
 }
 
 }  // namespace
+
+std::vector<std::string> outputs_of_one_number(const Leaves& outputs) {
+  std::vector<std::string> names;
+  for (const Leaf& leaf : outputs) {
+    const auto numbers = numbers_in(leaf.value);
+    if (numbers && numbers->numel() == 1 && !numbers->is_complex()) names.push_back(leaf.name);
+  }
+  return names;
+}
 
 std::vector<OutputAgreement> measure_agreement(const Leaves& first, const Leaves& second) {
   if (first.size() != second.size()) {

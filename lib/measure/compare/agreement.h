@@ -9,4 +9,7 @@ namespace mpsrun {
 // Outputs are paired by name if both have the same names, and otherwise in order. Throws BadInput if they cannot be.
 std::vector<OutputAgreement> measure_agreement(const Leaves& first, const Leaves& second);
 
+// Their cosine tells only their sign.
+std::vector<std::string> outputs_of_one_number(const Leaves& outputs);
+
 }  // namespace mpsrun
