@@ -1,6 +1,7 @@
 """Real models, traced on the CPU. With --pretrained they are downloaded; see scripts/export_pretrained.py."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -164,3 +165,13 @@ def test_silero_vad_gives_pythons_probabilities_chunk_by_chunk(samples):
     Path("chunks.jsonl").write_text("".join(record(i, x=chunk.tolist()) for i, chunk in enumerate(chunks)))
     for flags in [["speech.flac", "--chunk", 512], ["chunks.jsonl", "--carry-state"]]:
         np.testing.assert_allclose(np.ravel(answers(model, *flags, "-i", "sr=16000")), wanted, atol=1e-4)
+
+
+def test_no_spoilt_kernel_of_a_real_model_is_missed(exported):
+    """A slice of scripts/check_verdicts.py."""
+    from check_verdicts import measure
+
+    with ThreadPoolExecutor(1) as pool:
+        outcomes = measure(exported("minilm").with_suffix(""), "float16", "mps-emulated", True, pool)
+    assert (outcomes["missed"], outcomes["alarm"]) == (0, 0)
+    assert outcomes["seen in an output"] + outcomes["seen in a kernel"] >= 8
