@@ -132,3 +132,14 @@ def test_the_calls_that_a_plan_refuses_are_counted(save):
     items = [*torch.rand(104, 1, 2, 4, 8), torch.full((1, 2, 4, 8), float("inf"))]
     result = batch(save(scripted(attends)), folder_of(items))
     assert result.report["plans"] == [{"inputs": "float32 1x2x4x8", "served": 4, "refused": 1}]
+
+
+def test_shapes_that_find_no_time_for_a_check_are_counted(save):
+    def slow(x):
+        for _ in range(3000):
+            x = x.sin()
+        return x
+
+    result = batch(save(scripted(slow)), records([[1.0] * size for size in range(1, 301)]), device="cpu")
+    checked = result.report["batch"]["checked"]
+    assert f"check {300 - checked} shapes" in result.findings("shapes_unchecked")[0]["message"]
