@@ -98,6 +98,17 @@ void add_input_options(CLI::App& command, Job& job) {
       ->type_name("N")
       ->check(at_least(1))
       ->group(group);
+  add_repeated(command, "--text-input", job.text.roles,
+               "What a parameter gets: ids, mask, padding-mask, additive-mask, types, lengths or positions[:FIRST]")
+      ->type_name("NAME=ROLE")
+      ->group(group);
+  command.add_option("--pad-side", job.text.pad_side, "Where a text is padded (default: as the tokenizer says)")
+      ->check(CLI::IsMember({"left", "right"}))
+      ->group(group);
+  command.add_option("--pad-id", job.text.pad_id, "The token that pads a text (default: the tokenizer's)")
+      ->type_name("N")
+      ->check(at_least(0))
+      ->group(group);
   command.add_option("--method", job.method, "The method to run (default: forward)")->type_name("NAME")->group(group);
   add_repeated(command, "--call", job.calls, "A method to call first, such as reset_states")
       ->type_name("NAME")

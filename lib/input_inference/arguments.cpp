@@ -10,6 +10,7 @@
 #include "input_inference/input_dtypes.h"
 #include "input_inference/model_tokenizer.h"
 #include "input_inference/task.h"
+#include "input_inference/text_roles.h"
 #include "input_inference/usage_hint.h"
 #include "inputs/bind.h"
 #include "inputs/told_rate.h"
@@ -62,11 +63,13 @@ class Completer {
   // Beside given token ids, a mask hides nothing, and all tokens are of the first text. Nothing for other parameters.
   std::optional<c10::IValue> companion_of_ids(size_t i) {
     const std::string& name = parameters_[i].name();
-    const bool is_types = name == "token_type_ids";
     const auto shape = given_shape_of_ids();
-    if (!shape || parameters_[i].type()->kind() != c10::TypeKind::TensorType || (!is_types && !is_mask_name(name)))
-      return std::nullopt;
-    return at::full(*shape, is_types ? 0 : 1, maker_.hint(name).dtype.value_or(at::kLong));
+    if (!shape || parameters_[i].type()->kind() != c10::TypeKind::TensorType) return std::nullopt;
+    const TensorHint& hint = maker_.hint(name);
+    if (!hint.role && is_mask_name(name))
+      throw Error(ExitCode::BadInput, concat("mpsrun cannot tell what the mask ", name, " means"), role_hint(name));
+    if (!hint.role || (!is_mask(*hint.role) && hint.role != TextRole::Types)) return std::nullopt;
+    return at::full(*shape, hint.role == TextRole::Mask ? 1 : 0, hint.role_dtype);
   }
 
   Arguments with_companions_of_ids() {
@@ -164,7 +167,8 @@ class Completer {
   std::optional<Shape> given_shape_of_ids() const {
     for (size_t i = 0; i < parameters_.size(); ++i) {
       const std::string& name = parameters_[i].name();
-      if ((maker_.hint(name).embedding_rows || name == "input_ids") && given_shape(i)) return given_shape(i);
+      const TensorHint& hint = maker_.hint(name);
+      if ((hint.embedding_rows || hint.role == TextRole::Ids) && given_shape(i)) return given_shape(i);
     }
     return std::nullopt;
   }
@@ -184,7 +188,7 @@ class Completer {
       const auto shape = like_ids ? shape_of_ids() : own_shape(hint);
       if (!shape) return std::nullopt;
       reasons_[name] = hint.shapes.empty() ? "a mask for the indices" : hint.shape_reason;
-      return maker_.generate({*shape, !hint.dtype && like_ids ? at::kLong : hint.dtype}, name);
+      return maker_.generate({*shape, !hint.dtype && like_ids ? hint.role_dtype : hint.dtype}, name);
     }
     const bool is_tuple = type->kind() == c10::TypeKind::TupleType;
     std::vector<std::string> keys(is_tuple ? type->containedTypes().size() : 0);
@@ -289,6 +293,7 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
   TensorHints hints = hints_from_graph(model.module(), model.graph(), model.schema());
   const auto example = model.source().example_shapes(model.options().method);
   if (example) add_example_shapes(example->arguments, model, hints);
+  add_text_roles(model, options.text.roles, hints);
   const ModelTask stated = task_of(model, options.task);
   const std::optional<Task> task = stated.task;
   const bool is_detr = task == Task::Detect && looks_like_detr(model.module(), model.graph());

@@ -48,8 +48,8 @@ Preprocessing preprocessing_of(const LoadedModel& model, PreprocessingFlags flag
 
 using BindGiven = std::function<Given(ValueReader& reader)>;
 
-// What `bind` gives, with masks of ones and defaults for the rest. For any thread. Throws BadInput if a parameter is
-// left.
+// What `bind` gives, with masks that hide nothing and defaults for the rest. For any thread. Throws BadInput if a
+// parameter is left.
 Arguments complete_arguments(const LoadedModel& model, const InputContext& context, uint64_t seed,
                              const BindGiven& bind);
 

@@ -2,6 +2,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "input_inference/text_roles.h"
+#include "input_inference/token_uses.h"
 
 namespace mpsrun {
 namespace {
@@ -20,22 +22,43 @@ std::function<Tokenizer()> loader_of(const LoadedModel& model, const std::string
   };
 }
 
-TokenRange accepted_tokens(const LoadedModel& model) {
+// By the sample's mask, if its texts start with padding or end with it, and not both.
+std::optional<bool> sample_is_left_padded(LoadedModel& model, const TensorHints& hints) {
+  for (const auto& [name, hint] : hints) {
+    const auto sample = hint.role && is_mask(*hint.role) ? sample_rows(model, name) : std::nullopt;
+    if (!sample) continue;
+    const at::Tensor is_token = hint.role == TextRole::Mask ? sample->ne(0) : sample->eq(0);
+    const bool is_left = !is_token.select(1, 0).all().item<bool>();
+    const bool is_right = !is_token.select(1, -1).all().item<bool>();
+    if (is_left != is_right) return is_left;
+  }
+  return std::nullopt;
+}
+
+TokenRules token_rules(LoadedModel& model, const TensorHints& hints) {
   Inspection inspection;
   model.source().describe(inspection);
   const std::vector<AcceptedInput> inputs = inspection.accepts.value_or(std::vector<AcceptedInput>());
-  auto ids = std::ranges::find(inputs, "input_ids", &AcceptedInput::name);
-  if (ids == inputs.end()) ids = inputs.begin();
+  const auto role_of = [&](const AcceptedInput& input) {
+    return hints.contains(input.name) ? hints.at(input.name).role : std::nullopt;
+  };
+  auto ids = std::ranges::find(inputs, std::optional(TextRole::Ids), role_of);
+  if (ids == inputs.end()) ids = std::ranges::find(inputs, std::optional<TextRole>(), role_of);
   if (ids == inputs.end() || ids->sizes.empty()) return {};
-  return {ids->sizes.back().min.value_or(0), ids->sizes.back().max};
+  TokenRules rules{ids->sizes.back().min.value_or(0), ids->sizes.back().max};
+  if (rules.least == 0) return rules;
+  rules.sample_is_left_padded = sample_is_left_padded(model, hints);
+  rules.reads_from_end = reads_from_end(model.graph());
+  return rules;
 }
 
 }  // namespace
 
-std::shared_ptr<const TextBinder> text_binder_for(const LoadedModel& model, const TensorHints& hints,
+std::shared_ptr<const TextBinder> text_binder_for(LoadedModel& model, const TensorHints& hints,
                                                   const TextOptions& options, const std::string& prompt) {
-  return std::make_shared<TextBinder>(loader_of(model, options.tokenizer), model.schema(), hints,
-                                      accepted_tokens(model), options.max_tokens, prompt);
+  std::function<Tokenizer()> load = loader_of(model, options.tokenizer);
+  const TokenRules rules = load ? token_rules(model, hints) : TokenRules();
+  return std::make_shared<TextBinder>(std::move(load), model.schema(), hints, rules, options, prompt);
 }
 
 }  // namespace mpsrun

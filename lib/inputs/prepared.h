@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace mpsrun {
 
@@ -28,8 +29,10 @@ struct Photo {
 // The parameters that a text fills.
 struct TextSlots {
   size_t ids = 0;
-  std::optional<size_t> mask{};
+  std::optional<size_t> mask{};  // The first, of any sense.
   std::optional<size_t> type_ids{};
+  std::vector<size_t> all{};  // These, and any further masks, lengths and positions.
+  bool pads_left = false;
 };
 
 struct Prepared {

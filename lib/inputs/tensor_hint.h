@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "inputs/text_role.h"
+
 namespace mpsrun {
 
 // The operator that an input reaches with its dtype unchanged.
@@ -27,6 +29,11 @@ struct TensorHint {
   bool feeds_classifier = false;  // The model's result has no height and width.
   bool feeds_detr = false;        // It gives classes and boxes for a fixed number of queries.
   bool feeds_transcriber = false;
+
+  // What it gets if the model is given a text.
+  std::optional<TextRole> role;
+  c10::ScalarType role_dtype = c10::ScalarType::Long;
+  int64_t first_position = 0;
 
   std::vector<int64_t> likeliest_shape() const {
     return traced_shape.empty() && !shapes.empty() ? shapes.front() : traced_shape;

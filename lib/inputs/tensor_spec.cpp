@@ -61,7 +61,8 @@ void choose_fill(TensorSpec& spec, c10::ScalarType dtype, const std::string& nam
     set_fill(spec, Fill::Range, 0, *hint.embedding_rows - 1);
   } else if (is_mask_name(name)) {
     // A padding mask marks what to leave out, so ones would leave nothing.
-    set_fill(spec, Fill::Constant, contains(lowercase(name), "padding") ? 0 : 1);
+    const bool marks_padding = hint.role ? hint.role != TextRole::Mask : contains(lowercase(name), "padding");
+    set_fill(spec, Fill::Constant, marks_padding ? 0 : 1);
   } else if (dtype == at::kByte) {
     set_fill(spec, Fill::Range, 0, 255);
   } else if (c10::isIntegralType(dtype, true)) {

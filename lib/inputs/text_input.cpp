@@ -1,27 +1,27 @@
 #include "inputs/text_input.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
+
+#include <cmath>
+#include <set>
 
 #include "base/text.h"
 #include "base/wording.h"
 #include "tensor/schema.h"
 
 namespace mpsrun {
-namespace {
-
-bool is_named_like_type_ids(const std::string& name) { return contains(name, "type") || contains(name, "segment"); }
-
-}  // namespace
 
 TextBinder::TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints,
-                       TokenRange accepted, std::optional<int64_t> max_tokens, std::string prompt)
+                       TokenRules rules, TextOptions options, std::string prompt)
     : load_(std::move(load)),
       parameters_(parameters_of(schema)),
       signature_(signature_of(schema)),
       hints_(std::move(hints)),
-      accepted_(accepted),
-      max_tokens_(max_tokens),
+      rules_(rules),
+      options_(std::move(options)),
       prompt_(std::move(prompt)) {}
 
 const Tokenizer& TextBinder::tokenizer() const {
@@ -38,9 +38,9 @@ const Tokenizer& TextBinder::tokenizer() const {
 }
 
 std::optional<int64_t> TextBinder::most_tokens() const {
-  const std::optional<int64_t> asked = max_tokens_ ? max_tokens_ : tokenizer().most_tokens();
-  if (asked && accepted_.most) return std::min(*asked, *accepted_.most);
-  return asked ? asked : accepted_.most;
+  const std::optional<int64_t> asked = options_.max_tokens ? options_.max_tokens : tokenizer().most_tokens();
+  if (asked && rules_.most) return std::min(*asked, *rules_.most);
+  return asked ? asked : rules_.most;
 }
 
 TensorHint TextBinder::hint_of(size_t parameter) const {
@@ -49,30 +49,90 @@ TensorHint TextBinder::hint_of(size_t parameter) const {
 }
 
 TextSlots TextBinder::slots_among(const std::vector<size_t>& open) const {
-  const auto named = [&](const char* name) -> std::optional<size_t> {
-    const auto found = std::ranges::find_if(open, [&](size_t i) { return parameters_[i].name() == name; });
-    return found == open.end() ? std::nullopt : std::optional(*found);
-  };
-  if (open.empty())
+  auto ids = std::ranges::find_if(open, [&](size_t i) { return hint_of(i).role == TextRole::Ids; });
+  if (ids == open.end()) ids = std::ranges::find_if(open, [&](size_t i) { return !hint_of(i).role; });
+  if (ids == open.end())
     throw Error(ExitCode::BadInput, "no tensor parameter is left for the text", "The method is " + signature_);
-  TextSlots slots{named("input_ids").value_or(open.front()), named("attention_mask"), named("token_type_ids")};
+  TextSlots slots{.ids = *ids, .all = {*ids}};
   for (const size_t i : open) {
-    const std::string& name = parameters_[i].name();
-    const bool is_placed = i == slots.ids || i == slots.mask || i == slots.type_ids;
-    if (is_placed || parameters_[i].default_value() || contains(name, "pos")) continue;
-    // Type ids are looked up in a table, and a mask is not.
-    const bool takes_types = is_named_like_type_ids(name) || (hint_of(i).embedding_rows && !is_mask_name(name));
-    std::optional<size_t>& slot = takes_types || slots.mask ? slots.type_ids : slots.mask;
-    if (!slot) slot = i;
+    const c10::Argument& parameter = parameters_[i];
+    const std::optional<TextRole> role = hint_of(i).role;
+    const bool may_be_left_out = parameter.default_value() || parameter.type()->kind() != c10::TypeKind::TensorType;
+    if (i == slots.ids || (!role && may_be_left_out)) continue;
+    if (!role)
+      throw Error(ExitCode::BadInput, concat("mpsrun cannot tell what input ", parameter.name(), " gets of a text"),
+                  role_hint(parameter.name()));
+    if (is_mask(*role) && !slots.mask) slots.mask = i;
+    if (role == TextRole::Types && !slots.type_ids) slots.type_ids = i;
+    slots.all.push_back(i);
   }
   return slots;
 }
 
-at::Tensor TextBinder::as_input(TokenIds numbers, int64_t length, int64_t filler, size_t parameter) const {
+at::Tensor TextBinder::input_for(size_t parameter, const TextSlots& slots, const Tokens& tokens) const {
   const TensorHint hint = hint_of(parameter);
-  numbers.resize(length, filler);
-  const at::Tensor values = at::tensor(numbers, at::kLong).to(hint.dtype.value_or(at::kLong));
-  return hint.traced_shape.size() == 1 ? values : values.unsqueeze(0);
+  const int64_t count = std::ssize(tokens.ids);
+  const auto as_row = [&](const at::Tensor& values) {
+    const at::Tensor row = values.to(hint.dtype.value_or(hint.role_dtype));
+    return hint.traced_shape.size() == 1 ? row : row.unsqueeze(0);
+  };
+  if (parameter == slots.ids) return as_row(at::tensor(tokens.ids, at::kLong));
+  if (hint.role == TextRole::Types) return as_row(at::tensor(tokens.type_ids, at::kLong));
+  if (hint.role == TextRole::Positions) return as_row(at::arange(count).add(hint.first_position));
+  if (hint.role != TextRole::Lengths) return as_row(at::full({count}, hint.role == TextRole::Mask ? 1 : 0, at::kLong));
+  // A model that was traced with it has said how many dimensions it has.
+  const std::vector<int64_t> shape(hint.dtype ? hint.traced_shape.size() : 1, 1);
+  return at::full(shape, count, hint.role_dtype);
+}
+
+bool TextBinder::has_lengths(const TextSlots& slots) const {
+  return std::ranges::any_of(slots.all, [&](size_t i) { return hint_of(i).role == TextRole::Lengths; });
+}
+
+// Nothing if no source says, or if two disagree.
+std::optional<bool> TextBinder::pads_left(const TextSlots& slots) const {
+  if (!options_.pad_side.empty()) return options_.pad_side == "left";
+  const TokenPadding& padding = tokenizer().padding();
+  // A length says that the tokens come first.
+  const std::optional<bool> by_lengths = has_lengths(slots) ? std::optional(false) : std::nullopt;
+  std::set<bool> said;
+  for (const std::optional<bool>& is_left : {padding.is_left, rules_.sample_is_left_padded, by_lengths}) {
+    if (is_left) said.insert(*is_left);
+  }
+  if (said.empty() && padding.starts_with_class_token && !rules_.reads_from_end) return false;
+  return said.size() == 1 ? std::optional(*said.begin()) : std::nullopt;
+}
+
+int64_t TextBinder::pad_id() const {
+  if (const auto id = options_.pad_id ? options_.pad_id : tokenizer().padding().id) return *id;
+  throw Error(ExitCode::BadInput, "the text must be padded, and the tokenizer names no token for that",
+              "--pad-id N gives its id.");
+}
+
+at::Tensor TextBinder::padded_input(const at::Tensor& input, size_t parameter, const TextSlots& slots,
+                                    int64_t length) const {
+  const TensorHint hint = hint_of(parameter);
+  const auto filled_with = [&](const c10::Scalar& filler) {
+    const int64_t added = length - input.size(-1);
+    return at::constant_pad_nd(input, {slots.pads_left ? added : 0, slots.pads_left ? 0 : added}, filler);
+  };
+  switch (parameter == slots.ids ? TextRole::Ids : hint.role.value_or(TextRole::Ids)) {
+    case TextRole::Ids:
+      if (hint.embedding_rows && pad_id() >= *hint.embedding_rows)
+        throw Error(ExitCode::BadInput,
+                    concat("the id of padding is ", pad_id(), ", and the model knows ",
+                           count_of(*hint.embedding_rows, "token")),
+                    "--pad-id N gives another.");
+      return filled_with(pad_id());
+    case TextRole::Mask: return filled_with(0);
+    case TextRole::PaddingMask: return filled_with(1);
+    case TextRole::AdditiveMask: return filled_with(-HUGE_VAL);
+    case TextRole::Types: return filled_with(tokenizer().padding().type_id);
+    // The tokens keep their positions, on either side.
+    case TextRole::Positions: return filled_with(std::max<int64_t>(hint.first_position - 1, 0));
+    case TextRole::Lengths: break;
+  }
+  return input;
 }
 
 void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, Given& given,
@@ -85,7 +145,7 @@ void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, 
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (!given[i] && !shared[i] && c10::TensorType::get()->isSubtypeOf(*parameters_[i].type())) open.push_back(i);
   }
-  const TextSlots slots = slots_among(open);
+  TextSlots slots = slots_among(open);
   const int64_t largest_id = std::ranges::max(tokens.ids);
   if (const auto rows = hint_of(slots.ids).embedding_rows; rows && largest_id >= *rows)
     throw Error(ExitCode::BadInput,
@@ -93,36 +153,33 @@ void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, 
                 "Use the model's own tokenizer.");
 
   const int64_t count = std::ssize(tokens.ids);
-  const int64_t length = slots.mask ? std::max(count, accepted_.least) : count;
+  // Where nothing could hide the padding, only a flag asks for it.
+  const bool pads = count < rules_.least && (slots.mask || has_lengths(slots) || !options_.pad_side.empty());
+  const std::optional<bool> is_left = pads_left(slots);
+  if (pads && !is_left)
+    throw Error(ExitCode::BadInput,
+                concat("the text must be padded to ", rules_.least, " tokens, and mpsrun cannot tell on which side"),
+                "--pad-side left or --pad-side right says so.");
+  slots.pads_left = is_left.value_or(false);
   std::vector<std::string> names;
-  const auto fill = [&](std::optional<size_t> slot, const TokenIds& numbers, int64_t filler) {
-    if (!slot) return;
-    given[*slot] = as_input(numbers, length, filler, *slot);
-    names.push_back(parameters_[*slot].name());
-  };
-  fill(slots.ids, tokens.ids, tokenizer().pad_id());
-  fill(slots.mask, TokenIds(count, 1), 0);
-  fill(slots.type_ids, tokens.type_ids, 0);
+  for (const size_t i : slots.all) {
+    const at::Tensor input = input_for(i, slots, tokens);
+    given[i] = pads ? padded_input(input, i, slots, rules_.least) : input;
+    names.push_back(parameters_[i].name());
+  }
   Findings findings;
   if (tokens.uncut_length > tokens.ids.size()) {
     findings.push_back({.kind = FindingKind::TextCut,
                         .severity = Severity::Warning,
                         .message = concat("the text was cut from ", tokens.has_more ? "at least " : "",
                                           tokens.uncut_length, " tokens to ", count),
-                        .hint = count == accepted_.most ? "The model takes no more." : "--max-tokens sets where."});
+                        .hint = count == rules_.most ? "The model takes no more." : "--max-tokens sets where."});
   }
   reader.note_text(slots, names, count_of(count, "token"), findings);
 }
 
-Stack TextBinder::padded(Stack values, const TextSlots& slots, int64_t length, std::optional<int64_t> pad_id) const {
-  const auto pad = [&](std::optional<size_t> slot, int64_t filler) {
-    if (!slot) return;
-    const at::Tensor tensor = values[*slot].toTensor();
-    values[*slot] = at::constant_pad_nd(tensor, {0, length - tensor.size(-1)}, filler);
-  };
-  pad(slots.ids, pad_id.value_or(tokenizer().pad_id()));
-  pad(slots.mask, 0);
-  pad(slots.type_ids, 0);
+Stack TextBinder::padded(Stack values, const TextSlots& slots, int64_t length) const {
+  for (const size_t i : slots.all) values[i] = padded_input(values[i].toTensor(), i, slots, length);
   return values;
 }
 

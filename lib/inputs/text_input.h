@@ -4,46 +4,52 @@
 #include <mutex>
 
 #include "inputs/bind.h"
+#include "protocol/options.h"
 #include "text/tokenizer.h"
 
 namespace mpsrun {
 
-// The numbers of tokens that a model takes.
-struct TokenRange {
+// What a model tells about the length of its texts.
+struct TokenRules {
   int64_t least = 0;
   std::optional<int64_t> most{};
+  std::optional<bool> sample_is_left_padded{};  // Nothing if its sample has no padding.
+  bool reads_from_end = false;
 };
 
 // For any thread. Its members throw BadInput.
 class TextBinder {
  public:
   // `load` is called when the first text needs it. Without one, the model has no tokenizer.
-  TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints, TokenRange accepted,
-             std::optional<int64_t> max_tokens, std::string prompt);
+  TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints, TokenRules rules,
+             TextOptions options, std::string prompt);
 
   bool has_tokenizer() const { return load_ != nullptr; }
 
-  // Fills the ids, the mask and the type ids, where `given` and `shared` leave them open.
+  // Fills each parameter that `given` and `shared` leave open, by its role. One that needs a value must have a role.
   void bind(const std::vector<TextParts>& texts, const Given& shared, Given& given, ValueReader& reader) const;
 
-  // The call with `length` tokens. Its mask hides those that are added, which are `pad_id` or else the tokenizer's own.
-  Stack padded(Stack values, const TextSlots& slots, int64_t length,
-               std::optional<int64_t> pad_id = std::nullopt) const;
+  // The call with `length` tokens, of which masks and lengths hide those that are added.
+  Stack padded(Stack values, const TextSlots& slots, int64_t length) const;
 
   std::optional<int64_t> most_tokens() const;
 
  private:
   const Tokenizer& tokenizer() const;
-  TextSlots slots_among(const std::vector<size_t>& open) const;
   TensorHint hint_of(size_t parameter) const;
-  at::Tensor as_input(TokenIds numbers, int64_t length, int64_t filler, size_t parameter) const;
+  TextSlots slots_among(const std::vector<size_t>& open) const;
+  at::Tensor input_for(size_t parameter, const TextSlots& slots, const Tokens& tokens) const;
+  at::Tensor padded_input(const at::Tensor& input, size_t parameter, const TextSlots& slots, int64_t length) const;
+  bool has_lengths(const TextSlots& slots) const;
+  std::optional<bool> pads_left(const TextSlots& slots) const;
+  int64_t pad_id() const;
 
   std::function<Tokenizer()> load_;
   std::vector<c10::Argument> parameters_;
   std::string signature_;
   TensorHints hints_;
-  TokenRange accepted_;
-  std::optional<int64_t> max_tokens_;
+  TokenRules rules_;
+  TextOptions options_;
   std::string prompt_;
   mutable std::once_flag loading_;
   mutable std::optional<Tokenizer> tokenizer_;

@@ -44,6 +44,14 @@ size_t shorter_of_pair(std::vector<TokenStream>& pair) {
   }
 }
 
+std::optional<int64_t> id_of_special_token(const Json& json, const char* token) {
+  for (const Json& entry : member(json, "added_tokens")) {
+    if (entry.at("content") == token) return count_in(entry.at("id"));
+  }
+  const Json& id = member(member(json.at("model"), "vocab"), token);
+  return id.is_null() ? std::nullopt : std::optional(count_in(id));
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(std::string_view file) {
@@ -65,7 +73,7 @@ void Tokenizer::read(const Json& json) {
   encode_word_ = read_model(json.at("model"));
   templates_ = read_templates(member(json, "post_processor"));
   read_added_tokens(member(json, "added_tokens"));
-  if (const Json& padding = member(json, "padding"); !padding.is_null()) pad_id_ = count_in(padding.at("pad_id"));
+  read_padding(json);
   const Json& truncation = member(json, "truncation");
   if (truncation.is_null()) return;
   const std::string strategy = text_or(truncation, "strategy", "LongestFirst");
@@ -74,12 +82,26 @@ void Tokenizer::read(const Json& json) {
   cuts_start_ = text_or(truncation, "direction", "Right") == "Left";
 }
 
+void Tokenizer::read_padding(const Json& json) {
+  const std::optional<int64_t> class_token = id_of_special_token(json, "[CLS]");
+  padding_.starts_with_class_token =
+      class_token && !templates_.single.empty() && templates_.single.front().special_ids == TokenIds{*class_token};
+  const Json& stated = member(json, "padding");
+  if (stated.is_null()) {
+    padding_.id = id_of_special_token(json, "[PAD]");
+    if (!padding_.id) padding_.id = id_of_special_token(json, "<pad>");
+    return;
+  }
+  padding_.id = count_in(stated.at("pad_id"));
+  if (stated.contains("pad_type_id")) padding_.type_id = count_in(stated.at("pad_type_id"));
+  if (stated.contains("direction")) padding_.is_left = stated.at("direction") == "Left";
+}
+
 void Tokenizer::read_added_tokens(const Json& json) {
   for (const Json& entry : json) {
     AddedToken token{entry.at("content").get<std::string>(), count_in(entry.at("id")),
                      flag_or(entry, "single_word", false), flag_or(entry, "lstrip", false),
                      flag_or(entry, "rstrip", false)};
-    if (token.content == "[PAD]" || token.content == "<pad>") pad_id_ = token.id;
     const bool is_normalized = flag_or(entry, "normalized", false);
     if (is_normalized) token.content = normalize_(token.content);
     (is_normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));

@@ -13,6 +13,14 @@ struct Tokens {
   bool has_more = false;  // The end of a long text was not counted.
 };
 
+// What the file says of padding.
+struct TokenPadding {
+  std::optional<int64_t> id;
+  int64_t type_id = 0;
+  std::optional<bool> is_left;
+  bool starts_with_class_token = false;  // As BERT's texts do.
+};
+
 // For any thread. Its members throw BadInput.
 class Tokenizer {
  public:
@@ -24,11 +32,12 @@ class Tokenizer {
   // Where the file cuts text.
   std::optional<int64_t> most_tokens() const { return most_tokens_; }
 
-  int64_t pad_id() const { return pad_id_; }
+  const TokenPadding& padding() const { return padding_; }
 
  private:
   void read(const Json& json);
   void read_added_tokens(const Json& json);
+  void read_padding(const Json& json);
   TokenIds encode_plain(std::string_view text) const;
   void cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const;
 
@@ -41,7 +50,7 @@ class Tokenizer {
   std::optional<int64_t> most_tokens_;
   bool cuts_start_ = false;
   bool looks_far_ = false;  // A token may depend on text at any distance.
-  int64_t pad_id_ = 0;
+  TokenPadding padding_;
 };
 
 }  // namespace mpsrun

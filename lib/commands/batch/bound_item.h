@@ -14,11 +14,12 @@ struct Padded {
   Stack values;
   int64_t length = 0;
   std::shared_ptr<const TokenDimensions> token_dimensions;
+  bool pads_left = false;
 
   Leaves trim(Leaves outputs) const {
     for (size_t i = 0; i < std::min(outputs.size(), token_dimensions->size()); ++i) {
       for (const int64_t dimension : (*token_dimensions)[i])
-        outputs[i].value = outputs[i].value.toTensor().slice(dimension, 0, length);
+        outputs[i].value = outputs[i].value.toTensor().narrow(dimension, pads_left ? -length : 0, length);
     }
     return outputs;
   }

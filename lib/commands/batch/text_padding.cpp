@@ -68,7 +68,7 @@ std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, const InputC
         if (padded_length == length) continue;
         const Leaves outputs = run(context.text->padded(plain.values, slots, padded_length));
         if (!padding.learn_token_dimensions(wanted, outputs, length, padded_length)) return std::nullopt;
-        const Leaves trimmed = Padded{plain.values, length, padding.token_dimensions_}.trim(outputs);
+        const Leaves trimmed = Padded{plain.values, length, padding.token_dimensions_, slots.pads_left}.trim(outputs);
         if (overall_status(
                 compare_leaves(trimmed, wanted, {Precision::of(main_dtype(model.weights()).value_or(at::kFloat))})) ==
             Status::Mismatch)
@@ -102,14 +102,14 @@ std::optional<TextPadding> TextPadding::choose(LoadedModel& model, const InputCo
 void TextPadding::pad(BoundItem& item) const {
   const std::optional<TextSlots>& slots = item.arguments.prepared.text;
   // Another input of the item's own may have a value for each token.
-  if (!slots || !slots->mask || item.own.size() > size_t{2} + (slots->type_ids ? 1 : 0)) return;
+  if (!slots || !slots->mask || item.own.size() > slots->all.size()) return;
   Stack& values = item.arguments.values;
   const int64_t length = length_of(values, *slots);
   const int64_t wanted = std::min(padded_length_of(length), text_->most_tokens().value_or(INT64_MAX));
   if (wanted <= length) return;
   Stack padded = text_->padded(values, *slots, wanted);
   if (!model_->source().objection_to(padded))
-    item.padded = Padded{std::exchange(values, std::move(padded)), length, token_dimensions_};
+    item.padded = Padded{std::exchange(values, std::move(padded)), length, token_dimensions_, slots->pads_left};
 }
 
 }  // namespace mpsrun

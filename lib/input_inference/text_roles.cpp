@@ -1,0 +1,166 @@
+#include "input_inference/text_roles.h"
+
+#include <ATen/ops/arange.h>
+
+#include <regex>
+
+#include "base/wording.h"
+#include "input_inference/token_uses.h"
+#include "inputs/tensor_spec.h"
+#include "tensor/schema.h"
+
+namespace mpsrun {
+namespace {
+
+bool takes_tensor(const c10::Argument& parameter) {
+  return parameter.type()->kind() != c10::TypeKind::AnyType && c10::TensorType::get()->isSubtypeOf(*parameter.type());
+}
+
+// `mask` and `padding_mask` are not among them, since libraries use both in both senses.
+std::optional<TextRole> role_by_name(const std::string& name) {
+  static const std::vector<std::pair<std::regex, TextRole>> names{
+      {std::regex("input_ids"), TextRole::Ids},
+      {std::regex("attention_masks?|input_mask"), TextRole::Mask},
+      {std::regex("(src_)?key_padding_mask"), TextRole::PaddingMask},
+      {std::regex("(token_|input_)?(type|segment)(s|_ids)"), TextRole::Types},
+      {std::regex("((input|src|source|seq|sequence|text|token|valid|x)_)?(lengths?|lens?)"), TextRole::Lengths},
+      {std::regex("positions|(position|pos)_ids"), TextRole::Positions}};
+  for (const auto& [pattern, role] : names) {
+    if (std::regex_match(name, pattern)) return role;
+  }
+  return std::nullopt;
+}
+
+std::optional<TextRole> derived_role(const c10::Argument& parameter, const TensorHint& hint, const TokenUses& uses) {
+  const std::optional<TextRole> named = role_by_name(parameter.name());
+  const bool is_floating = hint.dtype && c10::isFloatingType(*hint.dtype);
+  // Floating lengths may be fractions of the longest.
+  if (named == TextRole::Lengths && is_floating) return std::nullopt;
+  if (named && !is_mask(*named)) return named;
+  // To PyTorch's layers, a floating mask is one to add.
+  if (named == TextRole::PaddingMask && is_floating && uses.roles.empty()) return TextRole::AdditiveMask;
+  if (named && uses.roles.size() != 1) return named;
+  if (!named && parameter.default_value()) return std::nullopt;
+  if (!named && hint.embedding_rows && !is_mask_name(parameter.name()))
+    return hint.embedding_rows <= 2 ? std::optional(TextRole::Types) : std::nullopt;
+  if (uses.roles.size() != 1) return std::nullopt;
+  const TextRole used = *uses.roles.begin();
+  return !named || (named == TextRole::Mask) == (used == TextRole::Mask) ? std::optional(used) : std::nullopt;
+}
+
+// BERT counts from 0, and RoBERTa from the row after its padding. Nothing if the sample counts from elsewhere.
+std::optional<int64_t> first_position_of(LoadedModel& model, const std::string& name, const TokenUses& uses) {
+  if (uses.first_rows.size() > 1) return std::nullopt;
+  const int64_t first = uses.first_rows.empty() ? 0 : *uses.first_rows.begin();
+  const std::optional<at::Tensor> sample = sample_rows(model, name);
+  if (!sample || sample->size(1) < 2) return first;
+  const at::Tensor row = sample->select(0, 0).to(at::kLong);
+  const auto start = row[0].item<int64_t>();
+  return start == first || !row.equal(at::arange(row.numel()).add(start)) ? std::optional(first) : std::nullopt;
+}
+
+struct StatedRole {
+  TextRole role = TextRole::Ids;
+  std::optional<int64_t> first_position{};
+};
+
+StatedRole parse_role(const std::string& text) {
+  static const std::vector<std::string> names{"ids",   "mask",    "padding-mask", "additive-mask",
+                                              "types", "lengths", "positions"};
+  constexpr std::string_view counted = "positions:";
+  const auto first = text.starts_with(counted) ? parse_integer(text.substr(counted.size())) : std::nullopt;
+  if (first && *first >= 0 && *first <= INT32_MAX) return {TextRole::Positions, first};
+  const auto found = std::ranges::find(names, text);
+  if (found == names.end())
+    throw Error(ExitCode::BadInput, concat("--text-input has no role '", excerpt(text), '\''), suggest(text, names));
+  return {static_cast<TextRole>(found - names.begin())};
+}
+
+std::map<std::string, StatedRole> stated_roles(const std::vector<std::string>& flags,
+                                               const c10::FunctionSchema& schema) {
+  const std::vector<c10::Argument> parameters = parameters_of(schema);
+  std::map<std::string, StatedRole> stated;
+  for (const std::string& flag : flags) {
+    const std::vector<std::string> sides = split(flag, '=');
+    if (sides.size() != 2)
+      throw Error(ExitCode::BadInput, concat("--text-input takes PARAMETER=ROLE, not '", excerpt(flag), '\''));
+    const auto parameter = std::ranges::find(parameters, sides[0], &c10::Argument::name);
+    if (parameter == parameters.end() || !takes_tensor(*parameter))
+      throw Error(ExitCode::BadInput,
+                  concat("--text-input names ", excerpt(sides[0]), ", which is no tensor parameter"),
+                  "The method is " + signature_of(schema));
+    if (!stated.emplace(sides[0], parse_role(sides[1])).second)
+      throw Error(ExitCode::BadInput, concat("--text-input names ", sides[0], " twice"));
+  }
+  return stated;
+}
+
+// The one that is named so, else the first that indexes a table of tokens. Empty if nothing tells.
+std::string parameter_of_ids(const std::vector<c10::Argument>& parameters,
+                             const std::map<std::string, StatedRole>& stated, const TensorHints& hints) {
+  for (const auto& [name, role] : stated) {
+    if (role.role == TextRole::Ids) return name;
+  }
+  std::string first;
+  for (const c10::Argument& parameter : parameters) {
+    const std::string& name = parameter.name();
+    if (!takes_tensor(parameter) || stated.contains(name)) continue;
+    if (role_by_name(name) == TextRole::Ids) return name;
+    const bool indexes_tokens = !role_by_name(name) && hints.contains(name) && hints.at(name).embedding_rows > 2;
+    if (first.empty() && indexes_tokens) first = name;
+  }
+  return first;
+}
+
+std::optional<c10::ScalarType> dtype_for(TextRole role, const TokenUses& uses) {
+  if (role == TextRole::AdditiveMask) return at::kFloat;
+  if (!is_mask(role)) return std::nullopt;
+  return uses.needs_bool || (role == TextRole::PaddingMask && !uses.needs_number) ? std::optional(at::kBool)
+                                                                                  : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<at::Tensor> sample_rows(LoadedModel& model, const std::string& parameter) {
+  const auto sample =
+      model.is_exported() ? model.source().example(model.module(), model.options().method) : std::nullopt;
+  const std::vector<c10::Argument> parameters = parameters_of(model.schema());
+  const auto index = std::ranges::find(parameters, parameter, &c10::Argument::name) - parameters.begin();
+  if (!sample || index >= std::ssize(sample->arguments) || !sample->arguments[index].isTensor()) return std::nullopt;
+  const at::Tensor& values = sample->arguments[index].toTensor();
+  if (values.dim() == 0 || values.numel() == 0) return std::nullopt;
+  return values.reshape({-1, values.size(-1)});
+}
+
+void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, TensorHints& hints) {
+  const std::map<std::string, StatedRole> stated = stated_roles(flags, model.schema());
+  const std::vector<c10::Argument> parameters = parameters_of(model.schema());
+  const std::string ids = parameter_of_ids(parameters, stated, hints);
+  if (!ids.empty()) hints[ids].role = TextRole::Ids;
+  if (std::ranges::count_if(parameters, takes_tensor) < 2) return;
+  bool needs_ids = ids.empty();
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const std::string& name = parameters[i].name();
+    if (!takes_tensor(parameters[i]) || name == ids) continue;
+    const bool is_stated = stated.contains(name);
+    // Then the first parameter of no standard name is left for them.
+    if (!is_stated && !role_by_name(name) && !is_mask_name(name) && std::exchange(needs_ids, false)) continue;
+    TensorHint& hint = hints[name];
+    const TokenUses uses = token_uses_of(model.graph().inputs()[i + 1], hint.dtype, model.graph(), model.module());
+    std::optional<TextRole> role = is_stated ? stated.at(name).role : derived_role(parameters[i], hint, uses);
+    if (role == TextRole::Ids && is_stated) throw Error(ExitCode::BadInput, "--text-input gives the ids twice");
+    if (role == TextRole::Positions) {
+      const bool is_counted = is_stated && stated.at(name).first_position;
+      const auto first = is_counted ? stated.at(name).first_position : first_position_of(model, name, uses);
+      hint.first_position = first.value_or(0);
+      // A model that can count them itself knows better.
+      const bool is_optional = parameters[i].type()->kind() != c10::TypeKind::TensorType;
+      if (!first || (is_optional && !is_stated)) continue;
+    }
+    if (!role || role == TextRole::Ids) continue;
+    hint.role = role;
+    hint.role_dtype = hint.dtype.value_or(dtype_for(*role, uses).value_or(at::kLong));
+  }
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,207 @@
+#include "input_inference/token_uses.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include "ir/operator_kinds.h"
+
+namespace mpsrun {
+namespace {
+
+// A score that is lowered by this much counts for nothing in a softmax.
+constexpr double closing_score = -1000;
+
+// A value that was computed from the input, which is taken to be a mask.
+struct MaskTrail {
+  const Value* value = nullptr;
+  bool is_inverted = false;
+  bool is_unchanged = true;  // It has the input's own values and dtype.
+  std::optional<c10::ScalarType> dtype{};
+};
+
+// Those that the values of another input than this one go into.
+std::set<const Value*> computed_from_others(const Value* input, Graph& graph) {
+  static const OperatorNames take_only_shape(
+      "zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty");
+  std::set<const Value*> found(graph.inputs().begin() + 1, graph.inputs().end());
+  found.erase(input);
+  const auto is_found = [&](const Value* value) { return found.contains(value); };
+  for (const Node* node : all_nodes(graph)) {
+    if (reads_only_metadata(*node) || take_only_shape.has(*node)) continue;
+    // Nothing is known of the results of blocks yet.
+    if (node->blocks().empty() && std::ranges::none_of(node->inputs(), is_found)) continue;
+    found.insert(node->outputs().begin(), node->outputs().end());
+  }
+  return found;
+}
+
+class MaskWalk {
+ public:
+  MaskWalk(const Value* input, Graph& graph, const torch::jit::Module& module)
+      : module_(module), data_(computed_from_others(input, graph)) {}
+
+  TokenUses run(const MaskTrail& start) {
+    std::set<std::pair<const Value*, bool>> seen;
+    for (pending_ = {start}; !pending_.empty();) {
+      const MaskTrail trail = pending_.back();
+      pending_.pop_back();
+      if (!seen.emplace(trail.value, trail.is_inverted).second) continue;
+      for (const torch::jit::Use& use : trail.value->uses()) {
+        if (is_operator(*use.user)) {
+          meet_operator(trail, *use.user, use.offset);
+        } else {
+          pass_plumbing(trail, use);
+        }
+      }
+    }
+    return uses_;
+  }
+
+ private:
+  void go(MaskTrail trail, const Value* next) {
+    trail.value = next;
+    pending_.push_back(trail);
+  }
+
+  void go_changed(MaskTrail trail, const Node& node, bool inverts, std::optional<c10::ScalarType> dtype) {
+    go({.is_inverted = trail.is_inverted != inverts, .is_unchanged = false, .dtype = dtype}, node.output());
+  }
+
+  void pass_plumbing(const MaskTrail& trail, const torch::jit::Use& use) {
+    const Node* node = owner_if_return(use.user);
+    if (node == nullptr) return;
+    if (node->kind() == c10::prim::unchecked_cast) go(trail, node->output());
+    // The other branch may give it another dtype.
+    if (node->kind() == c10::prim::If && node != use.user)
+      go({.is_inverted = trail.is_inverted, .is_unchanged = false}, node->output(use.offset));
+  }
+
+  // A plain number, or a tensor that was made of one.
+  std::optional<double> number_at(const Value* value) const {
+    static const OperatorNames hand_on("scalar_tensor tensor to clone detach NumToTensor Float Int");
+    if (value == nullptr) return std::nullopt;
+    if (hand_on.has(*value->node())) return number_at(value->node()->input(0));
+    const c10::IValue known = static_value(value, module_).value_or(c10::IValue());
+    if (known.isTensor() && known.toTensor().numel() == 1 && !known.toTensor().is_complex())
+      return known.toTensor().item<double>();
+    return known.isInt() || known.isDouble() || known.isBool() ? std::optional(known.toScalar().toDouble())
+                                                               : std::nullopt;
+  }
+
+  bool closes(const Value* filling) const { return number_at(filling).value_or(0) <= closing_score; }
+
+  // Whether putting `filling` in the place of `kept` leaves a token out.
+  bool hides(const Value* filling, const Value* kept) const {
+    return closes(filling) || (number_at(filling) == 0 && data_.contains(kept));
+  }
+
+  void note_hidden_where(bool is_set, const MaskTrail& trail) {
+    uses_.roles.insert(is_set != trail.is_inverted ? TextRole::PaddingMask : TextRole::Mask);
+  }
+
+  void meet_operator(const MaskTrail& trail, const Node& node, size_t position) {
+    static const OperatorNames move_elements(
+        "contiguous clone detach alias cpu view reshape flatten squeeze unsqueeze slice select narrow transpose "
+        "permute t expand expand_as repeat repeat_interleave index");
+    static const OperatorNames casts("to type_as");
+    const std::string& argument = node.schema().arguments()[position].name();
+    if (argument == "lengths" && trail.is_unchanged) uses_.roles.insert(TextRole::Lengths);
+    if (node.outputs().size() != 1 || !is_tensor(node.output())) return;
+    if (position == 0 && move_elements.has(node)) {
+      go(trail, node.output());
+    } else if (position == 0 && casts.has(node)) {
+      const auto code = number_at(named_input(node, "dtype"));
+      go_changed(trail, node, false, code ? std::optional(static_cast<c10::ScalarType>(*code)) : std::nullopt);
+    } else if (node.kind() == c10::aten::embedding && argument == "indices") {
+      uses_.first_rows.insert(static_cast<int64_t>(number_at(named_input(node, "padding_idx")).value_or(-1)) + 1);
+    } else if (argument == "mask" || argument == "condition" || argument == "attn_mask") {
+      meet_selection(trail, node);
+    } else if (position < 2) {
+      meet_arithmetic(trail, node, position);
+    }
+  }
+
+  void meet_selection(const MaskTrail& trail, const Node& node) {
+    const std::string op = OperatorNames::plain_name(node);
+    const bool is_attention = op == "scaled_dot_product_attention";
+    if (op != "masked_fill" && op != "where" && !is_attention) return;
+    if (trail.dtype && c10::isFloatingType(*trail.dtype)) {
+      if (is_attention && trail.is_unchanged) uses_.roles.insert(TextRole::AdditiveMask);
+      return;
+    }
+    // A script's attention takes either kind of mask.
+    if (is_attention && !trail.dtype && !trail.is_unchanged) return;
+    uses_.needs_bool = uses_.needs_bool || trail.is_unchanged;
+    if (is_attention) {
+      note_hidden_where(false, trail);
+    } else if (op == "masked_fill") {
+      if (hides(node.input(2), node.input(0))) note_hidden_where(true, trail);
+    } else if (node.inputs().size() == 3) {
+      if (hides(node.input(1), node.input(2))) note_hidden_where(true, trail);
+      if (hides(node.input(2), node.input(1))) note_hidden_where(false, trail);
+    }
+  }
+
+  void meet_arithmetic(const MaskTrail& trail, const Node& node, size_t position) {
+    static const OperatorNames combine_masks("__and__ __or__ bitwise_and bitwise_or logical_and logical_or");
+    const std::string op = OperatorNames::plain_name(node);
+    if (op == "bitwise_not" || op == "logical_not") {
+      uses_.needs_bool = uses_.needs_bool || (trail.is_unchanged && op == "bitwise_not");
+      go_changed(trail, node, true, at::kBool);
+    }
+    // A script spells 1 - mask as -mask + 1.
+    for (const torch::jit::Use& use : op == "neg" ? node.output()->uses() : torch::jit::use_list()) {
+      if (use.user->kind() == c10::aten::add && number_at(use.user->input(1)) == 1) subtract_from_one(trail, *use.user);
+    }
+    if (node.inputs().size() < 2) return;
+    const Value* other = node.input(1 - position);
+    const std::optional<double> number = number_at(other);
+    const bool is_bit = number == 0 || number == 1;
+    if ((op == "eq" || op == "ne") && is_bit) {
+      go_changed(trail, node, (op == "eq") == (number == 0), at::kBool);
+    } else if (op == "gt" && position == 0 && number == 0) {
+      go_changed(trail, node, false, at::kBool);
+    } else if (op == (position == 0 ? "rsub" : "sub") && number == 1) {
+      subtract_from_one(trail, node);
+    } else if (combine_masks.has(node)) {
+      go_changed(trail, node, false, at::kBool);
+    } else if (op == "mul" && (closes(other) || data_.contains(other))) {
+      note_hidden_where(closes(other), trail);
+    } else if (op == "add" && trail.is_unchanged && feeds_softmax(node)) {
+      uses_.roles.insert(TextRole::AdditiveMask);
+    }
+  }
+
+  void subtract_from_one(const MaskTrail& trail, const Node& node) {
+    uses_.needs_number = uses_.needs_number || trail.is_unchanged;
+    go_changed(trail, node, true, trail.dtype);
+  }
+
+  static bool feeds_softmax(const Node& node) {
+    static const OperatorNames softmaxes("softmax _softmax _safe_softmax");
+    return std::ranges::any_of(node.output()->uses(),
+                               [](const torch::jit::Use& use) { return softmaxes.has(*use.user); });
+  }
+
+  const torch::jit::Module& module_;
+  std::set<const Value*> data_;
+  std::vector<MaskTrail> pending_;
+  TokenUses uses_;
+};
+
+}  // namespace
+
+TokenUses token_uses_of(const Value* input, std::optional<c10::ScalarType> dtype, Graph& graph,
+                        const torch::jit::Module& module) {
+  return MaskWalk(input, graph, module).run({.value = input, .dtype = dtype});
+}
+
+bool reads_from_end(Graph& graph) {
+  return std::ranges::any_of(all_nodes(graph), [](const Node* node) {
+    const bool picks = node->kind() == c10::aten::select || node->kind() == c10::aten::slice;
+    if (!picks || !is_tensor(node->input(0))) return node->kind() == c10::aten::flip;
+    const c10::IValue start = torch::jit::toIValue(node->input(2)).value_or(c10::IValue());
+    return start.isInt() && start.toInt() < 0;
+  });
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,25 @@
+// What a graph does with the tensors that go with token ids.
+#pragma once
+
+#include <set>
+
+#include "inputs/text_role.h"
+#include "ir/graph.h"
+
+namespace mpsrun {
+
+struct TokenUses {
+  std::set<TextRole> roles;  // Each that some use speaks for.
+  bool needs_bool = false;
+  bool needs_number = false;
+  std::set<int64_t> first_rows;  // For each embedding that it indexes, the row after that of its padding.
+};
+
+// Of one of the graph's inputs, whose dtype the file may tell.
+TokenUses token_uses_of(const Value* input, std::optional<c10::ScalarType> dtype, Graph& graph,
+                        const torch::jit::Module& module);
+
+// Whether it counts a position from the end of a tensor, as a model that reads its last token does.
+bool reads_from_end(Graph& graph);
+
+}  // namespace mpsrun

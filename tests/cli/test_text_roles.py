@@ -1,0 +1,210 @@
+"""Each parameter gets of a text what its name, its use or a flag says, and mpsrun guesses none of it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from batching import as_array, batch, record
+from building import exported, scripted, traced
+from harness import assert_saved, run
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch import Tensor, nn
+from torch.export import Dim
+from torch.nn import functional
+
+WORDS = ["?", "one", "two", "three", "four", "blank"]
+TEXT, IDS, BLANK = "two one four", torch.tensor([[2, 1, 4]]), 5
+ONES = torch.ones(1, 3, dtype=torch.long)
+
+
+def with_tokenizer(**padding):
+    tokenizer = Tokenizer(models.WordPiece({word: i for i, word in enumerate(WORDS)}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    if padding:
+        tokenizer.enable_padding(pad_id=BLANK, **padding)
+    tokenizer.save("tokenizer.json")
+    return "--tokenizer", "tokenizer.json"
+
+
+def assert_gives(path, wanted, *flags, **padding):
+    run(path, "--text", TEXT, *with_tokenizer(**padding), *flags, "--once", "-o", "out.npz")
+    assert_saved("out.npz", wanted)
+
+
+def refusal(path, *flags, **padding):
+    return run(path, "--text", TEXT, *with_tokenizer(**padding), *flags, "--once", code=2).complaint
+
+
+def any_length(model, *example):
+    return exported(model, *example, dynamic_shapes=[{1: Dim.AUTO} if x.dim() == 2 else None for x in example])
+
+
+class Embeds(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(len(WORDS), 4)
+
+
+class PyTorchLayer(Embeds):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(4, 1, 4, batch_first=True)
+
+    def forward(self, words: Tensor, ignored: Tensor):
+        return self.layer(self.table(words), src_key_padding_mask=ignored)
+
+
+class NamedAsInPyTorch(Embeds):
+    def forward(self, src: Tensor, key_padding_mask: Tensor):
+        return self.table(src).sum(1) + key_padding_mask.sum()
+
+
+class FillsPadding(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        scores = self.table(words).masked_fill(mask.unsqueeze(2), -1e9)
+        return scores.amax(1)
+
+
+class KeepsTokens(Embeds):
+    def forward(self, words: Tensor, padding_mask: Tensor):
+        return self.table(words).masked_fill(~padding_mask.unsqueeze(2), 0.0).sum(1)
+
+
+class WeighsByComplement(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        return (self.table(words) * (1 - mask).unsqueeze(2)).sum(1)
+
+
+class AddsMask(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        x = self.table(words)
+        return (x.sum(2) + mask).softmax(1).unsqueeze(1) @ x
+
+
+class Attends(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        x = self.table(words)
+        return functional.scaled_dot_product_attention(x[:, :1], x, x, mask.unsqueeze(1))
+
+
+class Averages(Embeds):
+    def forward(self, words: Tensor, seq_lens: Tensor):
+        is_token = torch.arange(words.size(1), device=words.device) < seq_lens.unsqueeze(1)
+        return (self.table(words) * is_token.unsqueeze(2)).sum(1) / seq_lens
+
+
+# Each with the second input that goes with three tokens and two of padding.
+IS_PADDING = torch.tensor([[False] * 3 + [True] * 2])
+COMPANIONS = {
+    PyTorchLayer: IS_PADDING,
+    NamedAsInPyTorch: IS_PADDING,
+    FillsPadding: IS_PADDING,
+    KeepsTokens: ~IS_PADDING,
+    WeighsByComplement: IS_PADDING.long(),
+    AddsMask: torch.zeros(1, 5).masked_fill(IS_PADDING, -torch.inf),
+    Attends: ~IS_PADDING,
+    Averages: torch.tensor([3]),
+}
+EACH_MODEL = pytest.mark.parametrize("kind", COMPANIONS, ids=lambda kind: kind.__name__)
+
+
+@EACH_MODEL
+def test_a_script_gets_what_hides_no_token(save, kind):
+    model = kind().eval()
+    assert_gives(save(scripted(model)), model(IDS, COMPANIONS[kind][..., :3]))
+
+
+@EACH_MODEL
+def test_an_export_of_a_fixed_length_gets_what_hides_its_padding(save, kind):
+    model, ids = kind().eval(), functional.pad(IDS, (0, 2), value=BLANK)
+    path = save(exported(model, torch.ones_like(ids), torch.ones_like(COMPANIONS[kind])))
+    assert_gives(path, model(ids, COMPANIONS[kind]), "--pad-side", "right", "--pad-id", BLANK)
+
+
+class Counts(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        return self.table(words).sum(1) + mask.sum()
+
+
+class Misnamed(FillsPadding):
+    def forward(self, input_ids: Tensor, attention_mask: Tensor):
+        return super().forward(input_ids, attention_mask)
+
+
+@pytest.mark.parametrize(
+    ("role", "value"), [("mask", ONES), ("padding-mask", ONES * 0), ("lengths", torch.tensor([3]))]
+)
+def test_what_nothing_tells_needs_a_flag(save, role, value):
+    model = Counts()
+    path = save(scripted(model))
+    assert "--text-input mask=ROLE" in refusal(path)
+    assert_gives(path, model(IDS, value), "--text-input", f"mask={role}")
+
+
+def test_a_name_that_the_graph_contradicts_needs_a_flag(save):
+    model = Misnamed()
+    path = save(traced(model, IDS, ONES == 0))
+    assert "--text-input attention_mask=ROLE" in refusal(path)
+    assert_gives(path, model(IDS, ONES == 0), "--text-input", "attention_mask=padding-mask")
+
+
+def test_a_malformed_role_is_named(save):
+    path = save(scripted(Counts()))
+    assert "Did you mean 'lengths'" in refusal(path, "--text-input", "mask=lenghts")
+    assert "no tensor parameter" in refusal(path, "--text-input", "other=mask")
+    assert "PARAMETER=ROLE" in refusal(path, "--text-input", "mask")
+
+
+class Positions(Embeds):
+    def __init__(self, padding_row=None):
+        super().__init__()
+        self.places = nn.Embedding(12, 4, padding_row)
+
+    def forward(self, position_ids: Tensor, input_ids: Tensor):
+        return self.table(input_ids) + self.places(position_ids)
+
+
+@pytest.mark.parametrize(("padding_row", "first"), [(None, 0), (1, 2)])
+def test_positions_start_after_the_row_of_padding(save, padding_row, first):
+    model = Positions(padding_row)
+    assert_gives(save(scripted(model)), model(torch.arange(3)[None] + first, IDS))
+
+
+def test_positions_that_the_sample_counts_otherwise_need_a_flag(save):
+    model, positions = Positions(), torch.arange(4, 7)[None]
+    path = save(any_length(model, positions, IDS))
+    assert "positions[:FIRST]" in refusal(path)
+    assert_gives(path, model(positions, IDS), "--text-input", "position_ids=positions:4")
+
+
+class ShowsInputs(nn.Module):
+    def forward(self, input_ids, attention_mask, token_type_ids):
+        return input_ids + 10, attention_mask + 10, token_type_ids + 10
+
+
+def test_a_fixed_length_is_padded_as_the_tokenizer_the_sample_or_a_flag_says(save):
+    def of_sample(*mask):
+        return save(exported(ShowsInputs(), *(torch.tensor([mask]) for _ in range(3))))
+
+    def left(type_id):
+        return ShowsInputs()(*torch.tensor([[[BLANK, 2, 1, 4]], [[0, 1, 1, 1]], [[type_id, 0, 0, 0]]]))
+
+    silent, left_padded = of_sample(1, 1, 1, 1), of_sample(0, 1, 1, 1)
+    assert_gives(silent, left(3), direction="left", pad_type_id=3)
+    assert "--pad-side" in refusal(silent, "--pad-id", BLANK)
+    assert "--pad-id" in refusal(left_padded)
+    assert_gives(left_padded, left(0), "--pad-id", BLANK)
+    assert "--pad-side" in refusal(left_padded, direction="right")
+    assert_gives(left_padded, left(0), "--pad-side", "left", direction="right")
+
+
+def test_a_mask_beside_given_ids_has_the_same_meaning(save):
+    Path("ids.jsonl").write_text(record("a", words=IDS.tolist()))
+    for kind in [FillsPadding, KeepsTokens]:
+        model = kind()
+        (line,) = batch(save(scripted(model)), "ids.jsonl").report["results"]
+        np.testing.assert_allclose(as_array(line["outputs"][0]), model(IDS, COMPANIONS[kind][:, :3]).detach(), 1e-5)
+    (line,) = batch(save(scripted(Counts())), "ids.jsonl", code=2).report["results"]
+    assert "--text-input mask=ROLE" in json.dumps(line["error"])
