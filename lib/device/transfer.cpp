@@ -6,7 +6,6 @@
 #include "tensor/storage.h"
 
 namespace mpsrun {
-namespace {
 
 Stack copy_keeping_views(const Stack& values, const TensorMap& copy) {
   std::map<const void*, std::set<const void*>> views;
@@ -16,14 +15,13 @@ Stack copy_keeping_views(const Stack& values, const TensorMap& copy) {
   std::map<std::pair<const void*, c10::ScalarType>, at::Tensor> uploaded;
   return map_tensors(values, [&](const at::Tensor& tensor) {
     const void* storage = storage_of(tensor);
-    if (views[storage].size() < 2 || tensor.is_quantized() || tensor.requires_grad()) return copy(tensor);
+    if (views[storage].size() < 2 || tensor.is_quantized()) return copy(tensor);
     at::Tensor& whole = uploaded[{storage, tensor.scalar_type()}];
     if (!whole.defined()) whole = copy(whole_storage(tensor));
-    return whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+    const at::Tensor view = whole.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+    return tensor.requires_grad() ? view.detach().set_requires_grad(true) : view;
   });
 }
-
-}  // namespace
 
 Stack copy_to(const Device& device, const Stack& values) {
   return copy_keeping_views(values, [&](const at::Tensor& tensor) { return device.upload(tensor); });

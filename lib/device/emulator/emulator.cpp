@@ -123,6 +123,8 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (size_t i = first; i < stack->size(); ++i) {
     c10::IValue& argument = (*stack)[i];
     if (argument.isDevice()) argument = c10::Device(at::kCPU);
+    if (argument.isStorage() && argument.toStorage().device_type() == device().type())
+      argument = views.view_of(argument.toStorage());
     argument = map_tensors(
         argument, [&](const at::Tensor& tensor) { return on_device(tensor) ? views.view_of(tensor) : tensor; });
   }

@@ -35,16 +35,19 @@ at::Tensor HostViews::view_of(const at::Tensor& on_device) {
   for (const auto& pair : tensors_) {
     if (pair.device.is_same(on_device)) return pair.host;
   }
-  // Tensors that share a storage must go on sharing one, or the kernel's overlap checks are blind.
-  const c10::Storage& storage = on_device.storage();
-  auto shared = std::ranges::find_if(storages_, [&](const auto& pair) { return pair.device.is_alias_of(storage); });
-  if (shared == storages_.end()) {
-    const c10::Storage borrowed(c10::Storage::use_byte_size_t(), storage.nbytes(),
-                                c10::DataPtr(storage.mutable_data(), at::kCPU), c10::GetCPUAllocator(), true);
-    shared = storages_.insert(shared, {storage, borrowed});
-  }
-  tensors_.push_back({on_device, tensor_over(shared->host, on_device)});
+  tensors_.push_back({on_device, tensor_over(view_of(on_device.storage()), on_device)});
   return tensors_.back().host;
+}
+
+// Tensors that share a storage must go on sharing one, or the kernel's overlap checks are blind.
+c10::Storage HostViews::view_of(const c10::Storage& on_device) {
+  for (const auto& pair : storages_) {
+    if (pair.device.is_alias_of(on_device)) return pair.host;
+  }
+  const c10::Storage borrowed(c10::Storage::use_byte_size_t(), on_device.nbytes(),
+                              c10::DataPtr(on_device.mutable_data(), at::kCPU), c10::GetCPUAllocator(), true);
+  storages_.push_back({on_device, borrowed});
+  return borrowed;
 }
 
 c10::Storage HostViews::device_storage_for(const c10::Storage& host) {

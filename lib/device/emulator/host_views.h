@@ -10,6 +10,7 @@ namespace mpsrun::emulator {
 class HostViews {
  public:
   at::Tensor view_of(const at::Tensor& on_device);
+  c10::Storage view_of(const c10::Storage& on_device);
 
   // Copies what the kernel did to a view's sizes or storage back to its device tensor.
   void write_back();
