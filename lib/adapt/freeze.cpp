@@ -61,7 +61,7 @@ bool freeze(std::vector<Program>& methods, std::vector<std::string> kept, Optimi
   const auto name_of = [](size_t i) { return concat("mpsrun_method_", i); };
   std::vector<Program> copies = methods;
   for (Program& method : copies) method = method.copy();
-  const std::vector<HiddenWeights> hidden = hide_weights(copies);
+  const std::vector<HiddenWeights> hidden = hide_weights(copies, kept);
   for (size_t i = 0; i < methods.size(); ++i) {
     kept.push_back(name_of(i));
     const c10::QualifiedName name(concat(type->annotation_str(), '.', name_of(i)));

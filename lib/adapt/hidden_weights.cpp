@@ -1,6 +1,7 @@
 #include "adapt/hidden_weights.h"
 
 #include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/lower_tuples.h>
 #include <torch/csrc/jit/passes/peephole.h>
@@ -8,6 +9,7 @@
 #include <ranges>
 
 #include "ir/dead_code.h"
+#include "ir/negative_zero.h"
 #include "tensor/nested.h"
 #include "tensor/storage.h"
 
@@ -51,16 +53,38 @@ HiddenWeights hide(const Program& method, const Changes& changes) {
         changes.assigned_names.contains(node->s(c10::attr::name)))
       continue;
     const c10::IValue value = static_value(node->output(), method.self).value_or(c10::IValue());
+    if (value.isInt() || value.isDouble()) {
+      const torch::jit::WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(method.graph->insertConstant(value));
+    }
     if (!value.isTensor() || changes.storages.contains(storage_of(value.toTensor()))) continue;
     Value*& input = inputs[value.internalToPointer()];
     if (input == nullptr) {
       input = method.graph->addInput();
-      weights.push_back(value.toTensor().detach());
+      weights.emplace_back(value.toTensor().detach());
     }
     node->output()->replaceAllUsesWith(input);
     node->destroy();
   }
   return weights;
+}
+
+// libtorch compares tensors by their values alone, though as_strided and view see their layout too.
+bool has_look_alikes(const Node* node) {
+  const auto tensor = constant_tensor(*node);
+  const bool is_strided = tensor && tensor->defined() && tensor->layout() == at::kStrided && !tensor->is_nested();
+  return holds_negative_zero(node) || (is_strided && (!tensor->is_contiguous() || tensor->storage_offset() != 0));
+}
+
+// Folding comes first, since it makes such constants too, as of -torch.zeros(3).
+void hide_look_alikes(std::shared_ptr<Graph> graph, HiddenWeights& hidden) {
+  torch::jit::ConstantPropagation(graph, true);
+  for (Node* node : all_nodes(*graph)) {
+    if (!has_look_alikes(node)) continue;
+    hidden.push_back(torch::jit::toIValue(node->output()).value_or(c10::IValue()));
+    node->output()->replaceAllUsesWith(graph->addInput()->setType(c10::unshapedType(node->output()->type())));
+    node->destroy();
+  }
 }
 
 size_t count_non_constants(Graph& graph) {
@@ -69,19 +93,22 @@ size_t count_non_constants(Graph& graph) {
 
 }  // namespace
 
-std::vector<HiddenWeights> hide_weights(const std::vector<Program>& methods) {
+std::vector<HiddenWeights> hide_weights(const std::vector<Program>& methods, const std::vector<std::string>& kept) {
   std::vector<HiddenWeights> hidden(methods.size());
-  Changes changes;
-  for (const Program& method : methods) {
-    if (!std::ranges::all_of(all_nodes(*method.graph), only_accesses_attributes)) return hidden;
-    add_changes(method, changes);
+  const auto shows_every_change = [](const Program& method) {
+    return std::ranges::all_of(all_nodes(*method.graph), only_accesses_attributes);
+  };
+  if (std::ranges::all_of(methods, shows_every_change)) {
+    Changes changes{.assigned_names = {kept.begin(), kept.end()}};
+    for (const Program& method : methods) add_changes(method, changes);
+    std::ranges::transform(methods, hidden.begin(), [&](const Program& method) { return hide(method, changes); });
   }
-  std::ranges::transform(methods, hidden.begin(), [&](const Program& method) { return hide(method, changes); });
+  for (size_t i = 0; i < methods.size(); ++i) hide_look_alikes(methods[i].graph, hidden[i]);
   return hidden;
 }
 
 void reveal_weights(std::shared_ptr<Graph>& graph, const HiddenWeights& weights) {
-  for (const at::Tensor& weight : std::views::reverse(weights)) {
+  for (const c10::IValue& weight : std::views::reverse(weights)) {
     const torch::jit::WithInsertPoint at_start(graph->param_node()->next());
     graph->inputs().back()->replaceAllUsesWith(graph->insertConstant(weight));
     graph->eraseInput(graph->inputs().size() - 1);

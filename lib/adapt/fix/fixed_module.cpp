@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "ir/dead_code.h"
+#include "ir/negative_zero.h"
 #include "tensor/nested.h"
 #include "tensor/storage.h"
 
@@ -143,9 +144,10 @@ class Builder {
     if (constant && constant->isDevice() && constant->toDevice() == device_.handle()) {
       return replace_with([this, &graph] { return graph.insert(c10::prim::device, {read(graph, anchor_)}); });
     }
-    // Objects, such as packed quantized weights, can only be saved as attributes.
-    if (constant && constant->isObject()) {
-      const std::string name = add("object", node.output()->type(), *constant, false);
+    // Objects, such as packed quantized weights, can only be saved as attributes. A load would merge -0.0 with 0.0.
+    if (constant && (constant->isObject() || holds_negative_zero(&node))) {
+      const std::string name =
+          add(constant->isObject() ? "object" : "constant", node.output()->type(), *constant, false);
       return replace_with([this, &graph, name] { return read(graph, name); });
     }
     return nullptr;
@@ -158,7 +160,7 @@ class Builder {
 
   Value* read_weight(Graph& graph, const at::Tensor& weight, const std::string& path) {
     const void* storage = storage_of(weight);
-    const bool shared = views_.at(storage).size() > 1 && !weight.requires_grad();
+    const bool shared = views_.at(storage).size() > 1;
     std::string& name = buffers_[{shared ? storage : weight.unsafeGetTensorImpl(), weight.scalar_type()}];
     if (name.empty()) {
       const std::string known = names_.contains(storage) ? names_.at(storage) : "weight";
