@@ -35,6 +35,14 @@ EXPORTS = {
 }
 
 
+def accepts(module, *inputs):
+    try:
+        module(*inputs)
+    except (AssertionError, RuntimeError, torch.jit.Error):
+        return False
+    return True
+
+
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_input_is_refused_where_python_refuses_it(save, name):
     model, first, second, shapes = EXPORTS[name]
@@ -43,22 +51,34 @@ def test_an_input_is_refused_where_python_refuses_it(save, name):
     parameters = list(run(path).inputs)
     pairs = list(itertools.product(range(1, 15), repeat=2))
 
-    def python_accepts(sizes):
-        try:
-            module(*map(torch.ones, sizes))
-        except (AssertionError, RuntimeError):
-            return False
-        return True
-
     lines = "".join(f'{{"inputs": {{"{parameters[0]}": "{a}", "{parameters[1]}": "{b}"}}}}\n' for a, b in pairs)
     results = batch(path, "-", input=lines, code=2).report["results"]
     accepted = [pair for pair, line in zip(pairs, results, strict=True) if "outputs" in line]
-    wanted = list(filter(python_accepts, pairs))
+    wanted = [sizes for sizes in pairs if accepts(module, *map(torch.ones, sizes))]
     if name in ("multiple", "two multiples"):
         # Python lets some sizes through that are no such multiple, or outside its range.
         wanted = [(a, b) for a, b in wanted if a in (6, 8, 10, 12)]
     assert accepted == wanted
     assert {line["exit_code"] for line in results if "error" in line} == {2}
+
+    mpsrun("fix", path, "-o", "fixed.pt")
+    fixed = torchscript.load("fixed.pt")
+    assert [sizes for sizes in pairs if accepts(fixed, *map(torch.ones, sizes))] == wanted
+
+
+def test_a_fixed_file_refuses_another_dtype_key_or_integer(save):
+    class Depends(nn.Module):
+        def forward(self, batch, count):
+            x = batch["x"] + len(batch) + batch["x"].element_size()
+            return x + count if count % 3 == 1 else x
+
+    x = torch.ones(2)
+    mpsrun("fix", save(exported(Depends(), {"x": x}, 4, dynamic_shapes=[{"x": None}, Dim.DYNAMIC])), "-o", "fixed.pt")
+    fixed = torchscript.load("fixed.pt")
+    assert fixed({"x": x}, 7).tolist() == Depends()({"x": x}, 7).tolist()
+    assert not accepts(fixed, {"x": x}, 8)
+    assert not accepts(fixed, {"x": x.double()}, 7)
+    assert not accepts(fixed, {"x": x, "y": x}, 7)
 
 
 def test_the_error_names_the_dimension_and_the_remedy(save):
@@ -66,7 +86,9 @@ def test_the_error_names_the_dimension_and_the_remedy(save):
     result = run(path, "-i", "4x5", code=2)
     assert result.error["message"] == "dimension 1 of input x is 5, and the model was exported for 3 only"
     assert 'dynamic_shapes={"x": {1: torch.export.Dim.AUTO}}' in result.error["hint"]
-    assert "exported for 3 to 6" in run(path, "-i", "7x3", code=2).complaint
+    beyond = run(path, "-i", "7x3", code=2).complaint
+    assert "exported for 3 to 6" in beyond
+    assert "dynamic already" in beyond
     assert "exported for 2 dimensions" in run(path, "-i", "4", code=2).complaint
     assert "needs float32" in run(path, "-i", "4x3:int64", code=2).complaint
     assert "input_narrowed" in run(path, "-i", save(torch.ones(4, 3).double())).kinds
@@ -83,6 +105,8 @@ def test_a_guard_that_cannot_be_read_admits_only_the_example(save):
     )
     run(path, "-i", "4")
     assert "cannot tell" in run(path, "-i", "5", code=2).complaint
+    mpsrun("fix", path, "-o", "fixed.pt")
+    assert [accepts(torchscript.load("fixed.pt"), torch.ones(size)) for size in (4, 5)] == [True, False]
 
 
 def test_inspect_shows_the_ranges(save):

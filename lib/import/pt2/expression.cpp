@@ -213,6 +213,10 @@ std::optional<double> applied(const std::string& operation, const std::vector<do
   if (operation == "if" && values.size() == 3) return values[0] != 0 ? values[1] : values[2];
   if (unary.contains(operation) && values.size() == 1) return unary.at(operation)(values[0]);
   if (!binary.contains(operation) || values.size() < 2) return std::nullopt;
+  // Beyond this, a double has lost an integer's last digits.
+  const auto rounded = std::ranges::count_if(values, [](double value) { return std::abs(value) >= 0x1p53; });
+  if ((operation == "%" && rounded > 0) || ((operation == "==" || operation == "!=") && rounded > 1))
+    return std::nullopt;
   double result = values[0];
   for (size_t i = 1; i < values.size(); ++i) result = binary.at(operation)(result, values[i]);
   return result;

@@ -21,7 +21,7 @@ using Variables = std::map<std::string, double>;
 // Reads "Mul(Integer(2), Symbol('s77'))" and "L['x'].size()[0] % 2 == 0" alike. Nothing if it is neither.
 std::optional<Expression> parse_expression(std::string_view text);
 
-// Nothing if it has an unknown variable or operation.
+// Nothing if it has an unknown variable or operation, or needs more digits than a double has.
 std::optional<double> evaluate(const Expression& expression, const Variables& variables);
 
 std::vector<std::string> variables_of(const Expression& expression);

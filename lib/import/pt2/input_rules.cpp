@@ -10,6 +10,8 @@ namespace mpsrun::pt2 {
 namespace {
 
 constexpr const char* same_structure_hint = "An exported model takes inputs that are built like its example.";
+constexpr const char* wider_range_hint =
+    "That size is dynamic already. Its range is that of its Dim in dynamic_shapes, or one that the model's code needs.";
 
 Variables variables_of(const Leaves& inputs) {
   Variables variables;
@@ -190,7 +192,7 @@ std::optional<Problem> InputRules::misfit_of_size(const SizeRule& rule, const Va
                   "The model ties these sizes together. Give inputs in which they agree.");
   const auto least = static_cast<double>(rule.range.least.value_or(INT64_MIN));
   if (size < least || size > static_cast<double>(rule.range.most.value_or(INT64_MAX)))
-    return misfit(describe(rule.range), hint);
+    return misfit(describe(rule.range), rule.range.least == rule.range.most ? hint : wider_range_hint);
   if (rule.step && std::fmod(size - least, static_cast<double>(*rule.step)) != 0)
     return misfit(concat(describe(rule.range), ", in steps of ", *rule.step), hint);
   return std::nullopt;
@@ -241,5 +243,29 @@ std::vector<AcceptedInput> InputRules::accepted_inputs() const {
 }
 
 std::vector<std::string> InputRules::conditions() const { return texts_of(guards_, &Guard::text); }
+
+std::vector<Expression> InputRules::requirements() const {
+  std::vector<Expression> all;
+  bool admits_only_example = false;
+  const auto add = [&](const std::optional<Expression>& requirement) {
+    if (requirement && evaluate(*requirement, example_)) {
+      all.push_back(*requirement);
+    } else {
+      admits_only_example = true;
+    }
+  };
+  const auto number = [](int64_t value) { return Expression{.number = static_cast<double>(value)}; };
+  for (const SizeRule& rule : sizes_) {
+    const Expression size{.variable = rule.variable};
+    if (rule.equals) add(Expression{"==", {size, *rule.equals}});
+    const Expression above_least{"-", {size, number(rule.range.least.value_or(0))}};
+    if (rule.step > 1) add(Expression{"==", {{"%", {above_least, number(*rule.step)}}, number(0)}});
+  }
+  for (const Guard& guard : guards_) add(guard.expression);
+  if (!admits_only_example) return all;
+  for (const SizeRule& rule : sizes_)
+    all.push_back({"==", {{.variable = rule.variable}, {.number = example_.at(rule.variable)}}});
+  return all;
+}
 
 }  // namespace mpsrun::pt2

@@ -20,6 +20,9 @@ class InputRules {
   // What must hold beside the ranges, such as "x.shape[0] % 2 == 0".
   std::vector<std::string> conditions() const;
 
+  // Those, and the steps and ties of sizes. Each can be evaluated.
+  std::vector<Expression> requirements() const;
+
  private:
   // A tensor's dimension, or an integer input.
   struct SizeRule {

@@ -8,10 +8,13 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "import/pt2/input_checks.h"
 #include "import/pt2/nesting.h"
 #include "import/pt2/portable_operators.h"
 #include "import/pt2/scope.h"
 #include "ir/hidden_aliases.h"
+#include "ir/negative_zero.h"
+#include "ir/operator_kinds.h"
 
 namespace mpsrun::pt2 {
 namespace {
@@ -28,20 +31,11 @@ bool is_identifier(const std::string& name) {
   return !name.empty() && std::ranges::all_of(name, is_word_character) && !parse_integer(name.substr(0, 1));
 }
 
-void insert_checks(const UserInput& input, const AcceptedInput& accepted, Value* value) {
-  Graph& graph = *value->owningGraph();
-  const std::string refusal = concat("input ", input.name, " is outside what the model was exported for");
-  if (input.fixed && !input.fixed->isNone()) insert_check(graph.insert(c10::aten::eq, {value, *input.fixed}), refusal);
-  if (input.tensor)
-    insert_check(
-        graph.insert(c10::aten::eq, {graph.insert(c10::aten::dim, {value}), int64_t{std::ssize(accepted.sizes)}}),
-        refusal);
-  for (int64_t dim = 0; dim < std::ssize(accepted.sizes); ++dim) {
-    const AcceptedSize& range = accepted.sizes[dim];
-    Value* size = input.tensor ? graph.insert(c10::aten::size, {value, dim}) : value;
-    if (range.min) insert_check(graph.insert(c10::aten::ge, {size, *range.min}), refusal);
-    if (range.max) insert_check(graph.insert(c10::aten::le, {size, *range.max}), refusal);
-  }
+// Whether it is a tensor that the graph has computed, or a view of one.
+bool is_computed(const Value* value) {
+  const Node& node = *value->node();
+  const auto base = is_operator(node) ? aliased_input(node) : std::nullopt;
+  return base ? is_computed(node.input(*base)) : makes_new_tensors(node);
 }
 
 // A parameter with a default may not stand before one without.
@@ -111,9 +105,8 @@ class Builder {
     std::vector<Value*> leaves;
     for (size_t i = 0; i < signature_.parameters().size(); ++i)
       unpack_input(program_.parameters.children[i], graph_->addInput()->setType(signature_.parameters()[i].type()),
-                   leaves);
-    for (size_t i = 0; i < options_.checked_inputs.size(); ++i)
-      insert_checks(signature_.inputs()[i], options_.checked_inputs[i], leaves[i]);
+                   options_.checked_rules != nullptr, leaves);
+    if (options_.checked_rules != nullptr) insert_input_checks(signature_, *options_.checked_rules, leaves);
 
     std::vector<Value*> inputs;
     auto next_leaf = leaves.begin();
@@ -130,8 +123,13 @@ class Builder {
   }
 
   // After run_decompositions(), a buffer's or an input's new value is an output. Returns the caller's outputs.
-  std::vector<Value*> write_back(const Scope& scope, const std::vector<Value*>& outputs) {
+  std::vector<Value*> write_back(const Scope& scope, std::vector<Value*> outputs) {
     if (outputs.size() != program_.output_roles.size()) throw damaged("an output is a list");
+    // All outputs are values from before any write, though one may be a buffer that is about to change.
+    const bool writes = std::ranges::any_of(program_.output_roles, [](const Role& role) { return !role.path.empty(); });
+    for (Value*& output : outputs) {
+      if (writes && is_tensor(output) && !is_computed(output)) output = graph_->insert(c10::aten::clone, {output});
+    }
     std::vector<Value*> results;
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Role& role = program_.output_roles[i];
@@ -157,8 +155,8 @@ class Builder {
     const c10::Argument result("", c10::unshapedType(graph_->outputs()[0]->type()));
     forward->setSchema(c10::FunctionSchema("forward", "", arguments, {result}));
     root.type()->addMethod(forward);
-    if (find_hidden_write(*graph_) != nullptr) {
-      // The graph for inlining is made once, and optimizing it would lose the write.
+    if (find_hidden_write(*graph_) != nullptr || std::ranges::any_of(all_nodes(*graph_), holds_negative_zero)) {
+      // The graph for inlining is made once, and optimizing it would lose the write, or the zero's sign.
       const torch::jit::GraphOptimizerEnabledGuard unoptimized(false);
       torch::jit::toGraphFunction(*forward).optimized_graph();
     }

@@ -3,9 +3,8 @@
 
 #include <torch/csrc/jit/api/module.h>
 
-#include "import/pt2/signature.h"
+#include "import/pt2/input_rules.h"
 #include "import/pt2/weights.h"
-#include "protocol/inspection.h"
 
 namespace mpsrun::pt2 {
 
@@ -13,8 +12,8 @@ struct BuildOptions {
   // The module is to act as Python's does when it is moved to this device. Constants then stay where they are.
   std::optional<c10::Device> plain_move_to{};
 
-  // The module is to refuse sizes and plain values outside these by itself. One for each of the signature's inputs.
-  std::vector<AcceptedInput> checked_inputs{};
+  // The module is to refuse by itself the inputs that break these.
+  const InputRules* checked_rules = nullptr;
 };
 
 // Its submodules and weights have the original's paths. Throws BadModelFile.

@@ -2,6 +2,7 @@
 
 #include "base/fingerprint.h"
 #include "base/text.h"
+#include "import/pt2/scope.h"
 #include "tensor/containers.h"
 
 namespace mpsrun::pt2 {
@@ -65,13 +66,18 @@ void add_leaf_names(const Tree& tree, const std::string& name, std::vector<std::
     add_leaf_names(tree.children[i], concat(name, '.', tree.keys[i]), names);
 }
 
-void unpack_input(const Tree& tree, Value* input, std::vector<Value*>& leaves) {
+void unpack_input(const Tree& tree, Value* input, bool counts_keys, std::vector<Value*>& leaves) {
   if (tree.kind == Tree::Kind::Leaf) {
     leaves.push_back(input);
     return;
   }
+  if (counts_keys && input->type()->kind() == c10::TypeKind::DictType) {
+    Graph& graph = *input->owningGraph();
+    insert_check(graph.insert(c10::aten::eq, {graph.insert(c10::aten::len, {input}), int64_t{std::ssize(tree.keys)}}),
+                 "the model was exported for a dict with the keys " + join(tree.keys));
+  }
   const std::vector<Value*> items = insert_items(tree, input);
-  for (size_t i = 0; i < items.size(); ++i) unpack_input(tree.children[i], items[i], leaves);
+  for (size_t i = 0; i < items.size(); ++i) unpack_input(tree.children[i], items[i], counts_keys, leaves);
 }
 
 Value* pack_output(Graph& graph, const Tree& tree, const NextLeaf<Value*>& next) {

@@ -20,8 +20,8 @@ c10::IValue build_input(const Tree& tree, const c10::TypePtr& type, const NextLe
 // Names such as "batch.ids" and "state.0".
 void add_leaf_names(const Tree& tree, const std::string& name, std::vector<std::string>& names);
 
-// These insert nodes. A mixed dict of outputs holds Any.
-void unpack_input(const Tree& tree, Value* input, std::vector<Value*>& leaves);
+// These insert nodes. A mixed dict of outputs holds Any. `counts_keys` refuses a dict with further ones.
+void unpack_input(const Tree& tree, Value* input, bool counts_keys, std::vector<Value*>& leaves);
 Value* pack_output(Graph& graph, const Tree& tree, const NextLeaf<Value*>& next);
 
 }  // namespace mpsrun::pt2

@@ -1,6 +1,7 @@
 // Imports the calls of one exported graph at a TorchScript graph's insert point.
 #pragma once
 
+#include "import/pt2/arithmetic.h"
 #include "import/pt2/program.h"
 #include "ir/graph.h"
 
@@ -16,6 +17,7 @@ struct Importing {
 
   std::map<std::string, torch::jit::SourceRange> ranges_by_stack{};
   std::map<std::string, torch::jit::ScopePtr> scopes_by_module{};
+  Arithmetic arithmetic{};
 };
 
 class Scope {

@@ -82,7 +82,7 @@ class Source : public ModelSource {
   }
 
   torch::jit::Module load(Purpose purpose, Findings& /*findings*/) const override {
-    return build({.checked_inputs = purpose == Purpose::Fix ? rules_.accepted_inputs() : std::vector<AcceptedInput>()});
+    return build({.checked_rules = purpose == Purpose::Fix ? &rules_ : nullptr});
   }
 
   torch::jit::Module load_for_plain_move(c10::Device device, const std::string& device_type) const override {
