@@ -3,6 +3,7 @@
 import math
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 from building import exported, traced
@@ -117,3 +118,56 @@ def test_gives_pythons_result_without_a_fallback(save, name, convert):
         expected = model(x)
     run(save(convert(model, x)), "-i", save(x), "--engine", "mlx", "--fallback", "error", "--once", "-o", "out.npz")
     assert_saved("out.npz", expected)
+
+
+def divisions(x):
+    a, b = x[:, None], x[x.size(0) // 2 :]
+    by_tensor = a // b, a.div(b, rounding_mode="trunc"), a % b, a.fmod(b)
+    return *by_tensor, x // 100, x % 100, x.fmod(100), x.div(100, rounding_mode="trunc")
+
+
+def other_integer_operators(x):
+    top = torch.iinfo(x.dtype).max
+    elementwise = x.abs(), -x, x * x, x**3, x + top, 5 - x, x.sign(), x.floor(), x.trunc(), x.clamp(3, top - 1), ~x
+    ordered = x.sort(descending=True)[0], x.argmax(), x.argmin(), x.amax(), x == top - 1, x.maximum(x.flip(0))
+    return *elementwise, *ordered, x.sum(), x.cumsum(0), x.prod(), functional.hardtanh(x, 1, top - 1), x.char()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64], ids=str)
+def test_integers_at_the_ends_of_their_range(save, dtype):
+    def model(x):
+        return *divisions(x), *other_integer_operators(x)
+
+    least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    divisors = [least, -100, -3, 2, 100, most] if least else [1, 2, 3, 100, 254, 255]
+    x = torch.tensor([least + 1, least + 18, most - 1, -1 if least else 7, 0, 5, *divisors], dtype=dtype)
+    run(save(exported(model, x)), "--engine", "mlx", "--fallback", "error", "--once", "-o", "out.npz")
+    for i, (found, wanted) in enumerate(zip(np.load("out.npz").values(), model(x), strict=True)):
+        np.testing.assert_array_equal(found, wanted, f"output {i}", strict=True)
+
+
+LONG_SUMS = {
+    "reductions": lambda x: (x.sum(), x.mean((0, 2, 3)), x.view(-1, 3).sum(0), x.var(), x.norm(), x.logsumexp((2, 3))),
+    "running": lambda x: x.view(3, -1).cumsum(1)[:, ::9973],
+    "softmax": lambda x: (x.flatten().softmax(0)[:9] * 1e6, x.flatten().log_softmax(0)[:9]),
+    "pools": lambda x: (functional.adaptive_avg_pool2d(x, 1), functional.adaptive_avg_pool1d(x.flatten(2), 2)),
+    "norms": lambda x: [
+        normalized[..., :2, :9]
+        for normalized in (
+            functional.group_norm(x, 1),
+            functional.instance_norm(x),
+            functional.layer_norm(x, x.shape[1:]),
+            functional.rms_norm(x, x.shape[1:]),
+        )
+    ],
+    "cosine": lambda x: functional.cosine_similarity(x.view(1, -1), x.view(1, -1) + 1),
+    "einsum": lambda x: torch.einsum("bchw->c", x),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_a_sum_of_millions_keeps_its_precision(save, name):
+    """Most terms are equal, so the roundings of a plain loop would not cancel."""
+    model, x = LONG_SUMS[name], torch.where(torch.rand(1, 3, 999, 1001) < 0.9, 0.7, 0.1)
+    run(save(exported(model, x)), "--engine", "mlx", "--once", "-o", "out.npz", device="cpu")
+    assert_saved("out.npz", model(x.double()), 1e-4)

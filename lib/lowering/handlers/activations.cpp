@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "lowering/handlers.h"
+#include "lowering/long_sums.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -40,7 +41,9 @@ std::map<std::string, Activation> activations() {
       {"relu", [](Call& call, const Array& x) { return mx::maximum(x, call.scalar(0)); }},
       {"relu6", [](Call& call, const Array& x) { return between(call, x, 0, 6); }},
       {"hardtanh",
-       [](Call& call, const Array& x) { return between(call, x, call.number("min_val"), call.number("max_val")); }},
+       [](Call& call, const Array& x) {
+         return mx::minimum(mx::maximum(x, call.wide("min_val")), call.wide("max_val"));
+       }},
       {"hardsigmoid", hard_sigmoid},
       {"hardswish", [](Call& call, const Array& x) { return x * hard_sigmoid(call, x); }},
       {"leaky_relu",
@@ -71,7 +74,14 @@ Results prelu(Call& call) {
   return has_channels ? channels_last_result(result) : result;
 }
 
-Array softmax(Call& call) { return mx::softmax(with_a_dimension(call, call.dtype()), call.axis("dim"), true); }
+Array softmax(Call& call) {
+  const Array x = with_a_dimension(call, call.dtype());
+  const int axis = call.axis("dim");
+  if (!is_long_sum(call, x.shape(axis))) return mx::softmax(x, axis, true);
+  const Array wide = mx::astype(x, call.wide_dtype());
+  const Array weights = mx::exp(wide - mx::max(wide, axis, true));
+  return weights / sum_over(call, weights, {axis});
+}
 
 }  // namespace
 
@@ -92,7 +102,7 @@ void add_activations(Handlers& handlers) {
   handlers.add("log_softmax _log_softmax", [](Call& call) {
     const Array x = with_a_dimension(call, call.wide_dtype());
     const Array shifted = x - mx::max(x, call.axis("dim"), true);
-    return shifted - mx::log(mx::sum(mx::exp(shifted), call.axis("dim"), true));
+    return shifted - mx::log(sum_over(call, mx::exp(shifted), {call.axis("dim")}));
   });
 }
 

@@ -17,25 +17,53 @@ Array floored_remainder(const Array& a, const Array& b) {
   return mx::contiguous(mx::remainder(mx::contiguous(both[0]), mx::contiguous(both[1])));
 }
 
-// The remainder with the dividend's sign.
+// Of floats, with the dividend's sign.
 Array truncated_remainder(Call& call, const Array& a, const Array& b) {
   const Array magnitude = floored_remainder(mx::abs(a), mx::abs(b));
-  return mx::where(a < call.scalar(0), -magnitude, magnitude);
+  return mx::where(a < call.scalar(0), -magnitude, mx::where(a == call.scalar(0), a * magnitude, magnitude));
 }
 
 Array divisor_of(Call& call) {
-  Array divisor = call.wide("other");
-  if (is_floating(call.dtype())) return divisor;
+  const Array divisor = call.wide("other");
   const Array is_allowed = divisor != call.scalar(0);
   if (call.is_tensor("other")) call.require(is_allowed, "an integer is divided by zero");
   return mx::where(is_allowed, divisor, call.scalar(1));
 }
 
+struct Division {
+  Array quotient;
+  Array rest;
+};
+
+// No step leaves the dtype's range, although its lowest number has no negative.
+Division integer_division(Call& call, bool floors) {
+  const Array a = call.wide("self");
+  const Array divisor = divisor_of(call);
+  if (!mx::issubdtype(a.dtype(), mx::signedinteger)) return {mx::floor_divide(a, divisor), mx::remainder(a, divisor)};
+  const Array zero = call.scalar(0);
+  // A CPU traps if it divides the lowest number by -1.
+  const Array negates = divisor == call.scalar(-1);
+  const Array b = mx::where(negates, call.scalar(1), divisor);
+  const Array floored_rest = mx::remainder(a, b);
+  const Array is_inexact_and_negative = floored_rest != zero && (a < zero) != (b < zero);
+  const Array truncated_rest = floored_rest - mx::where(is_inexact_and_negative, b, zero);
+  const Array whole = mx::floor_divide(a - truncated_rest, b);
+  const Array truncated = mx::where(negates, -whole, whole);
+  if (!floors) return {truncated, truncated_rest};
+  return {truncated - mx::astype(is_inexact_and_negative, a.dtype()), floored_rest};
+}
+
+Array remainder_of(Call& call, bool floors) {
+  if (!is_floating(call.dtype())) return integer_division(call, floors).rest;
+  return floors ? floored_remainder(call.wide("self"), call.wide("other"))
+                : truncated_remainder(call, call.wide("self"), call.wide("other"));
+}
+
 // floor(a / b) would be one too large where the quotient rounds up to a whole number.
 Array floored_quotient(Call& call) {
+  if (!is_floating(call.dtype())) return integer_division(call, true).quotient;
   const Array a = call.wide("self");
-  const Array b = divisor_of(call);
-  if (!is_floating(call.dtype())) return mx::floor_divide(a - mx::remainder(a, b), b);
+  const Array b = call.wide("other");
   const Array zero = call.scalar(0);
   const Array rest = truncated_remainder(call, a, b);
   const Array was_rounded_up = rest != zero && (b < zero) != (rest < zero);
@@ -45,9 +73,8 @@ Array floored_quotient(Call& call) {
 Array quotient(Call& call) {
   if (!call.has("rounding_mode")) return call.wide("self") / call.wide("other");
   if (call.text("rounding_mode") == "floor") return floored_quotient(call);
-  const Array a = call.wide("self");
-  const Array b = divisor_of(call);
-  return is_floating(call.dtype()) ? mx::trunc(a / b) : mx::floor_divide(a - truncated_remainder(call, a, b), b);
+  return is_floating(call.dtype()) ? mx::trunc(call.wide("self") / call.wide("other"))
+                                   : integer_division(call, false).quotient;
 }
 
 Array scaled(Call& call, const Array& array, std::string_view factor) {
@@ -156,10 +183,8 @@ void add_arithmetic(Handlers& handlers) {
   handlers.add_elementwise("mul multiply", [](Call& call) { return call.wide("self") * call.wide("other"); });
   handlers.add_elementwise("div divide true_divide", quotient);
   handlers.add_elementwise("floor_divide", floored_quotient);
-  handlers.add_elementwise("remainder",
-                           [](Call& call) { return floored_remainder(call.wide("self"), divisor_of(call)); });
-  handlers.add_elementwise("fmod",
-                           [](Call& call) { return truncated_remainder(call, call.wide("self"), divisor_of(call)); });
+  handlers.add_elementwise("remainder", [](Call& call) { return remainder_of(call, true); });
+  handlers.add_elementwise("fmod", [](Call& call) { return remainder_of(call, false); });
   handlers.add_elementwise("pow", power);
   handlers.add_elementwise("atan2 arctan2",
                            [](Call& call) { return mx::arctan2(call.wide("self"), call.wide("other")); });

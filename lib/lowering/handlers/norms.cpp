@@ -2,6 +2,7 @@
 #include <mlx/fast.h>
 
 #include "lowering/handlers.h"
+#include "lowering/long_sums.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -27,8 +28,8 @@ Array with_affine(Call& call, Array normalized) {
 Array standardized(Call& call, const Array& x, const Ints& axes) {
   double count = 1;
   for (const int axis : axes) count *= x.shape(axis);
-  const Array centred = x - mx::sum(x, axes, true) / call.scalar(count);
-  return centred * mx::rsqrt(mx::sum(mx::square(centred), axes, true) / call.scalar(count) + call.wide("eps"));
+  const Array centred = x - sum_over(call, x, axes) / call.scalar(count);
+  return centred * mx::rsqrt(sum_over(call, mx::square(centred), axes) / call.scalar(count) + call.wide("eps"));
 }
 
 Results normalize_groups(Call& call, int groups) {
@@ -57,17 +58,34 @@ Results instance_norm(Call& call) {
   return normalize_groups(call, call.shape()[1]);
 }
 
+Array with_flat_affine(Call& call, Array rows) {
+  if (const auto weight = flat_parameter(call, "weight")) rows = rows * *weight;
+  const auto bias = flat_parameter(call, "bias");
+  return bias ? rows + *bias : rows;
+}
+
+Array layer_norm(Call& call) {
+  const Array rows = rows_of(call);
+  if (is_long_sum(call, rows.shape(-1)))
+    return with_flat_affine(call, standardized(call, mx::astype(rows, call.wide_dtype()), {-1}));
+  return mx::fast::layer_norm(rows, flat_parameter(call, "weight"), flat_parameter(call, "bias"),
+                              static_cast<float>(call.number("eps")));
+}
+
+Array rms_norm(Call& call) {
+  const Array rows = rows_of(call);
+  const double epsilon = call.number_or("eps", std::numeric_limits<float>::epsilon());
+  if (!is_long_sum(call, rows.shape(-1)))
+    return mx::fast::rms_norm(rows, flat_parameter(call, "weight"), static_cast<float>(epsilon));
+  const Array wide = mx::astype(rows, call.wide_dtype());
+  return with_flat_affine(call, wide * mx::rsqrt(mean_over(call, mx::square(wide), {-1}) + call.scalar(epsilon)));
+}
+
 }  // namespace
 
 void add_norms(Handlers& handlers) {
-  handlers.add("layer_norm native_layer_norm", [](Call& call) {
-    return mx::fast::layer_norm(rows_of(call), flat_parameter(call, "weight"), flat_parameter(call, "bias"),
-                                static_cast<float>(call.number("eps")));
-  });
-  handlers.add("rms_norm _fused_rms_norm", [](Call& call) {
-    const double epsilon = call.number_or("eps", std::numeric_limits<float>::epsilon());
-    return mx::fast::rms_norm(rows_of(call), flat_parameter(call, "weight"), static_cast<float>(epsilon));
-  });
+  handlers.add("layer_norm native_layer_norm", layer_norm);
+  handlers.add("rms_norm _fused_rms_norm", rms_norm);
   handlers.add("batch_norm native_batch_norm _native_batch_norm_legit_no_training", batch_norm);
   handlers.add("instance_norm", instance_norm);
   handlers.add("group_norm", [](Call& call) { return normalize_groups(call, call.integer("num_groups")); });

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lowering/handlers.h"
+#include "lowering/long_sums.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -88,7 +89,7 @@ Array pool_axis(Call& call, const Array& x, int axis, const Windows& windows, bo
     mask_shape[1] = shape[1];
     gathered = mx::where(call.constants().table(counts_once, mask_shape, mx::bool_), gathered, call.scalar(0));
   }
-  return mx::sum(gathered, axis + 1) /
+  return mx::squeeze(sum_over(call, gathered, {axis + 1}), axis + 1) /
          call.constants().table(divisors, along_axis(shape[0], axis, x.ndim()), mx::float32);
 }
 

@@ -5,6 +5,7 @@
 
 #include "lowering/handlers.h"
 #include "lowering/layer.h"
+#include "lowering/long_sums.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -28,7 +29,13 @@ Handler product_and_sum(const char* left, const char* right) {
 }
 
 Handler product_with(const char* right) {
-  return [right](Call& call) { return mx::matmul(operand(call, "self"), operand(call, right)); };
+  return [right](Call& call) {
+    // Every BLAS loses digits here, and each loses others.
+    constexpr int most_terms = 1 << 20;
+    const Array left = operand(call, "self");
+    refuse_unless(left.shape(-1) <= most_terms, "MLX would round a sum of that many terms otherwise");
+    return mx::matmul(left, operand(call, right));
+  };
 }
 
 Array einsum(Call& call) {
@@ -37,6 +44,9 @@ Array einsum(Call& call) {
   Arrays operands;
   for (const std::optional<Tensor>& tensor : call.tensors("tensors"))
     operands.push_back(call.array(item_of(tensor), call.dtype()));
+  const size_t results = element_count(call.operation().results.front());
+  refuse_unless(std::ranges::none_of(operands, [&](const Array& x) { return is_long_sum(call, x.size() / results); }),
+                "MLX would round a sum of that many terms too much");
   std::string equation = call.text("equation");
   std::erase(equation, ' ');
   return mx::einsum(equation, operands);

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "lowering/handlers.h"
+#include "lowering/long_sums.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -57,7 +58,7 @@ double count_over(const Array& x, const Ints& axes) {
 Array variance_over(Call& call, const Array& x, const Ints& axes) {
   const double correction = call.number_or("correction", call.number_or("unbiased", 1));
   const Array squares = mx::square(x - mean_over(call, x, axes));
-  return mx::sum(squares, axes, true) / call.scalar(std::max(count_over(x, axes) - correction, 0.0));
+  return sum_over(call, squares, axes) / call.scalar(std::max(count_over(x, axes) - correction, 0.0));
 }
 
 Array deviation_over(Call& call, const Array& x, const Ints& axes) { return mx::sqrt(variance_over(call, x, axes)); }
@@ -66,24 +67,24 @@ Array cosine_similarity(Call& call) {
   const Arrays both = mx::broadcast_arrays({mx::atleast_1d(call.wide("x1")), mx::atleast_1d(call.wide("x2"))});
   const int axis = axis_in(call.integer("dim"), both[0].ndim());
   const auto unit = [&](const Array& x) {
-    return x / mx::maximum(mx::sqrt(mx::sum(mx::square(x), axis, true)), call.wide("eps"));
+    return x / mx::maximum(mx::sqrt(sum_over(call, mx::square(x), {axis})), call.wide("eps"));
   };
-  return mx::sum(unit(both[0]) * unit(both[1]), axis);
+  return sum_over(call, unit(both[0]) * unit(both[1]), {axis});
 }
 
 Array norm_over(Call& call, const Array& x, const Ints& axes) {
   const double order = call.number_or("ord", call.number_or("p", 2));
-  if (order == 2) return mx::sqrt(mx::sum(mx::square(x), axes, true));
-  if (order == 1) return mx::sum(mx::abs(x), axes, true);
-  if (order == 0) return mx::sum(x != call.scalar(0), axes, true);
+  if (order == 2) return mx::sqrt(sum_over(call, mx::square(x), axes));
+  if (order == 1) return sum_over(call, mx::abs(x), axes);
+  if (order == 0) return sum_over(call, x != call.scalar(0), axes);
   if (std::isinf(order)) return order > 0 ? mx::max(mx::abs(x), axes, true) : mx::min(mx::abs(x), axes, true);
-  return mx::power(mx::sum(mx::power(mx::abs(x), call.scalar(order)), axes, true), call.scalar(1 / order));
+  return mx::power(sum_over(call, mx::power(mx::abs(x), call.scalar(order)), axes), call.scalar(1 / order));
 }
 
 Array log_of_summed_exponentials(Call& call, const Array& x, const Ints& axes) {
   const Array largest = mx::max(x, axes, true);
   const Array shift = mx::where(mx::isinf(largest), call.scalar(0), largest);
-  return mx::log(mx::sum(mx::exp(x - shift), axes, true)) + shift;
+  return mx::log(sum_over(call, mx::exp(x - shift), axes)) + shift;
 }
 
 // To `any` and `all`, an empty list is no dimension.
@@ -98,7 +99,7 @@ Handler testing_with(Array (*test)(const Array&, const Ints&, bool, mx::StreamOr
 }  // namespace
 
 Array mean_over(Call& call, const Array& x, const Ints& axes) {
-  return mx::sum(x, axes, true) / call.scalar(count_over(x, axes));
+  return sum_over(call, x, axes) / call.scalar(count_over(x, axes));
 }
 
 bool is_mean(Call& call, const Array& array) {
@@ -111,8 +112,7 @@ bool is_mean(Call& call, const Array& array) {
 }
 
 void add_reductions(Handlers& handlers) {
-  handlers.add("sum",
-               reducing([](Call& /*call*/, const Array& x, const Ints& axes) { return mx::sum(x, axes, true); }));
+  handlers.add("sum", reducing(sum_over));
   handlers.add("prod",
                reducing([](Call& /*call*/, const Array& x, const Ints& axes) { return mx::prod(x, axes, true); }));
   handlers.add("amax", reducing(largest_over));
@@ -128,8 +128,9 @@ void add_reductions(Handlers& handlers) {
   handlers.add("logsumexp", reducing(log_of_summed_exponentials));
   handlers.add("any", testing_with(mx::any));
   handlers.add("all", testing_with(mx::all));
-  handlers.add("cumsum",
-               [](Call& call) { return mx::cumsum(with_a_dimension(call, call.wide_dtype()), call.axis("dim")); });
+  handlers.add("cumsum", [](Call& call) {
+    return running_sum(call, with_a_dimension(call, call.wide_dtype()), call.axis("dim"));
+  });
   handlers.add("cumprod",
                [](Call& call) { return mx::cumprod(with_a_dimension(call, call.wide_dtype()), call.axis("dim")); });
 }
