@@ -78,6 +78,50 @@ bool libtorch_follows(const HiddenAlias& alias, const torch::jit::AliasDb& alias
   return alias.node->kind() == c10::prim::Loop || is_always_alias_of(alias.sources[0], alias.results[0]);
 }
 
+// The values that a use hands a tensor or a view of it on to. Nothing if that cannot be told.
+std::optional<std::vector<Value*>> handed_on_by(const torch::jit::Use& use) {
+  static const OperatorNames containers("ListConstruct TupleConstruct ListUnpack TupleUnpack TupleIndex __getitem__");
+  Node& user = *use.user;
+  if (&user == user.owningGraph()->return_node() || makes_new_tensors(user) || reads_only_metadata(user))
+    return std::vector<Value*>();
+  if (containers.has(user)) return user.outputs().vec();
+  if (!user.kind().is_aten() || !is_operator(user) || OperatorNames::plain_name(user).starts_with("set"))
+    return std::nullopt;
+  const bool is_only_read = is_writer(&user) && user.schema().arguments()[use.offset].alias_info() == nullptr;
+  return is_only_read ? std::vector<Value*>() : user.outputs().vec();
+}
+
+// Whether all that shares memory with the target is in plain sight, and is none of `others`. libtorch takes any two
+// tensors that have been in lists to share it.
+bool is_apart_from(Value* target, const torch::jit::ValueSet& others) {
+  while (is_operator(*target->node()) && target->node()->outputs().size() == 1 && is_tensor(target)) {
+    const auto base = is_writer(target->node()) ? written_input(*target->node(), 0) : aliased_input(*target->node());
+    if (!base) break;
+    target = target->node()->input(*base);
+  }
+  if (!is_tensor(target) || !makes_new_tensors(*target->node())) return false;
+  std::set<const Value*> seen;
+  for (std::vector pending{target}; !pending.empty();) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (others.contains(value)) return false;
+    if (!seen.insert(value).second) continue;
+    for (const torch::jit::Use& use : value->uses()) {
+      const auto receivers = handed_on_by(use);
+      if (!receivers) return false;
+      std::ranges::copy(*receivers, std::back_inserter(pending));
+    }
+  }
+  return true;
+}
+
+bool writes_apart_from(Node& writer, const torch::jit::ValueSet& others) {
+  for (size_t i = 0; i < writer.inputs().size(); ++i) {
+    if (writes_to_input(writer, i) && !is_apart_from(writer.input(i), others)) return false;
+  }
+  return true;
+}
+
 const Node* find_written(Graph& graph, const std::vector<HiddenAlias>& hidden) {
   std::vector<Node*> writers = all_nodes(graph);
   std::erase_if(writers, std::not_fn(is_writer));
@@ -89,7 +133,8 @@ const Node* find_written(Graph& graph, const std::vector<HiddenAlias>& hidden) {
     const std::vector<Value*> sides = alias.sides();
     const torch::jit::ValueSet side_set(sides.begin(), sides.end());
     const auto changes_a_side = [&](Node* writer) {
-      return may_run_after(*writer, *alias.node) && aliases.writesToAlias(writer, side_set);
+      return may_run_after(*writer, *alias.node) && aliases.writesToAlias(writer, side_set) &&
+             !writes_apart_from(*writer, side_set);
     };
     if (std::ranges::any_of(alias.results, is_written_through_views) || std::ranges::any_of(writers, changes_a_side))
       return owner_if_return(alias.node);
