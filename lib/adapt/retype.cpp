@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "base/wording.h"
+#include "device/transfer.h"
 #include "ir/dead_code.h"
 #include "ir/operator_kinds.h"
 #include "runtime/intercept.h"
@@ -49,7 +50,8 @@ bool is_castable_result(const Node& node, size_t index) {
 // What one run shows about the results that would keep their old dtype even with all their operands cast.
 struct Sources {
   std::map<const Value*, c10::ScalarType> found;
-  std::set<const Node*> not_reached;  // In branches that other inputs may take.
+  std::set<const Node*> not_reached;                             // In branches that other inputs may take.
+  std::map<const Node*, std::set<c10::ScalarType>> dtypes_read;  // By each prim::dtype.
 };
 
 Sources find_sources(const Program& program, const Stack& inputs, const Device& device, const DtypeCast& dtype_cast) {
@@ -64,6 +66,7 @@ Sources find_sources(const Program& program, const Stack& inputs, const Device& 
   };
   dry_run_on_cpu(program, device, inputs, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     sources.not_reached.erase(&node);
+    if (node.kind() == c10::prim::dtype) sources.dtypes_read[&node].insert(stack.front().toTensor().scalar_type());
     const Value* dtype = dtype_argument(node);
     const bool chooses_at_run_time = dtype && dtype->node()->kind() != c10::prim::Constant;
     const bool follows =
@@ -79,6 +82,20 @@ Sources find_sources(const Program& program, const Stack& inputs, const Device& 
     }
   });
   return sources;
+}
+
+// A model that asks for a narrowed tensor's dtype is still told float64, and so takes the path that it takes on the
+// CPU. Operators get the true one.
+void keep_answering_float64(Node& question) {
+  Graph& graph = *question.owningGraph();
+  torch::jit::use_list uses = question.output()->uses();
+  std::erase_if(uses, [](const torch::jit::Use& use) { return is_operator(*use.user); });
+  if (uses.empty()) return;
+  const std::string source = concat("def as_before(dtype: int) -> int:\n  return ", static_cast<int>(at::kDouble),
+                                    " if dtype == ", static_cast<int>(at::kFloat), " else dtype\n");
+  const WithInsertPoint after(question.next());
+  Value* answer = insert_script(graph, source, {question.output()}, &question);
+  for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, answer);
 }
 
 class Caster {
@@ -184,8 +201,13 @@ void retype(Program& program, Stack* inputs, const Device& device, const DtypeCa
       }
     }
   }
+  for (Node* node : all_nodes(graph)) {
+    const auto read = sources.dtypes_read.find(node);
+    if (dtype_cast.only_float64 && read != sources.dtypes_read.end() && read->second == std::set{at::kDouble})
+      keep_answering_float64(*node);
+  }
   remove_dead_code(program.graph);
-  program.self = map_tensors(program.self._ivalue(), std::ref(cast)).toObject();
+  program.self = copy_keeping_views({program.self._ivalue()}, std::ref(cast)).front().toObject();
   if (inputs) *inputs = map_tensors(*inputs, std::ref(cast));
   if (cast.clamped() > 0) {
     findings.push_back({FindingKind::ValuesClamped, Severity::Warning,

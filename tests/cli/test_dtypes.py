@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from awkward_models import Timesteps, linear, wide_linear, widens
-from building import scripted, traced
+from building import exported, scripted, traced
 from harness import MPS_RULES, assert_saved, line_of, run
 from torch import nn
 
@@ -170,3 +170,67 @@ def test_a_dtype_that_the_model_picks_by_its_device(save):
 
 def test_a_cast_is_reported(save):
     assert "bfloat16" in run(save(linear()), "--dtype", "bfloat16").findings("dtype_cast")[0]["message"]
+
+
+@NO_FLOAT64
+def test_a_narrowed_model_takes_the_path_of_float64(save):
+    class AnswersInKind(nn.Module):
+        def forward(self, x):
+            total, mask = x.double().sum(0), (x > 0).int()
+            return (total, mask) if x.dtype == torch.float64 else (total.to(x.dtype), mask.to(x.dtype))
+
+    x = torch.randn(3, 2).double()
+    result = run(save(scripted(AnswersInKind())), "-i", save(x), "--float64", "cast", "-o", "out.npz")
+    assert [output["dtype"] for output in result.outputs.values()] == ["float32", "int32"]
+    assert_saved("out.npz", AnswersInKind()(x))
+
+
+@NO_FLOAT64
+def test_float64_that_a_model_takes_to_the_cpu_stays_there(save):
+    class CountsCells(nn.Module):
+        def forward(self, x):
+            cells = (x.cpu().abs() * 2).ceil().long()
+            return x * cells.to(x.device)
+
+    x = torch.randn(3, 2).double()
+    run(save(scripted(CountsCells())), "-i", save(x), "--float64", "cpu", "--optimize", "off", "-o", "out.npz")
+    assert_saved("out.npz", CountsCells()(x))
+
+
+@NO_FLOAT64
+def test_float64_on_the_cpu_takes_the_branch_of_its_device(save):
+    class Branches(nn.Module):
+        def forward(self, x):
+            y = x * 2
+            return y.square() if y.device.type == "cpu" else y * y, y.neg() if y.is_cpu else 0 - y
+
+    x = torch.randn(3).double()
+    run(save(scripted(Branches())), "-i", save(x), "--float64", "cpu", "-o", "out.npz")
+    assert_saved("out.npz", Branches()(x))
+
+
+@pytest.mark.parametrize("engine", ["libtorch", "mlx"])
+def test_a_float64_table_that_an_export_makes_on_the_cpu_needs_no_flag(save, engine):
+    def add_positions(x):
+        return x + torch.arange(x.size(0), dtype=torch.float64, device="cpu").sin().float()
+
+    path, x = save(exported(add_positions, torch.ones(4), dynamic_shapes=[{0: torch.export.Dim.AUTO}])), torch.ones(5)
+    run(path, "-i", save(x), "--engine", engine, "--optimize", "off", "-o", "out.npz")
+    assert_saved("out.npz", add_positions(x))
+
+
+@NO_FLOAT64
+def test_the_remedy_for_float64_is_one_that_helps(save):
+    class Scales(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.scale = torch.ones(2).double()
+
+        def forward(self, x):
+            return x * self.scale
+
+    def remedies(model):
+        return [finding.get("hint", "") for finding in run(save(model), "-i", "2", code=5).findings("float64")]
+
+    assert "model.float() leaves it alone" in remedies(scripted(Scales().float()))[0]
+    assert remedies(exported(torch.sin, torch.ones(2).double())) == ["In Python, export it from an example in float32."]

@@ -215,7 +215,9 @@ bool DeviceAnalysis::is_meant_for_device(const Node& node) const {
 
 bool DeviceAnalysis::returns_at_once(const Value* result) const {
   const Node* node = result->node();
-  if (!constraints_.on_host.contains(node) || constraints_.results_stay_on_host.contains(node)) return false;
+  if (!constraints_.on_host.contains(node) || constraints_.results_stay_on_host.contains(node) ||
+      node->kind() == c10::Symbol::aten("cpu"))
+    return false;
   return is_written(result) || std::ranges::any_of(result->uses(), is_stored);
 }
 
@@ -224,7 +226,8 @@ DeviceSet DeviceAnalysis::of_result(const Node& node, const Value* result) const
     return node.kind() == c10::prim::NumToTensor ? may_be::host_scalar : may_be::on_host;
   }
   if (const auto target = written_input(node, result->offset())) return of(node.input(*target));
-  if (constraints_.on_host.contains(&node))
+  // What follows a .cpu() is the model's own choice, and was not probed, whatever the device thinks of its operand.
+  if (constraints_.on_host.contains(&node) && node.kind() != c10::Symbol::aten("cpu"))
     return returns_at_once(result) ? may_be::on_device : may_be::on_host_by_fallback;
   switch (where_it_runs(node)) {
     case RunsOn::Device: return may_be::on_device;

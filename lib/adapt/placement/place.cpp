@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "device/mps_rules.h"
 #include "ir/dead_code.h"
+#include "ir/operator_kinds.h"
 
 namespace mpsrun {
 namespace {
@@ -118,6 +119,7 @@ class Placer {
 
   Value* copy_for_host_work(Value* value, Value* target) {
     Value* copy = insert_copy(graph_, value, target == on_host_ ? nullptr : target);
+    if (copy != value) copy->node()->setSourceRange(graph_.insertPoint()->sourceRange());
     host_work_.insert(copy->node());
     return copy;
   }
@@ -134,9 +136,21 @@ class Placer {
     for (Block* block : node.blocks()) place_plumbing(*block->return_node());
   }
 
+  // A model that asks where a tensor is must get the answer that the probe gave it, or it takes a branch that was never
+  // probed. A fallback is none of its business.
+  void hide_fallback_from(Node& question) {
+    static const OperatorNames ask_for_device("device is_cpu is_cuda is_mps");
+    if (!ask_for_device.has(question) ||
+        (devices_of(question.input(0)) & ~may_be::on_device) != may_be::on_host_by_fallback)
+      return;
+    const WithInsertPoint before(&question);
+    question.replaceInput(0, graph_.insert(c10::aten::empty, {std::vector<int64_t>{0}}, {{"device", on_device_}}));
+  }
+
   void place_operator(Node& node, RunsOn site) {
     if (site == RunsOn::Anywhere) {
       if (node.kind() == c10::prim::device) place_plumbing(node);
+      hide_fallback_from(node);
       return;
     }
     const WithInsertPoint before(&node);
