@@ -180,12 +180,15 @@ class Adapter {
 }  // namespace
 
 Program inline_method(const torch::jit::Module& module, const std::string& method, const std::optional<Stack>& inputs,
-                      const Device& device, ModelFormat format, Findings& findings) {
+                      const Device& device, const ModelSource& source, Findings& findings) {
   Program program{whole_graph(module, method), module};
   if (device.is_cpu()) return program;
   const DeviceAnalysis analysis(program, inputs.value_or(assumed_inputs(program)), device, {},
                                 DeviceAnalysis::Reading::Unfrozen);
-  report_left_behind(program, analysis, device, format, findings);
+  // An export that was saved on this kind of device has been moved there already.
+  const bool was_moved = source.format() == ModelFormat::Exported &&
+                         source.saved_on().starts_with(device.follows_mps_rules() ? "mps" : device.type());
+  if (!was_moved) report_left_behind(program, analysis, device, source.format(), findings);
   mark_detours(program, analysis);
   return program;
 }
@@ -197,7 +200,7 @@ FrozenModel freeze_model(LoadedModel& model, const std::optional<Stack>& inputs,
   FrozenModel frozen;
   frozen.freeze_ms = time_once([&] {
     const Program inlined =
-        inline_method(module, model.options().method, inputs, device, model.source().format(), frozen.findings);
+        inline_method(module, model.options().method, inputs, device, model.source(), frozen.findings);
     frozen.program = freeze_and_fold(inlined, level, frozen.findings);
   });
   return frozen;

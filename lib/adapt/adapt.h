@@ -19,7 +19,7 @@ FrozenModel freeze_model(LoadedModel& model, const std::optional<Stack>& inputs,
 
 // Its first two parts, for `fix`, which freezes several methods together.
 Program inline_method(const torch::jit::Module& module, const std::string& method, const std::optional<Stack>& inputs,
-                      const Device& device, ModelFormat format, Findings& findings);
+                      const Device& device, const ModelSource& source, Findings& findings);
 
 struct AdaptOptions {
   std::string dtype{};  // Empty for the file's own.

@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/passes/constant_propagation.h>
 
 #include "adapt/placement/left_behind.h"
+#include "adapt/support/policy.h"
 #include "base/text.h"
 #include "ir/dead_code.h"
 #include "ir/hidden_aliases.h"
@@ -109,8 +110,7 @@ Program with_equivalents(const Program& program, const Device& device, Findings&
     add_once(findings,
              {FindingKind::Equivalent, Severity::Repaired,
               concat(op, " was replaced by plain operators that ", device.type(), " has"), where_of(*node), op,
-              onednn ? "In Python, export the model without to_mkldnn and optimize_for_inference."
-                     : "In Python, call torch.backends.mha.set_fastpath_enabled(False) before exporting."});
+              onednn ? "In Python, export the model without to_mkldnn and optimize_for_inference." : fast_path_remedy});
     replace(*node, *source);
     replaced = true;
   }

@@ -7,6 +7,7 @@
 #include "device/mps_rules.h"
 #include "device/rule_table.h"
 #include "ir/source_lines.h"
+#include "ir/whole_graph.h"
 #include "runtime/intercept.h"
 #include "tensor/nested.h"
 
@@ -19,6 +20,49 @@ bool mentions(const Findings& findings, const Node& node) {
   const std::string where = where_of(node);
   return std::ranges::any_of(
       findings, [&](const Finding& finding) { return finding.op == op_name(node) && finding.where == where; });
+}
+
+bool needs_fbgemm(const Node& node) {
+  const std::string op = op_name(node);
+  return op.starts_with("aten::fbgemm_") || (op.starts_with("quantized::") && contains(op, "fp16"));
+}
+
+Finding not_on_macos(const Node& node, const char* library, const char* hint) {
+  const std::string op = op_name(node);
+  return {FindingKind::NotOnMacos,
+          Severity::Error,
+          concat(op, " needs ", library, ", which libtorch for macOS lacks"),
+          where_of(node),
+          op,
+          hint};
+}
+
+// Whether it is in a branch on an attribute, such as `if self.dtype == torch.float16`, that is not taken.
+bool is_ruled_out(const Node& node, const torch::jit::Module& module) {
+  const Node* owner = node.owningBlock()->owningNode();
+  if (owner == nullptr) return false;
+  const Node* test = owner->kind() == c10::prim::If ? owner->input()->node() : nullptr;
+  if (test != nullptr && test->kind() == c10::aten::eq) {
+    const auto left = static_value(test->input(0), module);
+    const auto right = static_value(test->input(1), module);
+    const bool is_first_branch = node.owningBlock() == owner->blocks()[0];
+    if (left && right && left->isInt() && right->isInt() && (left->toInt() == right->toInt()) != is_first_branch)
+      return true;
+  }
+  return is_ruled_out(*owner, module);
+}
+
+// A scripted quantized layer has code for float16 weights, whichever it holds.
+std::optional<Finding> find_call_of_fbgemm(const torch::jit::Module& module) {
+  for (const torch::jit::Method& method : module.get_methods()) {
+    if (method.name() == "__setstate__") continue;
+    const std::shared_ptr<Graph> graph = whole_graph(module, method.name());
+    for (const Node* node : all_nodes(*graph)) {
+      if (needs_fbgemm(*node) && !is_ruled_out(*node, module))
+        return not_on_macos(*node, "FBGEMM", "In Python, quantize it to qint8 with the QNNPACK engine.");
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -65,6 +109,8 @@ Findings find_untaken_refusals(const Support& foreseen, const Findings& known) {
 
 Findings find_portability_faults(const torch::jit::Module& module) {
   Findings findings;
+  const Node* on_onednn = nullptr;
+  bool names_fbgemm = false;
   for (const Node* node : all_code(module)) {
     const std::string op = op_name(*node);
     if (node->kind() == c10::prim::fork) {
@@ -73,15 +119,13 @@ Findings find_portability_faults(const torch::jit::Module& module) {
                           where_of(*node), op, "mpsrun run and fix call it in place."});
     }
     const bool needs_onednn = !macos_has_onednn && contains(lowercase(op), "mkldnn") && op != "prim::is_mkldnn";
-    const bool needs_fbgemm =
-        op.starts_with("aten::fbgemm_") || (op.starts_with("quantized::") && contains(op, "fp16"));
-    if ((!needs_onednn && !needs_fbgemm) || std::ranges::count(findings, FindingKind::NotOnMacos, &Finding::kind) > 0)
-      continue;
-    findings.push_back({FindingKind::NotOnMacos, Severity::Error,
-                        concat(op, " needs ", needs_onednn ? "oneDNN" : "FBGEMM", ", which libtorch for macOS lacks"),
-                        where_of(*node), op,
-                        needs_onednn ? "mpsrun fix, run on Linux, writes a file without it."
-                                     : "In Python, quantize it to qint8 with the QNNPACK engine."});
+    if (needs_onednn && on_onednn == nullptr) on_onednn = node;
+    names_fbgemm = names_fbgemm || needs_fbgemm(*node);
+  }
+  if (on_onednn != nullptr) {
+    findings.push_back(not_on_macos(*on_onednn, "oneDNN", "mpsrun fix, run on Linux, writes a file without it."));
+  } else if (const auto finding = names_fbgemm ? find_call_of_fbgemm(module) : std::nullopt) {
+    findings.push_back(*finding);
   }
   return findings;
 }

@@ -71,7 +71,8 @@ Findings LoadedModel::findings() const {
   Findings findings;
   for (const Node* node : nodes_in_training_mode(*graph_)) {
     add_once(findings, {FindingKind::TrainingMode, Severity::Warning, op_name(*node) + " is fixed in training mode",
-                        where_of(*node), op_name(*node), "If that is not meant, call model.eval() before exporting."});
+                        where_of(*node), op_name(*node),
+                        "If that is not meant, pass it training=self.training, and export after model.eval()."});
   }
   return findings;
 }

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.utils.mkldnn
 import torchscript
-from building import traced
+from building import scripted, traced
 from harness import MPSRUN, assert_saved, mpsrun, run
 from torch import nn
 from torch.nn import functional
@@ -80,6 +80,13 @@ def test_check_fails_a_model_that_needs_onednn_where_macos_lacks_it(save):
     assert (
         "not_on_macos" in mpsrun("check", save(model), "-i", "1x8", code=5 if is_lacking else 0).kinds
     ) == is_lacking
+
+
+@pytest.mark.skipif("fbgemm" not in torch.backends.quantized.supported_engines, reason="needs FBGEMM")
+@pytest.mark.parametrize(("dtype", "code"), [(torch.qint8, 0), (torch.float16, 5)], ids=str)
+def test_check_fails_a_quantized_script_only_if_its_weights_need_fbgemm(save, dtype, code):
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 4)), dtype=dtype)
+    assert ("not_on_macos" in mpsrun("check", save(scripted(model)), "-i", "1x8", code=code).kinds) == (code == 5)
 
 
 def test_check_warns_of_a_fork(save):

@@ -66,7 +66,7 @@ FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, 
   for (const c10::FunctionSchema& schema : methods.schemas) {
     const auto known_inputs = methods.programs.empty() ? std::optional(inputs) : std::nullopt;
     methods.programs.push_back(
-        inline_method(module, schema.name(), known_inputs, device, model.source().format(), methods.findings));
+        inline_method(module, schema.name(), known_inputs, device, model.source(), methods.findings));
   }
   freeze(methods.programs, plain_attributes(module), level, methods.findings);
   return methods;

@@ -19,6 +19,14 @@ bool is_own_choice(const Refusal& refusal, const LoadedModel& model) {
          (!refusal.is_about_float64() || std::ranges::none_of(model.weights(), is_registered_float64));
 }
 
+// model.float() casts only real parameters and buffers.
+const char* narrowing_remedy(const Weight& weight) {
+  if (c10::isComplexType(weight.dtype)) return "In Python, make it complex64; model.float() leaves it alone.";
+  if (weight.kind == Weight::Kind::Parameter || weight.kind == Weight::Kind::Buffer)
+    return "In Python, call model.float() before exporting.";
+  return "In Python, make this tensor in float32; it is no parameter or buffer, so model.float() leaves it alone.";
+}
+
 Finding finding_for(const Refusal& refusal, FindingKind kind, Severity severity, const std::string& message) {
   const std::string op = op_name(*refusal.node);
   return {kind,
@@ -40,8 +48,7 @@ std::string python_remedy(const Refusal& refusal) {
   if (contains(op, "quantize")) return "In Python, export the model unquantized; float16 halves its size.";
   if (refusal.cause == RefusalCause::IndivisibleSizes)
     return "In Python, resize or pad to a multiple of the output's size.";
-  if (contains(op, "nested") || contains(op, "_transformer_") || contains(op, "multi_head"))
-    return "In Python, call torch.backends.mha.set_fastpath_enabled(False) before exporting.";
+  if (contains(op, "nested") || contains(op, "_transformer_") || contains(op, "multi_head")) return fast_path_remedy;
   return is_editable ? "In Python, use other operators, or call it between .cpu() and .to(device)." : "";
 }
 
@@ -58,15 +65,19 @@ Findings float64_offenders(const Support& support, const LoadedModel& model, con
     if (is_float64(weight.dtype))
       add_once(offenders,
                {FindingKind::Float64, Severity::Error, concat(weight.label(), " is ", dtype_name(weight.dtype)),
-                where_of(*weight.reader), "", "In Python, call model.float() before exporting."});
+                where_of(*weight.reader), "", narrowing_remedy(weight)});
   }
+  // Such a model would widen a float32 input again.
+  const char* input_remedy = "Give it as float32.";
+  if (!offenders.empty()) input_remedy = "";
+  if (model.is_exported()) input_remedy = "In Python, export it from an example in float32.";
   const std::vector<c10::Argument> parameters = parameters_of(model.schema());
   for (size_t i = 0; i < inputs.size(); ++i) {
     visit_leaves(inputs[i], parameters[i].name(), [&](const std::string& name, const c10::IValue& leaf) {
       if (!leaf.isTensor() || !is_float64(leaf.toTensor().scalar_type())) return;
       offenders.push_back({FindingKind::Float64, Severity::Error,
                            concat("input ", name, " is ", dtype_name(leaf.toTensor().scalar_type())), "", "",
-                           "Give it as float32."});
+                           input_remedy});
     });
   }
   for (const Refusal* refusal : work) {

@@ -7,6 +7,9 @@
 
 namespace mpsrun {
 
+inline constexpr const char* fast_path_remedy =
+    "In Python, export or trace it after torch.backends.mha.set_fastpath_enabled(False), which a script ignores.";
+
 struct RefusalPolicy {
   Float64Policy float64 = Float64Policy::Error;
   FallbackPolicy fallback = FallbackPolicy::Cpu;
