@@ -17,6 +17,7 @@ from torch import nn
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn import functional
 
 BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["as exported", "decomposed"])
@@ -135,6 +136,18 @@ def test_gives_pythons_outputs_at_other_shapes_and_when_fixed(save, model, decom
         )
 
 
+# What PyTorch itself cannot export, load or run, and with which error. A pair stands for the decomposed form alone.
+BEYOND_PYTHON = {
+    "packed_sequence": TypeError,
+    "packed_fixed_lengths": TypeError,
+    "split_indices": GuardOnDataDependentSymNode,
+    "nested_values": RuntimeError,
+    "needs_gradients": RuntimeError,
+    ("stateful", True): AssertionError,
+    ("state_in_list", True): RuntimeError,
+}
+
+
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.original])
 @BOTH_FORMS
 def test_the_awkward_models_that_export(save, name, decomposed):
@@ -142,7 +155,7 @@ def test_the_awkward_models_that_export(save, name, decomposed):
     try:
         path = save(exported(case.original(), x.clone(), decomposed=decomposed))
         expected = in_python(path, x.clone())
-    except Exception as error:
+    except BEYOND_PYTHON.get((name, decomposed), BEYOND_PYTHON.get(name, ())) as error:
         pytest.skip(f"Python cannot export and run it: {type(error).__name__}")
     flags = [*case.flags, *([] if "--float64" in case.flags else ["--float64", "cpu"])]
     assert run(path, "-i", save(x), *flags, "-o", "out.npz").status == "match"
@@ -243,7 +256,9 @@ def test_a_file_that_was_saved_on_a_gpu(save, gpu):
     path = save(with_json_changed(program, ".json", lambda text: text.replace('"cpu", "index": null', gpu)))
     assert "saved_on_gpu" in run(path, "-o", "out.npz").kinds
     assert_saved("out.npz", x + 1)
-    assert mpsrun("check", path).report["items"][0]["check"]["plain_works"] == ("mps" in gpu)
+    (item,) = mpsrun("check", path).report["items"]
+    assert item["check"]["plain_works"] == ("mps" in gpu)
+    assert ("move_to_device_pass" in json.dumps(item["findings"])) == ("cuda" in gpu)
 
 
 @pytest.mark.skipif(DEVICE not in ("cuda", "mps"), reason="needs a real GPU")
@@ -371,3 +386,17 @@ def test_a_custom_operator(save):
     result = run(path, "--load-library", library, "-o", "out.npz")
     assert_saved("out.npz", (x * 3).sin())
     assert "cpu_fallback" in result.kinds or not MPS_RULES
+
+
+@pytest.mark.parametrize("writes_to_source", [False, True])
+def test_only_a_write_that_a_meshgrid_sees_prevents_freezing(save, writes_to_source):
+    def anchors(x):
+        steps = x[0] * 2
+        grid = torch.meshgrid(steps.float(), x[1], indexing="ij")
+        centres = torch.stack(grid) + 0.5
+        (steps if writes_to_source else centres)[0].div_(4)
+        return torch.cat([centres, grid[0][None]])
+
+    x = torch.randn(2, 3)
+    assert ("not_frozen" in run(save(exported(anchors, x)), "-o", "out.npz").kinds) == writes_to_source
+    assert_saved("out.npz", anchors(x))
