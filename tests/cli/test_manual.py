@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Its commands download models, so test_export.py runs them.
 RECIPES = ROOT / "docs" / "recipes.md"
 COMMANDS = ["run", "inspect", "check", "diff", "fix", "bench", "batch", "compare", "export", "test", "doctor", "print"]
+FRACTION = re.compile(r"-?\d+(?:\.\d+)?e[-+]\d+|-?\d+\.\d+")
 
 
 class Listener(nn.Module):
@@ -34,22 +36,36 @@ def transcript_of(page):
 
 
 def comparable(text):
-    """Its lines, without what differs from run to run or from machine to machine."""
+    """Its lines, without the machine's names, times, sizes in memory and rounding errors."""
     for pattern, blank in [
         (r"^(Machine|Device +cpu) .*(\n +libtorch .*)?", r"\1"),
         (r"mps_emulated:0", "mps:0"),
         (r"\S+ +\S+ [kM]B +█*$", "throughput"),
         (r"PyTorch [\w.+]+", "PyTorch"),
-        (r"[\d.]+(e[-+]?\d+)? (ms|s|[kKMG]B|bytes|threads?)\b|[\d.]+%|median of \d+|largest error \S+", "#"),
-        (r"-?\d+(\.\d+)+(e[-+]\d+)?|\de[-+]\d+", "#"),
+        (r"\S+( \(\S+ to \S+\))? times A's speed", "# times A's speed"),
+        (r"[\d.]+(e[-+]?\d+)? (ms|s|[kKMG]B|bytes|threads?)\b|median of \d+|largest error [\d.e+-]+", "#"),
+        (r"[\d.]+% of (a|the) (call|time)", "#"),
     ]:
         text = re.sub(pattern, blank, text, flags=re.MULTILINE)
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
 
 
+def is_same_line(shown, printed):
+    """Another CPU may round a fraction's last digit otherwise."""
+    if FRACTION.split(shown) != FRACTION.split(printed):
+        return False
+    pairs = zip(map(Decimal, FRACTION.findall(shown)), map(Decimal, FRACTION.findall(printed)), strict=True)
+    return all(abs(a - b) <= max(Decimal(10) ** a.as_tuple().exponent, abs(a) / 100_000) for a, b in pairs)
+
+
 def is_shown_by(shown, printed):
-    pattern = "".join("(.*\n)*" if line == "..." else re.escape(line) + "\n" for line in comparable(shown))
-    return re.fullmatch(pattern, "".join(line + "\n" for line in comparable(printed))) is not None
+    lines, ends = comparable(printed), {0}
+    for wanted in comparable(shown):
+        if wanted == "...":
+            ends = set(range(min(ends, default=len(lines) + 1), len(lines) + 1))
+        else:
+            ends = {end + 1 for end in ends if end < len(lines) and is_same_line(wanted, lines[end])}
+    return len(lines) in ends
 
 
 @pytest.fixture
@@ -111,6 +127,10 @@ def test_commands_print_what_the_page_shows(page, tutorial_models):
 def test_only_measurements_may_differ_from_the_page():
     assert is_shown_by("Time 1.5 ms\n...\nend", "Time   20 ms\nmore\nend")
     assert not is_shown_by("output [7]", "output [1]")
+    assert is_shown_by("confidence [0.9999918]", "confidence [0.9999917]")
+    assert not is_shown_by("confidence [0.9999918]", "confidence [0.51]")
+    assert not is_shown_by("Top 98.2% cat", "Top 12.5% cat")
+    assert not is_shown_by("Top 98% cat", "Top 12% cat")
     assert not is_shown_by("Check matches", "Check matches\nWarnings one")
 
 
