@@ -1,5 +1,7 @@
 """What PyTorch's own tests expect of each operator on an Apple GPU under macOS 15, read from the installed torch."""
 
+import __future__
+
 import ast
 import unittest
 from functools import cache
@@ -26,7 +28,8 @@ def lists_of_failures() -> dict[str, Any]:
     modifier = next(node for node in functions if node.name == "mps_ops_modifier")
     assignments: list[ast.stmt] = [node for node in modifier.body if isinstance(node, ast.Assign | ast.AnnAssign)]
     lists: dict[str, Any] = {"torch": torch, "MACOS_VERSION": common_utils.MACOS_VERSION}
-    exec(compile(ast.Module(assignments, []), "common_mps.py", "exec"), lists)
+    # Their annotations name types that the file imports, so those are not evaluated.
+    exec(compile(ast.Module(assignments, []), "common_mps.py", "exec", __future__.annotations.compiler_flag), lists)
     return lists
 
 
