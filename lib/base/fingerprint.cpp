@@ -19,16 +19,23 @@ std::string hexadecimal(XXH128_hash_t hash) {
 
 std::string fingerprint(std::string_view bytes) { return hexadecimal(XXH3_128bits(bytes.data(), bytes.size())); }
 
+std::string fingerprint_of_parts(const std::function<void(const TakeBytes&)>& give) {
+  XXH3_state_t state;
+  XXH3_128bits_reset(&state);
+  give([&](std::string_view bytes) { XXH3_128bits_update(&state, bytes.data(), bytes.size()); });
+  return hexadecimal(XXH3_128bits_digest(&state));
+}
+
 std::string file_fingerprint(const std::filesystem::path& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return {};
   std::ifstream file(path, std::ios::binary);
-  XXH3_state_t state;
-  XXH3_128bits_reset(&state);
-  std::string block(size_t{1} << 20U, '\0');
-  while (file.read(block.data(), static_cast<std::streamsize>(block.size())).gcount() > 0)
-    XXH3_128bits_update(&state, block.data(), static_cast<size_t>(file.gcount()));
-  return file.eof() ? hexadecimal(XXH3_128bits_digest(&state)) : "";
+  const std::string hash = fingerprint_of_parts([&](const TakeBytes& take) {
+    std::string block(size_t{1} << 20U, '\0');
+    while (file.read(block.data(), static_cast<std::streamsize>(block.size())).gcount() > 0)
+      take({block.data(), static_cast<size_t>(file.gcount())});
+  });
+  return file.eof() ? hash : "";
 }
 
 }  // namespace mpsrun

@@ -21,7 +21,7 @@ constexpr std::array<Rule, 6> defaults{
      {"image-pixels", "pixels in one image", 250'000'000},
      {"archive-growth", "bytes more when the archive is unpacked", uint64_t{4} << 30U},
      {"nesting", "levels of nesting", 200},
-     {"line-bytes", "bytes in one line", uint64_t{256} << 20U},
+     {"line-bytes", "bytes in one line or text", uint64_t{256} << 20U},
      {"memory-growth", "bytes more than after the first item", uint64_t{2} << 30U}}};
 
 // What reads a nested value calls itself for each level, and macOS gives a thread half a megabyte of stack.

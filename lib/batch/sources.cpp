@@ -23,6 +23,22 @@ bool may_be_table(const std::string& file) {
   return !others.contains(lowercase(fs::path(file).extension().string()));
 }
 
+// The bytes of json_string, without a copy of a long text. No piece starts inside what is escaped as one.
+void give_as_json(std::string_view text, const TakeBytes& take) {
+  const auto continues = [](char byte) {
+    return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U || byte == '#' || byte == '[';
+  };
+  take("\"");
+  while (!text.empty()) {
+    size_t size = std::min<size_t>(text.size(), 65536);
+    while (size < text.size() && continues(text[size])) ++size;
+    const std::string quoted = json_string(text.substr(0, size));
+    take(std::string_view(quoted).substr(1, quoted.size() - 2));
+    text.remove_prefix(size);
+  }
+  take("\"");
+}
+
 // Those that the item's JSON files name, or JSON inside a string of its record.
 std::set<std::string> inner_files_of(const Item& item) {
   std::set<std::string> outer = item.files;
@@ -153,8 +169,7 @@ void Sources::note_tables_of(const Item& item) {
 }
 
 std::string Sources::fingerprint_of(const Item& item) const {
-  std::string content = item.record;
-  for (const std::string& text : item.texts) content += json_string(text);
+  std::string content;
   if (item.row)
     content += print_json({item.row->header, item.row->cells, item.row->decimal.value_or(' ')}) + first_header_;
   for (const std::string& file : item.files) content += '\n' + file_fingerprint(file);
@@ -162,7 +177,12 @@ std::string Sources::fingerprint_of(const Item& item) const {
   if (std::ranges::any_of(item.files, may_be_table)) content += first_header_;
   std::string further = item.file_stem;
   for (const std::string& file : inner_files_of(item)) further += '\n' + file_fingerprint(file);
-  return fingerprint(content) + (further.empty() ? "" : '+' + fingerprint(further));
+  const std::string own = fingerprint_of_parts([&](const TakeBytes& take) {
+    take(item.record);
+    for (const std::string& text : item.texts) give_as_json(text, take);
+    take(content);
+  });
+  return own + (further.empty() ? "" : '+' + fingerprint(further));
 }
 
 std::optional<Item> Sources::next() {
