@@ -34,6 +34,11 @@ def classify_last_end_token(model: Any, input_ids: Tensor, attention_mask: Tenso
     return require("transformers.modeling_outputs").SequenceClassifierOutput(logits=logits)
 
 
+def with_unused_positions(_embeddings: nn.Module, arguments: Any, options: dict[str, Any]) -> Any:
+    """DeBERTa slices a table of positions even if it has no use for them, which would bound the length."""
+    return arguments, options | {"position_ids": torch.zeros_like(options["input_ids"])}
+
+
 @contextmanager
 def stand_ins(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
@@ -47,4 +52,6 @@ def stand_ins(model: nn.Module) -> Iterator[None]:
             config: Any = getattr(part, "config", None)
             if hasattr(part, "classification_head") and getattr(config, "is_encoder_decoder", False):
                 patches.enter_context(mock.patch.object(part, "forward", partial(classify_last_end_token, part)))
+            if getattr(part, "position_biased_input", None) is False:
+                patches.enter_context(part.register_forward_pre_hook(with_unused_positions, with_kwargs=True))
         yield

@@ -56,8 +56,11 @@ def most_tokens(model: Any, stated: int, texts: TrialTexts) -> int | None:
     # Relative and rotary positions have no end.
     if positions > texts.affordable:
         return limit or positions
+    inputs = texts.inputs_of_length(positions + 1)
+    # Some models give no position to a token with the id of padding.
+    inputs["input_ids"][:, 1:-1] = inputs["input_ids"].max()
     try:
-        model(**texts.inputs_of_length(positions + 1))
+        model(**inputs)
     except (IndexError, RuntimeError, ValueError):
         return positions
     return limit

@@ -15,6 +15,8 @@ ODD_TEXT = "  Ça coûte 3,50 €?!\tWHY isn't it\n\nfree in İzmir, Москв�
 # Weights times tokens: some seconds on one core.
 AFFORDABLE_WORK = 10**11
 LEAST_AFFORDABLE, MOST_AFFORDABLE = 512, 4096
+# Where the limit is out of reach anyway.
+LONG_ENOUGH = 1024
 
 
 def affordable_length(model: nn.Module) -> int:
@@ -38,7 +40,9 @@ class TrialTexts:
 
     @property
     def longest(self) -> int:
-        return min(self.limit or self.affordable, self.affordable)
+        if self.limit and self.limit <= self.affordable:
+            return self.limit
+        return min(self.affordable, LONG_ENOUGH)
 
     @property
     def reaches_limit(self) -> bool:

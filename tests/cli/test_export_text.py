@@ -155,6 +155,20 @@ def test_a_head_whose_labels_do_not_compete(tiny, texts, options):
     assert_classifies_alike(texts)
 
 
+def test_a_text_is_cut_only_if_the_models_positions_end(tiny, texts):
+    import transformers
+
+    relative = {"relative_attention": True, "position_biased_input": False, "pooler_hidden_size": 8}
+    config = transformers.DebertaV2Config(**tiny.TEXT_SIZES, **relative)
+    export(tiny.save_text_model(transformers.DebertaV2ForSequenceClassification(config)))
+    assert_classifies_alike(texts)
+    # Its positions start at 2, and pass over the tokens with the id 1, which are the unknown ones here.
+    export(
+        tiny.save_text_model(transformers.MPNetForSequenceClassification(transformers.MPNetConfig(**tiny.TEXT_SIZES)))
+    )
+    assert_classifies_alike(texts, max_length=38)
+
+
 def test_a_regression_is_left_as_it_is(tiny):
     model = tiny.bert("ForSequenceClassification", num_labels=2, problem_type="regression").eval()
     export(tiny.save_text_model(model))
