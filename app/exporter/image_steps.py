@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from subject import RefusalError
 
 Flags = dict[str, Any]
@@ -26,6 +27,16 @@ def geometry_of_processor(processor: Any) -> Flags:
     return flags | {"side-multiple": shorter and type(processor).__name__.startswith("Yolos") and 16}
 
 
+def normalisation_of_processor(processor: Any) -> Flags:
+    mean, deviation = (
+        torch.tensor(values, dtype=torch.float64) for values in (processor.image_mean, processor.image_std)
+    )
+    # EfficientNet's can subtract 1 first, and divide twice.
+    offset = 1 if getattr(processor, "rescale_offset", False) and processor.do_rescale else 0
+    power = 2 if getattr(processor, "include_top", False) else 1
+    return {"mean": (mean + offset).tolist(), "std": (deviation**power).tolist()}
+
+
 def flags_of_processor(processor: Any) -> Flags:
     if getattr(processor, "do_pad", False) and getattr(processor, "pad_size", None):
         raise RefusalError("its preprocessing pads a photo to pad_size, which is not supported")
@@ -37,7 +48,7 @@ def flags_of_processor(processor: Any) -> Flags:
     flags["color"] = "bgr" if getattr(processor, "do_flip_channel_order", False) else "rgb"
     flags["pixel-max"] = 255 * processor.rescale_factor if getattr(processor, "do_rescale", False) else 255
     if getattr(processor, "do_normalize", False):
-        flags |= {"mean": processor.image_mean, "std": processor.image_std}
+        flags |= normalisation_of_processor(processor)
     return flags
 
 

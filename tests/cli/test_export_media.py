@@ -61,6 +61,12 @@ def test_such_a_head_of_timm(tiny, transformers, head):
     assert_classifies_alike(transformers, tiny.write_photo("photo.png"))
 
 
+def test_efficientnets_offset_and_second_division_are_followed(tiny, transformers):
+    processor = transformers.EfficientNetImageProcessor(size={"height": 16, "width": 16}, rescale_offset=True)
+    export(tiny.save_photo_classifier(processor=processor))
+    assert_classifies_alike(transformers, tiny.write_photo("photo.png"))
+
+
 @pytest.mark.parametrize(
     ("change", "named"),
     [
