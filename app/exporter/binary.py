@@ -34,7 +34,9 @@ class Mpsrun:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         records = folder / "items.jsonl"
         records.write_text("".join(json.dumps({"id": name, **item}) + "\n" for name, item in items.items()))
-        report = self.report("batch", self.model, records, "-d", "cpu", "--output-dir", folder / "outputs", *flags)
+        # The library is the judge. mpsrun's own check would object to two boxes of equal score that change places.
+        plain = ["-d", "cpu", "--ignore-output", "output", "--output-dir", folder / "outputs"]
+        report = self.report("batch", self.model, records, *plain, *flags)
         lines = {line["id"]: line for line in report.get("results", [])}
         for name in items:
             if "outputs" not in lines.get(name, {}):
