@@ -42,15 +42,18 @@ class Run:
     errors: list[float]  # For each output, the largest difference from Python's, over its largest value.
 
 
-def give_trained_ranges(model: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
-    """With a new model's statistics, some networks' outputs vanish, and others' overflow float16."""
+def keep_in_range(model: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
+    """Each batch norm is set to divide by its input's size. Left new, some networks give outputs below 1e-8."""
+
+    def measure_input(norm: torch.nn.BatchNorm2d, arguments: tuple[torch.Tensor]) -> None:
+        norm.running_var = arguments[0].square().mean().repeat(norm.num_features)
+
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
-    for norm in norms:
-        norm.momentum = 1.0
-        norm.train()
+    hooks = [norm.register_forward_pre_hook(measure_input) for norm in norms]
     if norms:
-        model(*(torch.cat([tensor, torch.randn_like(tensor)]) for tensor in inputs))
-    model.eval()
+        model(*inputs)
+    for hook in hooks:
+        hook.remove()
 
 
 def prepare(folder: Path, name: str) -> None:
@@ -66,23 +69,23 @@ def prepare(folder: Path, name: str) -> None:
     model, inputs = benchmark_models.MODELS[stem.name](1)
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        give_trained_ranges(model.eval(), inputs)
+        keep_in_range(model.eval(), inputs)
         torchscript.save(torchscript.trace(model, tuple(inputs), check_trace=False), stem.with_suffix(".pt"))
         export_pretrained.save_call(stem, model, {f"arr_{i}": tensor for i, tensor in enumerate(inputs)})
+
+
+def errors_of(saved: Path, expected: Path) -> list[float]:
+    pairs = zip(np.load(saved).values(), np.load(expected).values(), strict=True)
+    return [float(np.abs(ours - right).max() / np.abs(right).max()) for ours, right in pairs]
 
 
 def run(stem: Path, device: str, dtype: str, *flags: str, **variables: str) -> Run:
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "outputs.npz")
         command = [MPSRUN, f"{stem}.pt", "-i", f"{stem}.inputs.npz", "-o", str(saved), "-d", device, "--json"]
-        command += ["--warmup", "0", "--iterations", "1", "--threads", "1", "--dtype", dtype, *flags]
+        command += ["--threads", "1", "--dtype", dtype, *(flags or ["--warmup", "0", "--iterations", "1"])]
         report = json.loads(subprocess.run(command, capture_output=True, env=os.environ | variables).stdout)
-        pairs = (
-            zip(np.load(saved).values(), np.load(f"{stem}.expected.npz").values(), strict=True)
-            if (report["exit_code"] == 0)
-            else ()
-        )
-        errors = [float(np.abs(ours - right).max() / np.abs(right).max()) for ours, right in pairs]
+        errors = errors_of(saved, Path(f"{stem}.expected.npz")) if report["exit_code"] == 0 else []
     names_a_kernel = any(finding["kind"] == "wrong_kernel" for finding in report["findings"])
     return Run(report["exit_code"], report.get("error", {}).get("message", ""), names_a_kernel, errors)
 
