@@ -68,8 +68,13 @@ void FileGuard::add_writes(const Job& job, const std::string& owner) {
   if (job.update) writes(path_in(job, job.expect), owner + "--update");
   writes(path_in(job, job.bench.trace), owner + "--trace");
   if (job.repro.empty()) return;
-  for (const char* name : {"repro.py", "model.pt", "inputs.npz", "expected.npz"})
-    writes(path_in(job, concat(job.repro, '/', name)), owner + "--repro");
+  try {
+    for (const char* name : {"repro.py", "model.pt", "inputs.npz", "expected.npz"})
+      writes(path_in(job, concat(job.repro, '/', name)), owner + "--repro");
+  } catch (const Error& error) {
+    // As for any other file that is in that folder's way.
+    throw Error(ExitCode::CannotWrite, error.problem().message, "Name a new folder.");
+  }
 }
 
 std::set<std::string> files_read_by(const Job& job) {
@@ -83,8 +88,8 @@ std::set<std::string> files_read_by(const Job& job) {
 
 FileGuard guard_files_of(const Job& job) {
   FileGuard guard;
-  guard.add_writes(job);
   guard.add_reads(job);
+  guard.add_writes(job);
   return guard;
 }
 

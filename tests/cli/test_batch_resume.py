@@ -146,3 +146,9 @@ def test_files_inside_json_count_by_their_content(save):
     assert "has changed" in batch(*command, code=2).complaint
     np.save("w.npy", np.float32([3]))
     assert "inside --input" in batch(*command, code=2).complaint
+
+
+@pytest.mark.parametrize("flags", [["--pad"], ["--pad-side", "left"], ["--pad-id", 0], ["--text-input", "x=ids"]])
+def test_the_flags_for_text_must_stay_the_same(flags):
+    resume(ITEMS[:1])
+    assert f"{flags[0]} was null" in resume(ITEMS, *flags, code=2).complaint

@@ -130,7 +130,7 @@ def test_a_repro_replaces_neither_its_own_model_nor_a_script():
     options = {"device": "mps-emulated", "faults": "aten::mul=corrupt"}
     for _ in range(2):
         diff("m.pt", "-i", "x.npy", "--repro", "bug", code=1, **options)
-    assert "reads" in diff("bug/model.pt", "--repro", "bug", code=2, **options).complaint
+    assert "reads" in diff("bug/model.pt", "--repro", "bug", code=9, **options).complaint
     Path("repro.py").write_text("print('mine')")
     assert "repro.py" in diff("m.pt", "-i", "x.npy", "--repro", ".", code=9, **options).complaint
 
