@@ -16,11 +16,11 @@ bool takes_tensor(const c10::Argument& parameter) {
   return parameter.type()->kind() != c10::TypeKind::AnyType && c10::TensorType::get()->isSubtypeOf(*parameter.type());
 }
 
-// `mask` and `padding_mask` are not among them, since libraries use both in both senses.
+// `mask`, `input_mask` and `padding_mask` are not among them, since libraries use each in both senses.
 std::optional<TextRole> role_by_name(const std::string& name) {
   static const std::vector<std::pair<std::regex, TextRole>> names{
       {std::regex("input_ids"), TextRole::Ids},
-      {std::regex("attention_masks?|input_mask"), TextRole::Mask},
+      {std::regex("attention_masks?"), TextRole::Mask},
       {std::regex("(src_)?key_padding_mask"), TextRole::PaddingMask},
       {std::regex("(token_|input_)?(type|segment)(s|_ids)"), TextRole::Types},
       {std::regex("((input|src|source|seq|sequence|text|token|valid|x)_)?(lengths?|lens?)"), TextRole::Lengths},
