@@ -92,6 +92,7 @@ CASES = {
         lambda x: (x.sum(), x // 2, x % -3, x.div(-2, rounding_mode="trunc"), (x > 0).sum(1), x / 2, x.round() + 1),
         integers,
     ),
+    "signs_of_zero": (lambda x: (1 / (x.trunc() * 0 // 2), 1 / (x.trunc() * 2).fmod(2)), images),
     "half_and_number": (lambda x: x.half() * x.sum().sign(), images),
     "closed_row": (attend_with_closed_row, heads),
     "lowest_row": (attend_with_lowest_row, heads),

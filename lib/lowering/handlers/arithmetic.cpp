@@ -67,7 +67,9 @@ Array floored_quotient(Call& call) {
   const Array zero = call.scalar(0);
   const Array rest = truncated_remainder(call, a, b);
   const Array was_rounded_up = rest != zero && (b < zero) != (rest < zero);
-  return mx::where(b == zero, a / b, mx::round((a - rest) / b) - mx::astype(was_rounded_up, mx::float32));
+  const Array whole = mx::round((a - rest) / b) - mx::astype(was_rounded_up, mx::float32);
+  // A zero has the quotient's sign.
+  return mx::where(b == zero, a / b, mx::where(whole == zero, a / b * zero, whole));
 }
 
 Array quotient(Call& call) {
