@@ -36,7 +36,7 @@ def transcript_of(page):
 
 
 def comparable(text):
-    """Its lines, without the machine's names, times, sizes in memory and rounding errors."""
+    """Its lines, without the machine's names, times, sizes in memory and measures of rounding."""
     for pattern, blank in [
         (r"^(Machine|Device +cpu) .*(\n +libtorch .*)?", r"\1"),
         (r"mps_emulated:0", "mps:0"),
@@ -44,7 +44,7 @@ def comparable(text):
         (r"PyTorch [\w.+]+", "PyTorch"),
         (r"\S+( \(\S+ to \S+\))? times A's speed", "# times A's speed"),
         (r"[\d.]+(e[-+]?\d+)? (ms|s|[kKMG]B|bytes|threads?)\b|median of \d+|largest error [\d.e+-]+", "#"),
-        (r"[\d.]+% of (a|the) (call|time)", "#"),
+        (r"\([\d.e+-]+% of |\(atol [\d.e+-]+", "(#"),
     ]:
         text = re.sub(pattern, blank, text, flags=re.MULTILINE)
     return [" ".join(line.split()) for line in text.splitlines() if line.strip()]
