@@ -42,7 +42,8 @@ def test_the_upper_floors_name_no_type_of_torch_jit():
     jit = r"torch::jit|torch/csrc/jit|\b(Graph|Node|Value|Block|Module)\b"
     assert files_naming(jit, "lib/adapt/*.h")
     assert files_naming(jit, "app/**/*", "lib/commands/**/*", "lib/inputs/*", "lib/pipeline/*.h") == []
-    assert files_naming(jit, "lib/input_inference/*.cpp") == ["lib/input_inference/graph_hints.cpp"]
+    graph_readers = {f"lib/input_inference/{name}.cpp" for name in ("graph_hints", "token_uses")}
+    assert set(files_naming(jit, "lib/input_inference/*.cpp")) == graph_readers
 
 
 def test_steps_know_neither_the_job_nor_the_report():
