@@ -1,4 +1,4 @@
-"""Train the demo model, and write digits.pt2, digits.pt, seven.npy and seven.expected.npz beside this script.
+"""Train the demo model, and write digits.pt2, digits.pt and the files of the digit seven beside this script.
 
 .deps/bin/python -m pip install scikit-learn
 PYTHONPATH=scripts .deps/bin/python models/train_digits.py
@@ -108,6 +108,7 @@ def main() -> None:
         expected = {f"output.{name}": tensor.numpy() for name, tensor in model(seven).items()}
     save_model(model, images[:2].clone())
     np.save(FOLDER / "seven.npy", seven.numpy())
+    np.savez(FOLDER / "digits.inputs.npz", allow_pickle=False, image=seven.numpy())
     np.savez(FOLDER / "seven.expected.npz", allow_pickle=False, **expected)
 
 
