@@ -3,11 +3,13 @@
     .deps/bin/python scripts/check_verdicts.py build/verdicts [NAME...]
     .deps/bin/python scripts/check_verdicts.py build/verdicts --sound-only --device cuda
 
-A fault is missed if mpsrun exits with 0, and an output is more than twice as far from the eager model's as it is with
-sound kernels. An alarm is a run with sound kernels that exits with anything else. Either makes this script exit with 1.
+A fault is missed if mpsrun exits with 0, and an output is more than twice its rounding away from the eager model's.
+That rounding is the error with sound kernels, or what float64 changes in the eager model if that is more. An alarm is a
+run with sound kernels that does not exit with 0. Either makes this script exit with 1.
 """
 
 import argparse
+import copy
 import json
 import os
 import subprocess
@@ -56,22 +58,31 @@ def keep_in_range(model: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
         hook.remove()
 
 
+def save_float64_call(stem: Path, model: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
+    widened = {f"arr_{i}": x.double() if x.is_floating_point() else x for i, x in enumerate(inputs)}
+    export_pretrained.save_call(Path(f"{stem}.float64"), copy.deepcopy(model).double(), widened)
+
+
+@torch.no_grad()
 def prepare(folder: Path, name: str) -> None:
     """Writes the trace, its inputs and the eager model's outputs, as export_pretrained.py does."""
     stem = folder / name
-    if stem.with_suffix(".pt").exists():
-        return
-    if stem.parent.name == "pretrained":
-        export_pretrained.export(stem.name, stem.parent)
+    if Path(f"{stem}.float64.expected.npz").exists():
         return
     stem.parent.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    model, inputs = benchmark_models.MODELS[stem.name](1)
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    if stem.parent.name == "pretrained":
+        subject = export_pretrained.MODELS[stem.name](True)
+        model, inputs = subject.model.eval(), list(subject.inputs.values())
+    else:
+        model, inputs = benchmark_models.MODELS[stem.name](1)
         keep_in_range(model.eval(), inputs)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torchscript.save(torchscript.trace(model, tuple(inputs), check_trace=False), stem.with_suffix(".pt"))
-        export_pretrained.save_call(stem, model, {f"arr_{i}": tensor for i, tensor in enumerate(inputs)})
+    # Each call has a model of its own, since one model keeps state.
+    export_pretrained.save_call(stem, copy.deepcopy(model), {f"arr_{i}": x for i, x in enumerate(inputs)})
+    save_float64_call(stem, model, inputs)
 
 
 def errors_of(saved: Path, expected: Path) -> list[float]:
@@ -110,8 +121,9 @@ def measure(stem: Path, dtype: str, device: str, spoils: bool, pool: ThreadPoolE
     if spoils and dtype in SPOILT_DTYPES:
         # A plan with a wrong kernel is dropped, and the general graph rounds in another way.
         general = run(stem, device, dtype, "--once")
-        epsilon = torch.finfo(getattr(torch, dtype)).eps
-        rounding = [max(*errors, epsilon) for errors in zip(sound.errors, general.errors, strict=True)]
+        # The emulator's float32 can be the CPU's to the last bit.
+        of_float32 = errors_of(Path(f"{stem}.expected.npz"), Path(f"{stem}.float64.expected.npz"))
+        rounding = [max(errors) for errors in zip(sound.errors, general.errors, of_float32, strict=True)]
         runs = pool.map(lambda kernel: run(stem, device, dtype, MPSRUN_EMULATOR_FAULTS=f"{kernel}=corrupt"), kernels)
         for kernel, spoilt in zip(kernels, runs, strict=True):
             outcome = outcome_of(spoilt, rounding)

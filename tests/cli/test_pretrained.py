@@ -167,11 +167,13 @@ def test_silero_vad_gives_pythons_probabilities_chunk_by_chunk(samples):
         np.testing.assert_allclose(np.ravel(answers(model, *flags, "-i", "sr=16000")), wanted, atol=1e-4)
 
 
-def test_no_spoilt_kernel_of_a_real_model_is_missed(exported):
+def test_no_spoilt_kernel_of_a_real_model_is_missed(pretrained):
     """A slice of scripts/check_verdicts.py."""
-    from check_verdicts import measure
+    from check_verdicts import measure, prepare
 
+    name = "random/minilm" if RANDOM_WEIGHTS else "pretrained/minilm"
+    prepare(Path(), name)
     with ThreadPoolExecutor(1) as pool:
-        outcomes = measure(exported("minilm").with_suffix(""), "float16", "mps-emulated", True, pool)
+        outcomes = measure(Path(name), "float16", "mps-emulated", True, pool)
     assert (outcomes["missed"], outcomes["alarm"]) == (0, 0)
     assert outcomes["seen in an output"] + outcomes["seen in a kernel"] >= 8
