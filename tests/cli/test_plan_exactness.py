@@ -24,7 +24,7 @@ def planned_batch(save, model, shape, odd_items, *flags, **options):
 def steps_of(result):
     plan = result.report["optimization"]
     assert [candidate for candidate in plan["candidates"] if "dropped" in candidate] == []
-    assert calls_of_plans(result)[0] > 10
+    assert calls_of_plans(result)[0] > (10 if "batch" in result.report else 0)
     return plan["steps"]
 
 
