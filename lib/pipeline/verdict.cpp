@@ -15,6 +15,9 @@ namespace {
 // A random leaf with few possible values can repeat under another seed.
 constexpr uint64_t most_extra_seeds = 8;
 
+// For each set of shapes. A loop or a long recording calls an operator far more often.
+constexpr int64_t calls_checked_of_an_operator = 32;
+
 std::set<std::string> mismatches_in(const std::vector<LeafComparison>& results) {
   std::set<std::string> names;
   for (const LeafComparison& leaf : results) {
@@ -75,7 +78,7 @@ class Judge {
         on_cpu_(evidence.noise.on_cpu()) {}
 
   Verdict decide() {
-    if (evidence_.reference.drew_random_numbers) share_random_numbers();
+    if (evidence_.reference.drew_random_numbers && may_draw(on_cpu_.program)) share_random_numbers();
     results_ = evidence_.noise.compare(actual_, wanted_, criteria_);
     if (differs()) explain_by_ties();
     if (!differs() && evidence_.may_check_kernels && !on_device_.device->is_reference()) check_kernels();
@@ -150,14 +153,14 @@ class Judge {
     results_ = after_ties;
   }
 
-  std::optional<Divergences> run_kernel_by_kernel() const {
+  std::optional<Divergences> run_kernel_by_kernel() {
     progress_.enter(Stage::Device);
     try {
-      return find_divergences(on_device_);
+      return find_divergences(on_device_, calls_checked_of_an_operator);
     } catch (const std::exception& error) {
       // It holds copies of each operator's tensors, which the call itself does not.
-      if (!is_out_of_memory(error)) throw;
-      progress_.log("there was no memory to check each kernel");
+      verdict_.findings.push_back({FindingKind::Verified, Severity::Warning,
+                                   "the kernels were not checked one by one: " + explain_exception(error).message});
       return std::nullopt;
     }
   }

@@ -22,6 +22,7 @@ struct Verdict {
   std::set<std::string> random_outputs{};
 
   bool differs() const { return comparison.status == Status::Mismatch; }
+  bool has_ties() const { return std::ranges::count(findings, FindingKind::Tie, &Finding::kind) > 0; }
 };
 
 // Random numbers, ties, a value near zero and a difference beyond rounding each take further runs.

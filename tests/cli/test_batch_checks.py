@@ -143,3 +143,20 @@ def test_shapes_that_find_no_time_for_a_check_are_counted(save):
     result = batch(save(scripted(slow)), records([[1.0] * size for size in range(1, 301)]), device="cpu")
     checked = result.report["batch"]["checked"]
     assert f"check {300 - checked} shapes" in result.findings("shapes_unchecked")[0]["message"]
+
+
+def test_a_tie_in_a_group_ends_no_grouping(save):
+    def best(x):
+        return x.tanh().argmax(1)
+
+    flags = [save(scripted(best)), folder_of(torch.ones(8, 1, 6)), "--batch-size", 4]
+    assert on_emulator(*flags, faults="aten::tanh=drift").kinds & {"tie", "group_rejected"} == {"tie"}
+
+
+def test_a_faint_fault_is_seen_in_a_long_recording(save):
+    def faint(x):
+        return x + 3 + x.tanh() / 50
+
+    flags = [save(scripted(faint)), folder_of(torch.rand(1, 1, 800)), "--chunk", 8, "--dtype", "float16"]
+    assert batch(*flags).status == "match"
+    assert "wrong_kernel" in on_emulator(*flags, faults="aten::tanh=corrupt", code=1).kinds

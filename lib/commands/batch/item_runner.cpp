@@ -160,10 +160,13 @@ bool ItemRunner::check(BoundItem& item, const Reference& reference, const Device
     item.set_outputs(run_on_device(item, Route::GeneralGraph));
     verdict = checker_.judge(item, reference, *runner_, checker_.last_call(item, *runner_), std::nullopt);
   };
-  const bool differed = verdict.differs();
+  bool differed = verdict.differs();
   if (differed && (made.is_group || runner_->has_plans())) {
+    const Leaves first_outputs = item.outputs;
     run_plainly();
-    if (!verdict.differs()) abandon_plans();
+    // Ties can be told only in an item's own call.
+    if (verdict.has_ties() && agree(first_outputs, item.outputs)) differed = false;
+    if (differed && !verdict.differs()) abandon_plans();
   }
   if (verdict.differs() && item.padded) {
     item.remove_padding();
@@ -288,7 +291,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   Verdict verdict;
   if (is_due || is_in_doubt) {
     verdict = judge_carried(item, state, shape, has_turn ? std::nullopt : std::optional(started));
-    if (std::ranges::count(verdict.findings, FindingKind::Tie, &Finding::kind) > 0) cpu_follows_state_ = false;
+    if (verdict.has_ties()) cpu_follows_state_ = false;
     followed = since_start();
   } else if (!cpu_follows_state_) {
     return;

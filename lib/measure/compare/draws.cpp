@@ -2,6 +2,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty_like.h>
+#include <torch/csrc/jit/ir/constants.h>
 
 #include "ir/operator_kinds.h"
 #include "measure/compare/compare.h"
@@ -66,6 +67,15 @@ Interceptor replaying(const std::shared_ptr<const Draws>& draws, const Precision
 }
 
 }  // namespace
+
+bool may_draw(const Program& program) {
+  return std::ranges::any_of(all_nodes(*program.graph), [](const Node* node) {
+    if (!is_operator(*node)) return false;
+    Stack known;
+    for (const Value* input : node->inputs()) known.push_back(torch::jit::toIValue(input).value_or(c10::IValue()));
+    return draws_random_numbers(*node, known);
+  });
+}
 
 CpuDraws record_draws(const Rerun& on_cpu, const Precision& precision) {
   const auto draws = std::make_shared<Draws>();

@@ -14,6 +14,9 @@ struct CpuDraws {
   Override give_to_device;
 };
 
+// False also where freezing has removed draws that nothing reads, such as those for layer drop.
+bool may_draw(const Program& program);
+
 CpuDraws record_draws(const Rerun& on_cpu, const Precision& precision);
 
 }  // namespace mpsrun

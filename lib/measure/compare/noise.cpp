@@ -9,6 +9,9 @@ namespace {
 constexpr int seeds_in_round = 4;
 constexpr std::array round_gains{1.0, 4.0, 16.0};
 
+// For a longer recording, each run with noise would take many times as long as the device does.
+constexpr size_t most_pieces_with_noise = 32;
+
 Perturbation perturbation_number(int run) {
   const int round = run / (2 * seeds_in_round);
   const bool is_mirrored = run / seeds_in_round % 2 == 1;
@@ -96,7 +99,7 @@ void RoundingNoise::remember(const Leaves& wanted, const std::vector<LeafCompari
 std::vector<LeafComparison> RoundingNoise::compare(const Leaves& actual, const Leaves& wanted, Criteria criteria,
                                                    const Reshaping& reshaping) {
   const std::vector<LeafComparison> loose = compare_leaves(actual, wanted, criteria);
-  if (precision_.is_quantized()) return loose;
+  if (precision_.is_quantized() || on_cpu_.pieces.size() > most_pieces_with_noise) return loose;
   const int runs_before = runs_;
   std::vector<LeafComparison> results;
   do {

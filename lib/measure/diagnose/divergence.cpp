@@ -96,9 +96,14 @@ bool are_identical_tensors(const Leaf& a, const Leaf& b) {
 
 class DivergenceFinder {
  public:
-  explicit DivergenceFinder(const Device& device) : device_(device) {}
+  DivergenceFinder(const Device& device, std::optional<int64_t> most_calls)
+      : device_(device), most_calls_(most_calls) {}
 
   void visit(const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    if (most_calls_ && !blamed_.contains(&node) && ++calls_[{&node, call_signature(stack, false)}] > *most_calls_) {
+      run_operator_on(device_, node, stack, kernel);
+      return;
+    }
     const auto aliased = aliased_input(node);
     const bool in_place = aliased && writes_to_input(node, *aliased);
     const Stack on_device = stack;
@@ -234,6 +239,8 @@ class DivergenceFinder {
   }
 
   const Device& device_;
+  std::optional<int64_t> most_calls_;
+  std::map<std::pair<const Node*, std::string>, int64_t> calls_;
   std::set<const Node*> blamed_;
   std::set<const Node*> sampled_;
   Divergences found_;
@@ -241,8 +248,8 @@ class DivergenceFinder {
 
 }  // namespace
 
-Divergences find_divergences(const Rerun& on_device) {
-  DivergenceFinder finder(*on_device.device);
+Divergences find_divergences(const Rerun& on_device, std::optional<int64_t> most_calls) {
+  DivergenceFinder finder(*on_device.device, most_calls);
   Leaves outputs = on_device.run(
       [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) { finder.visit(node, stack, kernel); });
   Divergences found = finder.take();

@@ -31,6 +31,7 @@ struct Divergences {
 
 // Runs the placed program once, and replays each operator on the CPU, in float32 where the device is in half.
 // A wrong result is corrected before the run goes on. Nothing is kept of an operator that agrees.
-Divergences find_divergences(const Rerun& on_device);
+// One that has agreed in `most_calls` calls with the same shapes is trusted for those.
+Divergences find_divergences(const Rerun& on_device, std::optional<int64_t> most_calls = std::nullopt);
 
 }  // namespace mpsrun
