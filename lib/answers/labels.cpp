@@ -49,7 +49,7 @@ std::optional<Labels> labels_for(int64_t classes, Labels labels) {
 
 // Softmax leaves the probabilities of log-probabilities as they are.
 at::Tensor probabilities(const at::Tensor& scores, Scores kind) {
-  const at::Tensor wide = scores.to(at::kDouble);
+  at::Tensor wide = scores.to(at::kDouble);
   if (kind == Scores::AsGiven) return wide;
   if (kind != Scores::Unstated) return kind == Scores::Sigmoid ? wide.sigmoid() : wide.softmax(1);
   const double slack = scores.element_size() < 4 ? 0.02 : 1e-4;

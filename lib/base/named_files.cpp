@@ -45,7 +45,8 @@ class NamedFiles {
     for (uint64_t i = 0; i < size; ++i) {
       if (byte_at(i) != '"') continue;
       std::string literal = "\"";
-      for (bool is_escaped = false; ++i < size && (is_escaped || byte_at(i) != '"');) {
+      bool is_escaped = false;
+      for (++i; i < size && (is_escaped || byte_at(i) != '"'); ++i) {
         is_escaped = !is_escaped && byte_at(i) == '\\';
         if (literal.size() < longest_path) literal += byte_at(i);
       }

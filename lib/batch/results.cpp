@@ -98,8 +98,9 @@ bool Results::add(const Item& item, const std::string& input, const Answer& answ
   if (!files_.ids.empty() && answer.code == ExitCode::Success && !std::exchange(has_seen_outputs_, true))
     array_output_in(Json::parse(answer.line), request_.array_output);
   if (journal_) {
-    begin_anew(*journal_);
-    journal_->add(item.id, input, answer.line);
+    Journal& journal = *journal_;
+    begin_anew(journal);
+    journal.add(item.id, input, answer.line);
   } else if (!print(answer.line)) {
     return false;
   }
@@ -110,10 +111,11 @@ bool Results::add(const Item& item, const std::string& input, const Answer& answ
 
 void Results::complete() {
   if (!journal_) return;
-  begin_anew(*journal_);
-  if (const auto order = about(subject(), [&] { return earlier_.finish(); })) journal_->rearrange(*order);
+  Journal& journal = *journal_;
+  begin_anew(journal);
+  if (const auto order = about(subject(), [&] { return earlier_.finish(); })) journal.rearrange(*order);
   count_kept();
-  journal_->make_durable();
+  journal.make_durable();
   if (!files_.ids.empty()) {
     write_results_array(files_, request_.array_output);
   } else if (files_.journal != files_.results) {

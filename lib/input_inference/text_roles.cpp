@@ -119,6 +119,17 @@ std::optional<c10::ScalarType> dtype_for(TextRole role, const TokenUses& uses) {
                                                                                   : std::nullopt;
 }
 
+// Nothing if the positions are not to be filled in.
+std::optional<int64_t> first_position_for(LoadedModel& model, const c10::Argument& parameter,
+                                          const std::map<std::string, StatedRole>& stated, const TokenUses& uses) {
+  const auto flag = stated.find(parameter.name());
+  // A model that can count them itself knows better.
+  const bool is_optional = parameter.type()->kind() != c10::TypeKind::TensorType;
+  if (flag == stated.end() && is_optional) return std::nullopt;
+  if (flag != stated.end() && flag->second.first_position) return flag->second.first_position;
+  return first_position_of(model, parameter.name(), uses);
+}
+
 }  // namespace
 
 std::optional<at::Tensor> sample_rows(LoadedModel& model, const std::string& parameter) {
@@ -150,12 +161,9 @@ void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, T
     std::optional<TextRole> role = is_stated ? stated.at(name).role : derived_role(parameters[i], hint, uses);
     if (role == TextRole::Ids && is_stated) throw Error(ExitCode::BadInput, "--text-input gives the ids twice");
     if (role == TextRole::Positions) {
-      const bool is_counted = is_stated && stated.at(name).first_position;
-      const auto first = is_counted ? stated.at(name).first_position : first_position_of(model, name, uses);
-      hint.first_position = first.value_or(0);
-      // A model that can count them itself knows better.
-      const bool is_optional = parameters[i].type()->kind() != c10::TypeKind::TensorType;
-      if (!first || (is_optional && !is_stated)) continue;
+      const auto first = first_position_for(model, parameters[i], stated, uses);
+      if (!first) continue;
+      hint.first_position = *first;
     }
     if (!role || role == TextRole::Ids) continue;
     hint.role = role;

@@ -142,7 +142,6 @@ class MaskWalk {
   }
 
   void meet_arithmetic(const MaskTrail& trail, const Node& node, size_t position) {
-    static const OperatorNames combine_masks("__and__ __or__ bitwise_and bitwise_or logical_and logical_or");
     const std::string op = OperatorNames::plain_name(node);
     if (op == "bitwise_not" || op == "logical_not") {
       uses_.needs_bool = uses_.needs_bool || (trail.is_unchanged && op == "bitwise_not");
@@ -152,18 +151,21 @@ class MaskWalk {
     for (const torch::jit::Use& use : op == "neg" ? node.output()->uses() : torch::jit::use_list()) {
       if (use.user->kind() == c10::aten::add && number_at(use.user->input(1)) == 1) subtract_from_one(trail, *use.user);
     }
-    if (node.inputs().size() < 2) return;
+    if (node.inputs().size() >= 2) meet_second_operand(trail, node, position);
+  }
+
+  void meet_second_operand(const MaskTrail& trail, const Node& node, size_t position) {
+    static const OperatorNames combine_masks("__and__ __or__ bitwise_and bitwise_or logical_and logical_or");
+    const std::string op = OperatorNames::plain_name(node);
     const Value* other = node.input(1 - position);
     const std::optional<double> number = number_at(other);
     const bool is_bit = number == 0 || number == 1;
     if ((op == "eq" || op == "ne") && is_bit) {
       go_changed(trail, node, (op == "eq") == (number == 0), at::kBool);
-    } else if (op == "gt" && position == 0 && number == 0) {
+    } else if ((op == "gt" && position == 0 && number == 0) || combine_masks.has(node)) {
       go_changed(trail, node, false, at::kBool);
     } else if (op == (position == 0 ? "rsub" : "sub") && number == 1) {
       subtract_from_one(trail, node);
-    } else if (combine_masks.has(node)) {
-      go_changed(trail, node, false, at::kBool);
     } else if (op == "mul" && (closes(other) || data_.contains(other))) {
       note_hidden_where(closes(other), trail);
     } else if (op == "add" && trail.is_unchanged && feeds_softmax(node)) {

@@ -90,8 +90,9 @@ bool CheckSchedule::has_time_to_follow() const {
   return items_followed_ < first_items_followed || has_differed_ || 2 * seconds_following_ < seconds_allowed();
 }
 
-void CheckSchedule::note_following(double seconds) {
-  if (++items_followed_ <= first_items_followed) return;
+void CheckSchedule::note_following(double seconds, int64_t items) {
+  items_followed_ += items;
+  if (items_followed_ <= first_items_followed) return;
   seconds_following_ += seconds;
   seconds_spent_ += seconds;
 }

@@ -42,7 +42,7 @@ class CheckSchedule {
 
   // Whether the CPU runs the next item of a carried state too. Once it has left one out, it cannot catch up.
   bool has_time_to_follow() const;
-  void note_following(double seconds);
+  void note_following(double seconds, int64_t items);
 
   size_t unchecked_shapes() const { return waiting_.size(); }
 

@@ -245,66 +245,6 @@ void ItemRunner::run_from_saved_state(BoundItem& item, Route route) {
   check(item, *reference, checker_.last_call(item, *runner_), started);
 }
 
-// A plan that is wrong is dropped, and the step is made again without it.
-Verdict ItemRunner::judge_carried(BoundItem& item, const c10::IValue& state, const CallShape& shape,
-                                  std::optional<double> started) {
-  Verdict verdict = checker_.judge_step(item, state, *runner_, shape, started);
-  if (!verdict.differs() || !runner_->last_call_had_plan()) return verdict;
-  runner_->restore_state(state);
-  item.outputs = run_on_device(item, Route::GeneralGraph);
-  verdict = checker_.judge_step(item, state, *runner_, shape, std::nullopt);
-  if (!verdict.differs()) abandon_plans();
-  return verdict;
-}
-
-// The CPU follows the stream from its start while there is time. Beside that, single steps are checked to the end.
-void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
-  if (spoilt_state_) throw Error(*spoilt_state_);
-  CheckSchedule& schedule = checker_.schedule();
-  const bool has_turn = schedule.is_turn_of(item);
-  cpu_follows_state_ = cpu_follows_state_ && schedule.has_time_to_follow();
-  const double cpu_start = now_seconds();
-  const auto from_start = cpu_follows_state_ || !runner_ ? std::optional(checker_.run_on_cpu(item)) : std::nullopt;
-  double following_seconds = now_seconds() - cpu_start;
-
-  Stack inputs = pieces_of(item, job_.batch.chunk).front();
-  if (!is_adapted_for(inputs)) adapt_for(inputs);
-  const bool has_plan = runner_->has_plan_for(inputs);
-  inputs.push_back(runner_->adapted().general->state());
-  const CallShape shape(inputs, has_plan);
-  const bool is_due = has_turn || schedule.has_time_for_new(shape);
-  const c10::IValue state = is_due || from_start ? runner_->copy_state() : c10::IValue();
-  item.outputs = run_on_device(item, route);
-
-  const double started = now_seconds();
-  // Other random numbers lead to another state.
-  if (from_start && from_start->drew_random_numbers) cpu_follows_state_ = false;
-  const auto since_start = [&] {
-    return from_start && cpu_follows_state_ ? compare_leaves(item.outputs, from_start->outputs, runner_->criteria())
-                                            : std::vector<LeafComparison>();
-  };
-  std::vector<LeafComparison> followed = since_start();
-  following_seconds += now_seconds() - started;
-  if (cpu_follows_state_) schedule.note_following(following_seconds);
-  const bool is_in_doubt = from_start && (overall_status(followed) == Status::Mismatch || schedule.is_in_doubt(item));
-
-  Verdict verdict;
-  if (is_due || is_in_doubt) {
-    verdict = judge_carried(item, state, shape, has_turn ? std::nullopt : std::optional(started));
-    if (verdict.has_ties()) cpu_follows_state_ = false;
-    followed = since_start();
-  } else if (!cpu_follows_state_) {
-    return;
-  }
-  if (!verdict.differs() && (verdict.comparison.outputs.empty() || overall_status(followed) == Status::Mismatch))
-    verdict.comparison = {overall_status(followed), runner_->criteria().precision.name, followed};
-  if (verdict.differs() && !cpu_follows_state_) {
-    spoilt_state_ =
-        Error(ExitCode::Mismatch, concat("it follows item ", excerpt(item.sent.id), ", which did not match the CPU"));
-  }
-  checker_.conclude(item, verdict);
-}
-
 // The item's values take a branch with an operator that the device refuses. Any of its pieces may.
 Leaves ItemRunner::run_with_new_fallbacks(const BoundItem& item) {
   for (const Stack& piece : pieces_of(item, job_.batch.chunk)) {

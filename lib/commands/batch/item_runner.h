@@ -47,8 +47,8 @@ class ItemRunner {
   void run_as_bound(BoundItem& item);
   void run_from_saved_state(BoundItem& item, Route route);
   void run_from_carried_state(BoundItem& item, Route route);
-  Verdict judge_carried(BoundItem& item, const c10::IValue& state, const CallShape& shape,
-                        std::optional<double> started);
+  std::optional<Leaves> follow_on_cpu(const BoundItem& item);
+  Verdict judge_step(BoundItem& item, const c10::IValue& state, const CallShape& shape, std::optional<double> started);
   Leaves run_on_device(const BoundItem& item, Route route);
   Leaves run_with_new_fallbacks(const BoundItem& item);
   void adapt_for(const Stack& inputs);

@@ -69,9 +69,10 @@ class ExpressionWriter {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const std::string& name = inputs_[i].name;
       if (variable == name) return leaves_[i];
-      if (!inputs_[i].tensor) continue;
+      const auto& tensor = inputs_[i].tensor;
+      if (!tensor) continue;
       if (variable == name + ".storage_offset") return graph_.insert(c10::Symbol::aten("storage_offset"), {leaves_[i]});
-      for (int64_t dim = 0; dim < std::ssize(inputs_[i].tensor->sizes); ++dim) {
+      for (int64_t dim = 0; dim < std::ssize(tensor->sizes); ++dim) {
         if (variable == concat(name, ".shape[", dim, ']')) return graph_.insert(c10::aten::size, {leaves_[i], dim});
         if (variable == concat(name, ".stride[", dim, ']')) return graph_.insert(c10::aten::stride, {leaves_[i], dim});
       }

@@ -259,7 +259,8 @@ std::vector<Expression> InputRules::requirements() const {
     const Expression size{.variable = rule.variable};
     if (rule.equals) add(Expression{"==", {size, *rule.equals}});
     const Expression above_least{"-", {size, number(rule.range.least.value_or(0))}};
-    if (rule.step > 1) add(Expression{"==", {{"%", {above_least, number(*rule.step)}}, number(0)}});
+    if (const int64_t step = rule.step.value_or(1); step > 1)
+      add(Expression{"==", {{"%", {above_least, number(step)}}, number(0)}});
   }
   for (const Guard& guard : guards_) add(guard.expression);
   if (!admits_only_example) return all;

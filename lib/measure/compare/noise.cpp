@@ -52,7 +52,7 @@ void RoundingNoise::add(const Leaves& perturbed, double gain) {
 }
 
 bool RoundingNoise::measure_once_more() {
-  constexpr int most_runs = 2 * seeds_in_round * round_gains.size();
+  constexpr int most_runs = 2 * seeds_in_round * static_cast<int>(round_gains.size());
   if (runs_ == most_runs) return false;
   const Perturbation perturbation = perturbation_number(runs_++);
   try {
@@ -98,7 +98,7 @@ void RoundingNoise::remember(const Leaves& wanted, const std::vector<LeafCompari
 
 std::vector<LeafComparison> RoundingNoise::compare(const Leaves& actual, const Leaves& wanted, Criteria criteria,
                                                    const Reshaping& reshaping) {
-  const std::vector<LeafComparison> loose = compare_leaves(actual, wanted, criteria);
+  std::vector<LeafComparison> loose = compare_leaves(actual, wanted, criteria);
   if (precision_.is_quantized() || on_cpu_.pieces.size() > most_pieces_with_noise) return loose;
   const int runs_before = runs_;
   std::vector<LeafComparison> results;
