@@ -3,6 +3,7 @@
 import inspect
 import json
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -66,13 +67,35 @@ def most_tokens(model: Any, stated: int, texts: TrialTexts) -> int | None:
     return limit
 
 
+def can_overlap(first: str, second: str) -> bool:
+    """Whether `second` can start inside `first`, in some text."""
+    return any(first[i:].startswith(second) or second.startswith(first[i:]) for i in range(len(first)))
+
+
+def without_special_tokens(added: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For `split_special_tokens`, which tokenizer.json has no key for. A token that it does not list is plain text."""
+    special = [token for token in added if token["special"]]
+    others = [token for token in added if not token["special"]]
+    # The library still finds a special token, and then passes over whatever starts inside it.
+    for outer, inner in product(special, others):
+        if outer["normalized"] == inner["normalized"] and can_overlap(outer["content"], inner["content"]):
+            raise RefusalError(
+                f"its tokenizer sets split_special_tokens, and its added token {inner['content']!r} "
+                f"can overlap {outer['content']!r}, which is not supported"
+            )
+    return others
+
+
 def tokenizer_file(tokenizer: Any, limit: int | None) -> str:
     backend = type(tokenizer.backend_tokenizer).from_str(tokenizer.backend_tokenizer.to_str())
     backend.enable_padding(pad_id=tokenizer.pad_token_id, pad_token=tokenizer.pad_token)
     backend.no_truncation()
     if limit:
         backend.enable_truncation(limit, direction=tokenizer.truncation_side)
-    return json.dumps(json.loads(backend.to_str()), ensure_ascii=False)
+    file = json.loads(backend.to_str())
+    if tokenizer.split_special_tokens:
+        file["added_tokens"] = without_special_tokens(file["added_tokens"])
+    return json.dumps(file, ensure_ascii=False)
 
 
 def trial_texts_for(repository: Repository, model: Any, tokenizer: Any, prompt: str) -> TrialTexts:
@@ -85,7 +108,8 @@ def trial_texts_for(repository: Repository, model: Any, tokenizer: Any, prompt: 
     names = ["input_ids", "attention_mask"]
     if "token_type_ids" in {*tokenizer.model_input_names} & {*inspect.signature(model.forward).parameters}:
         names.append("token_type_ids")
-    return TrialTexts(tokenizer, names, prompt, affordable_length(model))
+    known_ids = getattr(model.config.get_text_config(), "vocab_size", None) or len(tokenizer)
+    return TrialTexts(tokenizer, names, prompt, affordable_length(model), known_ids)
 
 
 def text_subject(wrapped: TextModel, model: Any, task: dict[str, str], texts: TrialTexts, stated: int) -> Subject:

@@ -2,6 +2,7 @@
 
 import bisect
 import random
+from collections import defaultdict
 from typing import Any
 
 from torch import Tensor, nn
@@ -17,6 +18,8 @@ AFFORDABLE_WORK = 10**11
 LEAST_AFFORDABLE, MOST_AFFORDABLE = 512, 4096
 # Where the limit is out of reach anyway.
 LONG_ENOUGH = 1024
+# Some tokenizers reserve thousands of added tokens.
+MOST_TOKENS_OF_A_KIND = 8
 
 
 def affordable_length(model: nn.Module) -> int:
@@ -26,8 +29,20 @@ def affordable_length(model: nn.Module) -> int:
     return min(max(AFFORDABLE_WORK // max(weights, 1), LEAST_AFFORDABLE), MOST_AFFORDABLE)
 
 
+def tokens_to_spell(tokenizer: Any, known_ids: int) -> list[str]:
+    """The special tokens that have a role, and some added ones for each way of matching them."""
+    with_role = [token for token in tokenizer.special_tokens_map.values() if isinstance(token, str)]
+    kinds: dict[tuple[bool, ...], list[str]] = defaultdict(list)
+    for _, token in sorted(tokenizer.added_tokens_decoder.items()):
+        kinds[token.special, token.normalized, token.single_word, token.lstrip, token.rstrip].append(token.content)
+    added = [token for kind in kinds.values() for token in kind[:MOST_TOKENS_OF_A_KIND]]
+    # The library itself fails on a token that the model has no embedding for.
+    embedded = range(known_ids)
+    return [token for token in dict.fromkeys(with_role + added) if tokenizer.convert_tokens_to_ids(token) in embedded]
+
+
 class TrialTexts:
-    def __init__(self, tokenizer: Any, names: list[str], prompt: str, affordable: int) -> None:
+    def __init__(self, tokenizer: Any, names: list[str], prompt: str, affordable: int, known_ids: int) -> None:
         self.tokenizer, self.names, self.prompt, self.affordable = tokenizer, names, prompt, affordable
         self.limit: int | None = None  # Where a text is cut.
         self.shortest = self.length_of("a")
@@ -37,6 +52,7 @@ class TrialTexts:
         known = [word for word in (tokenizer.decode([i]).strip() for i in ids) if word.isalpha()]
         self.words = chance.choices(known + PROSE.split(), k=2 * affordable)
         self.odd = ODD_TEXT.format(special=tokenizer.unk_token or "") + " ".join(known[:3]).upper()
+        self.spelled_tokens = tokens_to_spell(tokenizer, known_ids)
 
     @property
     def longest(self) -> int:
@@ -73,12 +89,27 @@ class TrialTexts:
         )
         return {name: encoded[name] for name in self.names}
 
+    def spelling_tokens(self, second: str | None = None) -> dict[str, str]:
+        """Texts that spell special and added tokens: as many as it takes for no token to be cut off."""
+
+        def text_of(tokens: list[str]) -> str:
+            return " ".join(f"{token} a{token}a" for token in tokens)
+
+        groups: list[list[str]] = []
+        for token in self.spelled_tokens:
+            if groups and self.length_of(text_of([*groups[-1], token]), second) <= self.longest:
+                groups[-1].append(token)
+            else:
+                groups.append([token])
+        return {f"that spells tokens such as {group[0]!r}": text_of(group) for group in groups}
+
     def singles(self) -> dict[str, list[str]]:
         texts = {
             "one word": ["a"],
             "a short text": [" ".join(self.words[:5])],
             "prose": [PROSE],
             "a text with odd characters": [self.odd],
+            **{f"a text {name}": [text] for name, text in self.spelling_tokens().items()},
             f"a text of {self.longest} tokens": [self.text_of_length(self.longest)],
         }
         return texts | (
@@ -91,6 +122,7 @@ class TrialTexts:
             "a pair of words": ["a", self.words[0]],
             "a short pair": [question, " ".join(self.words[:5])],
             "a pair with odd characters": [self.odd, PROSE],
+            **{f"a pair {name}": [text, "a"] for name, text in self.spelling_tokens("a").items()},
         }
         halves = [" ".join(self.words[: self.longest]), " ".join(self.words[-self.longest // 2 - 3 :])]
         return pairs | ({"a pair past its limit": halves} if self.reaches_limit else {})

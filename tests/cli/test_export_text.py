@@ -94,7 +94,6 @@ def test_a_gemma_that_looks_both_ways_is_not_cut_where_its_positions_are_said_to
         ("sentence_bert_config.json", {"processing_kwargs": {"common": {"truncation": "only_first"}}}, "only_first"),
         ("config_sentence_transformers.json", {"model_type": "SparseEncoder"}, "SparseEncoder"),
         ("config_sentence_transformers.json", {"activation_fn": "mine.Swish"}, "mine.Swish"),
-        ("tokenizer_config.json", {"split_special_tokens": True}, "SentenceTransformer.encode: for a text with odd"),
     ],
 )
 def test_other_settings_are_refused_by_name(tiny, file, change, named):
