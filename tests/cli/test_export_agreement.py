@@ -121,3 +121,15 @@ def test_a_pair_whose_second_text_is_empty_stays_a_pair(tiny):
     # The library keeps an empty second text only where it tokenizes a list.
     assert_classifies_as(pair, pipeline([{"text": ["owl"], "text_pair": [""]}], top_k=None)[0])
     assert_classifies_as(single, pipeline([{"text": "owl", "text_pair": ""}], top_k=None)[0])
+
+
+def test_a_grey_photo_of_16_bits_is_scaled_and_not_clipped(tiny):
+    from PIL import Image
+
+    export(tiny.save_photo_classifier())
+    grey = Image.open(tiny.write_photo("photo.png", 16, 16)).convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    deep.save("deep.png")
+    assert np.asarray(deep.convert("RGB")).min() == 255
+    (line,) = batch("model.pt2", "deep.png").report["results"]
+    assert_classifies_as(line["outputs"][0], pipeline_for("image-classification")(grey))
