@@ -135,3 +135,14 @@ def test_a_mask_does_not_decide_the_cosine(save):
 def test_large_integers_are_told_apart(save):
     first, second = (save(traced(lambda x, k=k: x.long() + (2**61 + k), torch.ones(2))) for k in (0, 3))
     assert compare(first, second).report["compare"]["outputs"][0]["max_abs_error"] == 3
+
+
+def test_labels_count_as_classes(save):
+    models = [save(traced(lambda x, k=k: (x, (x * k).argmax(1)), torch.ones(4, 6))) for k in (1, -1)]
+    assert "output.1" in compare(*models, "--min-agreement", 0.9, code=1).complaint
+
+
+def test_one_row_does_not_hide_behind_the_others(save):
+    signs = torch.ones(500, 1).index_fill(0, torch.tensor(7), -1)
+    models = [save(traced(body, torch.ones(500, 8))) for body in (lambda x: x * 1, lambda x: x * signs)]
+    assert compare(*models).report["compare"]["outputs"][0]["min_cosine"] == pytest.approx(-1)

@@ -24,15 +24,17 @@ std::optional<int64_t> class_dimension(const at::Tensor& scores) {
   return dimension >= 0 && scores.size(dimension) > 1 ? std::optional(dimension) : std::nullopt;
 }
 
-double cosine_of(const at::Tensor& a, const at::Tensor& b) {
-  if (a.equal(b)) return 1;
+// The least among the items along the first dimension, so that no item hides behind the others.
+double least_cosine(const at::Tensor& a, const at::Tensor& b) {
+  const int64_t items = a.dim() > 1 && a.numel() > a.size(0) ? a.size(0) : 1;
   // Scaled first, so that no square overflows.
-  const auto unit = [](const at::Tensor& values) {
-    const at::Tensor scaled = values.div(values.abs().max());
-    return scaled.div(scaled.norm());
+  const auto unit = [&](const at::Tensor& values) {
+    const at::Tensor rows = values.reshape({items, -1});
+    const at::Tensor scaled = rows.div(rows.abs().amax(1, true));
+    return scaled.div(scaled.norm(2, 1, true));
   };
-  const auto cosine = unit(a).dot(unit(b)).item<double>();
-  return std::isnan(cosine) ? 0 : std::clamp(cosine, -1.0, 1.0);
+  const at::Tensor is_equal = a.eq(b).reshape({items, -1}).all(1);
+  return unit(a).mul(unit(b)).sum(1).nan_to_num_(0).clamp_(-1, 1).masked_fill_(is_equal, 1).min().item<double>();
 }
 
 OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
@@ -58,8 +60,8 @@ OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
   } else if (finite.any().item<bool>()) {
     agreement.max_abs_error = absolute_difference(*exact_a, *exact_b).masked_select(finite).max().item<double>();
     // Beside a mask's entries, no other value would change the angle.
-    const at::Tensor telling = finite.logical_and(masked_places(a, b).logical_not());
-    agreement.min_cosine = cosine_of(a.masked_select(telling), b.masked_select(telling));
+    const at::Tensor left_out = finite.logical_not().logical_or(masked_places(a, b));
+    agreement.min_cosine = least_cosine(a.masked_fill(left_out, 0), b.masked_fill(left_out, 0));
   }
   if (const auto dimension = first.value.isTensor() ? class_dimension(first.value.toTensor()) : std::nullopt) {
     const at::Tensor same = a.argmax(dimension)
@@ -67,6 +69,10 @@ OutputAgreement agreement_of(const Leaf& first, const Leaf& second) {
                                 .logical_and(a.isnan().any(*dimension).eq(b.isnan().any(*dimension)));
     agreement.rows = same.numel();
     agreement.rows_agreeing = same.count_nonzero().item<int64_t>();
+  } else if (!is_inexact(*exact_a) && !is_inexact(*exact_b)) {
+    // The model has picked the classes itself.
+    agreement.rows = a.numel();
+    agreement.rows_agreeing = absolute_difference(*exact_a, *exact_b).eq(0).count_nonzero().item<int64_t>();
   }
   return agreement;
 }
