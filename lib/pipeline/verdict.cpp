@@ -81,7 +81,8 @@ class Judge {
     if (evidence_.reference.drew_random_numbers && may_draw(on_cpu_.program)) share_random_numbers();
     results_ = evidence_.noise.compare(actual_, wanted_, criteria_);
     if (differs()) explain_by_ties();
-    if (!differs() && evidence_.may_check_kernels && !on_device_.device->is_reference()) check_kernels();
+    if (!differs() && evidence_.kernel_check != KernelCheck::Never && !on_device_.device->is_reference())
+      check_kernels();
     if (differs() && !on_device_.device->is_cpu())
       warn_of_questions_about_device(*on_cpu_.program.graph, verdict_.findings);
     warn_of_shared_nans(actual_, results_, verdict_.findings);
@@ -170,7 +171,9 @@ class Judge {
     Criteria strict = criteria_;
     strict.allows_only_rounding = true;
     const std::vector<LeafComparison> beyond_rounding = compare_leaves(actual_, wanted_, strict);
-    if (overall_status(beyond_rounding) != Status::Mismatch && verdict_.random_outputs.empty()) return;
+    const bool is_in_doubt = overall_status(beyond_rounding) == Status::Mismatch || !verdict_.random_outputs.empty();
+    const bool is_asked = evidence_.kernel_check == KernelCheck::Always && overall_status(results_) == Status::Match;
+    if (!is_in_doubt && !is_asked) return;
     const std::optional<Divergences> found = run_kernel_by_kernel();
     if (!found) return;
     verdict_.comparison.kernels_checked = found->checked;

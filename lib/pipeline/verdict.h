@@ -7,13 +7,15 @@
 
 namespace mpsrun {
 
+enum class KernelCheck : uint8_t { Never, BeyondRounding, Always };
+
 // What a device gave for a call, and the means to look closer.
 struct Evidence {
   const Leaves& outputs;
   const Reference& reference;
   Rerun on_device;
   RoundingNoise& noise;  // It has the same call on the CPU.
-  bool may_check_kernels = true;
+  KernelCheck kernel_check = KernelCheck::BeyondRounding;
 };
 
 struct Verdict {
@@ -22,7 +24,7 @@ struct Verdict {
   std::set<std::string> random_outputs{};
 
   bool differs() const { return comparison.status == Status::Mismatch; }
-  bool has_ties() const { return std::ranges::count(findings, FindingKind::Tie, &Finding::kind) > 0; }
+  bool has(FindingKind kind) const { return std::ranges::count(findings, kind, &Finding::kind) > 0; }
 };
 
 // Random numbers, ties, a value near zero and a difference beyond rounding each take further runs.

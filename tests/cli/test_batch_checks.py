@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from batching import answers, assert_as_in_python, batch, calls_of_plans, folder_of, records, values_of
-from building import scripted
+from building import scripted, traced
 from torch import Tensor, nn
 
 on_emulator = partial(batch, device="mps-emulated")
@@ -160,3 +160,19 @@ def test_a_faint_fault_is_seen_in_a_long_recording(save):
     flags = [save(scripted(faint)), folder_of(torch.rand(1, 1, 800)), "--chunk", 8, "--dtype", "float16"]
     assert batch(*flags).status == "match"
     assert "wrong_kernel" in on_emulator(*flags, faults="aten::tanh=corrupt", code=1).kinds
+
+
+def gated_tanh(x):
+    return x.tanh() * (x[:, :1] > 0)
+
+
+def branching_tanh(x):
+    return x.tanh() if bool(x.sum() > 0) else x * 0
+
+
+@pytest.mark.parametrize(("function", "shift"), [(gated_tanh, 1), (branching_tanh, 0)])
+def test_first_items_that_hide_a_fault_end_no_checks(save, function, shift):
+    model = save(scripted(function) if shift == 0 else traced(lambda x: function(x) + shift, torch.ones(1, 4)))
+    items = folder_of([*torch.zeros(5, 1, 4), *torch.ones(2, 1, 4)])
+    found = values_of(on_emulator(model, items, faults="aten::tanh=corrupt", code=1).report["results"])
+    assert [value == 1 for value in found] == [False] * 5 + [True] * 2

@@ -65,7 +65,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   if (is_due || verdict.differs() || schedule.is_in_doubt(item)) {
     verdict = judge_step(item, state, shape, has_turn ? std::nullopt : std::optional(started));
     // Another choice among ties leads to another state too.
-    cpu_follows_state_ = cpu_follows_state_ && !verdict.has_ties();
+    cpu_follows_state_ = cpu_follows_state_ && !verdict.has(FindingKind::Tie);
     const Comparison whole = since_start();
     if (cpu_follows_state_ && !verdict.differs() && whole.status == Status::Mismatch) verdict.comparison = whole;
   }

@@ -27,6 +27,13 @@ bool has_non_finite_output(const BoundItem& item) {
   });
 }
 
+bool gives_only_zeros(const BoundItem& item) {
+  return std::ranges::all_of(item.outputs, [](const Leaf& leaf) {
+    return leaf.value.isTensor() && leaf.value.toTensor().is_floating_point() &&
+           !leaf.value.toTensor().any().item<bool>();
+  });
+}
+
 std::optional<int64_t> padded_length(const BoundItem& item) {
   const std::optional<TextSlots>& slots = item.arguments.prepared.text;
   if (!item.padded || !slots) return std::nullopt;
@@ -48,7 +55,7 @@ bool CheckSchedule::is_turn_of(const BoundItem& item) {
 
 bool CheckSchedule::is_in_doubt(const BoundItem& item) const {
   const std::optional<int64_t> length = padded_length(item);
-  return has_differed_ || (length && !padded_lengths_.contains(*length)) ||
+  return has_differed_ || has_met_wrong_kernel_ || (length && !padded_lengths_.contains(*length)) ||
          (!cpu_gives_non_finite_ && has_non_finite_output(item));
 }
 
@@ -59,7 +66,7 @@ double CheckSchedule::seconds_allowed() const {
 bool CheckSchedule::has_time_for_new(const CallShape& shape) {
   if (checked_.contains(hash_of(shape))) return false;
   if (seconds_left() >= last_seconds_) return true;
-  remember_shape(waiting_, shape);
+  if (!glimpsed_.contains(hash_of(shape))) remember_shape(waiting_, shape);
   return false;
 }
 
@@ -73,7 +80,8 @@ bool CheckSchedule::has_time_for_kernels(const CallShape& shape) const {
 void CheckSchedule::note_check(const BoundItem& item, const CallShape& shape, double seconds) {
   seconds_spent_ += seconds;
   if (seconds > 0) last_seconds_ = seconds;
-  remember_shape(checked_, shape);
+  // Leading silence or blank frames show little.
+  remember_shape(gives_only_zeros(item) ? glimpsed_ : checked_, shape);
   waiting_.erase(hash_of(shape));
   if (const auto length = padded_length(item)) padded_lengths_.insert(*length);
   cpu_gives_non_finite_ = cpu_gives_non_finite_ || has_non_finite_output(item);

@@ -65,6 +65,7 @@ class CheckSchedule {
 
   // Hashes of keys, which keep a batch small in which every item has another shape.
   std::set<size_t> checked_;
+  std::set<size_t> glimpsed_;  // Checked, but with outputs that were all zero.
   std::set<size_t> with_checked_kernels_;
   std::set<size_t> waiting_;
 };

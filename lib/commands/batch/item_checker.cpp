@@ -74,12 +74,13 @@ DeviceCall ItemChecker::last_call(const BoundItem& item, const Runner& runner) c
   return {rerun, CallShape(pieces.front(), runner.last_call_had_plan())};
 }
 
-// The first check of kernels is made whatever it costs, and so for one item rather than for a group.
+// The first check of kernels is made whatever it costs, and so for one item rather than for a group. It is made for
+// right outputs too, since this item may hide a fault that the next one shows.
 Verdict ItemChecker::judge_in_time(const BoundItem& item, Evidence evidence, const Runner& runner,
                                    const CallShape& shape, const std::optional<DeviceCall>& cheaper,
                                    std::optional<double> started) {
   const OnlyLogging progress(context_);
-  evidence.may_check_kernels = false;
+  evidence.kernel_check = KernelCheck::Never;
   Verdict verdict = compare_with_cpu(evidence, runner.criteria(), progress);
   const double judged = now_seconds();
   schedule_.note_check(item, shape, started ? judged - *started : 0);
@@ -88,10 +89,11 @@ Verdict ItemChecker::judge_in_time(const BoundItem& item, Evidence evidence, con
 
   const bool takes_cheaper = is_first && cheaper;
   if (takes_cheaper) evidence.on_device = cheaper->rerun;
-  evidence.may_check_kernels = true;
+  evidence.kernel_check = is_first ? KernelCheck::Always : KernelCheck::BeyondRounding;
   verdict = compare_with_cpu(evidence, runner.criteria(), progress);
   if (verdict.comparison.kernels_checked) {
-    schedule_.note_check_of_kernels(takes_cheaper ? cheaper->shape : shape, now_seconds() - judged, verdict.differs());
+    schedule_.note_check_of_kernels(takes_cheaper ? cheaper->shape : shape, now_seconds() - judged,
+                                    verdict.has(FindingKind::WrongKernel));
   }
   return verdict;
 }

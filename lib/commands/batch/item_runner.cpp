@@ -165,7 +165,7 @@ bool ItemRunner::check(BoundItem& item, const Reference& reference, const Device
     const Leaves first_outputs = item.outputs;
     run_plainly();
     // Ties can be told only in an item's own call.
-    if (verdict.has_ties() && agree(first_outputs, item.outputs)) differed = false;
+    if (verdict.has(FindingKind::Tie) && agree(first_outputs, item.outputs)) differed = false;
     if (differed && !verdict.differs()) abandon_plans();
   }
   if (verdict.differs() && item.padded) {
