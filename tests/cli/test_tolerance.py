@@ -144,3 +144,26 @@ def test_a_generator_with_another_distribution_is_wrong(save):
     model, options = save(traced(RANDOM["noise"], torch.ones(2, 3))), {"faults": "aten::normal_=corrupt", "code": 1}
     assert "distribution" in emulate(model, **options).findings("wrong_kernel")[0]["message"]
     assert diff(model, device="mps-emulated", **options).report["divergence"]["op"] == "aten::randn_like"
+
+
+@pytest.mark.parametrize(("offset", "dtype"), [(100, "float16"), (-20, "bfloat16")])
+def test_a_wrong_choice_among_close_scores_is_no_tie(save, offset, dtype):
+    x = torch.randn(8, 16) / 2
+    flags = [save(traced(lambda x: (x + offset).argmax(1), x)), "-i", save(x), "--dtype", dtype]
+    assert run(*flags).status == "match"
+    assert "tie" not in emulate(*flags, faults="aten::argmax=corrupt", code=1).kinds
+
+
+def test_close_values_in_a_max_pools_window_tie(save):
+    def unpooled(x):
+        return functional.max_unpool2d(*functional.max_pool2d(x, 2, return_indices=True), 2)
+
+    x = torch.rand(1, 2, 8, 8) / 1000 + 1
+    assert "tie" in run(save(scripted(unpooled)), "-i", save(x), "--dtype", "float16").kinds
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_log_probability_of_a_sure_class_raises_no_alarm(save, dtype):
+    layer, x = nn.Linear(32, 32).requires_grad_(False), torch.randn(256, 32)
+    model = save(traced(lambda x: (layer(x) * 15).log_softmax(1), x))
+    assert run(model, "-i", save(x), "--dtype", dtype).status == "match"

@@ -79,7 +79,8 @@ class NoiseSource {
       : generator_(at::detail::createCPUGenerator(perturbation.seed)),
         gain_(perturbation.gain),
         relative_(precision.noise()),
-        underflow_(precision.name == "float16" ? smallest_float16 : 0) {}
+        underflow_(precision.name == "float16" ? smallest_float16 : 0),
+        inner_rounding_(precision.is_coarse() ? precision.epsilon / 2 : 0) {}
 
   void perturb_operands(const Node& node, Stack& stack) const {
     for (size_t i = 0; i < stack.size(); ++i) {
@@ -116,13 +117,16 @@ class NoiseSource {
     if (only_sums(node)) return underflow_;
     const auto typical = result.detach().abs().nan_to_num_(0, 0, 0).mean(at::kDouble).item<double>();
     const double unit = is_float64(result) ? DBL_EPSILON : FLT_EPSILON;
-    return underflow_ + approximation_epsilons * unit * (is_pointwise(node) ? std::min(typical, 1.0) : typical);
+    const double up_to_one = std::min(typical, 1.0);
+    return underflow_ + (approximation_epsilons * unit * (is_pointwise(node) ? up_to_one : typical)) +
+           (inner_rounding_ * up_to_one);
   }
 
   at::Generator generator_;
   double gain_;
   double relative_;
   double underflow_;
+  double inner_rounding_;  // A kernel for halves may round its own terms, as the 1 + x in a log_softmax.
 };
 
 void restore(Stack& stack, const Stack& decided) {

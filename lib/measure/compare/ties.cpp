@@ -1,5 +1,7 @@
 #include "measure/compare/ties.h"
 
+#include <regex>
+
 #include "ir/operator_kinds.h"
 #include "measure/compare/compare.h"
 #include "runtime/foreign_device.h"
@@ -11,9 +13,28 @@ namespace {
 
 bool is_nms(const Node& node) { return op_name(node) == "torchvision::nms"; }
 
-// The scores at these indices, if they are distinct and in range.
+// The dimensions that a max pool's indices count through. Nothing for any other operator.
+std::optional<int64_t> pooled_dimensions(const Node& node) {
+  static const std::regex pool(R"(aten::(?:adaptive_)?max_pool([123])d(?:_with_indices)?)");
+  const std::string op = op_name(node);
+  std::smatch found;
+  if (node.outputs().size() != 2 || !node.output(1)->hasUses() || !std::regex_match(op, found, pool))
+    return std::nullopt;
+  return std::stoll(found[1]);
+}
+
+bool are_in_range(const at::Tensor& indices, int64_t size) {
+  return indices.ge(0).logical_and(indices.lt(size)).all().item<bool>();
+}
+
+// The scores at these indices, if they are in range and, unless windows overlap, distinct.
 std::optional<at::Tensor> scores_at(const Node& node, const Stack& arguments, at::Tensor indices) {
   at::Tensor scores = arguments[is_nms(node) ? 1 : 0].toTensor();
+  if (const auto pooled = pooled_dimensions(node)) {
+    scores = scores.flatten(-*pooled);
+    if (!are_in_range(indices, scores.size(-1))) return std::nullopt;
+    return scores.gather(-1, indices.flatten(-*pooled));
+  }
   const auto given_dim = named_argument(node, arguments, "dim");
   const int64_t dim = given_dim ? given_dim->toInt() : 0;
   if (!given_dim || scores.dim() == 0) {
@@ -21,8 +42,8 @@ std::optional<at::Tensor> scores_at(const Node& node, const Stack& arguments, at
     indices = indices.flatten();
   }
   if (indices.dim() < scores.dim()) indices = indices.unsqueeze(dim);
-  const bool in_range = indices.ge(0).logical_and(indices.lt(scores.size(dim))).all().item<bool>();
-  if (!in_range || std::get<0>(indices.sort(dim)).diff(1, dim).eq(0).any().item<bool>()) return std::nullopt;
+  if (!are_in_range(indices, scores.size(dim)) || std::get<0>(indices.sort(dim)).diff(1, dim).eq(0).any().item<bool>())
+    return std::nullopt;
   return scores.gather(dim, indices);
 }
 
@@ -51,6 +72,13 @@ bool nms_is_right(const Choice& choice, const Stack& own_arguments, torch::jit::
   return replayed.back().toTensor().equal(choice.results.back().toTensor());
 }
 
+// Scores that are only close are no excuse for a kernel that was given exactly these.
+bool is_right_for_its_operands(const Node& node, const Choice& choice, torch::jit::Operation& kernel) {
+  Stack right = choice.arguments;
+  kernel(right);
+  return is_tie(node, choice.arguments, right, choice.results, std::nullopt);
+}
+
 Interceptor taking_ties(const std::shared_ptr<const Choices>& choices, const Precision& precision,
                         const std::shared_ptr<std::vector<const Node*>>& ties, const Interceptor& inner) {
   const auto calls = std::make_shared<std::map<std::string, size_t>>();
@@ -62,9 +90,10 @@ Interceptor taking_ties(const std::shared_ptr<const Choices>& choices, const Pre
     const Choice& choice = found->second[(*calls)[found->first]++];
     const at::Tensor& indices = choice.results.back().toTensor();
     if (indices.equal(stack.back().toTensor())) return;
-    if (!is_tie(node, arguments, stack, choice.results, precision) &&
-        !(is_nms(node) && nms_is_right(choice, arguments, kernel, precision)))
-      return;
+    const bool scores_tie = is_tie(node, arguments, stack, choice.results, precision);
+    const bool is_excused = is_nms(node) ? scores_tie || nms_is_right(choice, arguments, kernel, precision)
+                                         : scores_tie && is_right_for_its_operands(node, choice, kernel);
+    if (!is_excused) return;
     stack.back() = indices.clone();
     if (const auto scores = stack.size() == 2 ? scores_at(node, arguments, indices) : std::nullopt)
       stack.front() = scores->reshape(indices.sizes());
@@ -78,12 +107,12 @@ bool selects_by_score(const Node& node) {
   static const std::set<std::string> indices_only{"aten::argmax", "aten::argmin", "aten::argsort", "torchvision::nms"};
   static const std::set<std::string> with_values{"aten::max",  "aten::min",      "aten::topk",
                                                  "aten::sort", "aten::kthvalue", "aten::median"};
-  return is_operator(node) &&
-         (indices_only.contains(op_name(node)) || (with_values.contains(op_name(node)) && node.outputs().size() == 2));
+  return is_operator(node) && (indices_only.contains(op_name(node)) || pooled_dimensions(node) ||
+                               (with_values.contains(op_name(node)) && node.outputs().size() == 2));
 }
 
 bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const Stack& chosen,
-            const Precision& precision) {
+            const std::optional<Precision>& precision) {
   if (own.back().toTensor().sizes() != chosen.back().toTensor().sizes()) return false;
   auto ours = scores_at(node, arguments, own.back().toTensor());
   auto theirs = scores_at(node, arguments, chosen.back().toTensor());
@@ -93,7 +122,8 @@ bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const St
     ours = std::get<0>(ours->sort(dim));
     theirs = std::get<0>(theirs->sort(dim));
   }
-  return agree(*theirs, *ours, precision);
+  if (precision) return agree(*theirs, *ours, *precision);
+  return theirs->eq(*ours).logical_or(theirs->isnan().logical_and(ours->isnan())).all().item<bool>();
 }
 
 std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu, const Precision& precision) {
@@ -102,7 +132,7 @@ std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu
 
   const auto choices = std::make_shared<Choices>();
   on_device.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    const Stack arguments = is_nms(node) ? on_cpu_copy(stack) : Stack();
+    const Stack arguments = selects_by_score(node) ? on_cpu_copy(stack) : Stack();
     run_operator_on(*on_device.device, node, stack, kernel);
     if (selects_by_score(node)) (*choices)[identity_of(node)].push_back({arguments, on_cpu_copy(stack)});
   });

@@ -6,12 +6,13 @@
 
 namespace mpsrun {
 
-// Whether the operator picks indices by score: argmax, top-k, sort, NMS and their like.
+// Whether the operator picks indices by score: argmax, top-k, sort, max pools, NMS and their like.
 bool selects_by_score(const Node& node);
 
-// Whether `chosen` is as good a result of that operator as `own`, the CPU's for these CPU arguments.
+// Whether `chosen` is as good a result of that operator as `own`, the CPU's for these CPU arguments. Without a
+// precision, only equal scores tie.
 bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const Stack& chosen,
-            const Precision& precision);
+            const std::optional<Precision>& precision);
 
 struct TieReplay {
   Leaves outputs;

@@ -61,7 +61,7 @@ bool has_no_single_right_result(const Node& node) {
 // Among equal values, any position is right.
 bool is_index_of_tied_values(const Node& node, size_t result) {
   const std::string op = op_name(node);
-  return result == 1 &&
+  return result == 1 && !selects_by_score(node) &&
          (contains(op, "max_pool") || op == "aten::mode" || op == "aten::cummax" || op == "aten::cummin");
 }
 
@@ -94,6 +94,12 @@ bool are_identical_tensors(const Leaf& a, const Leaf& b) {
          a.value.toTensor().equal(b.value.toTensor());
 }
 
+// Among the same scores, only equal ones tie. NMS also rounds the overlaps.
+bool chose_as_well(const Node& node, const OperatorCall& call, const Stack& actual, const Precision& precision) {
+  const auto allowed = node.kind().is_aten() ? std::nullopt : std::optional(precision);
+  return selects_by_score(node) && is_tie(node, call.arguments, call.expected, actual, allowed);
+}
+
 class DivergenceFinder {
  public:
   DivergenceFinder(const Device& device, std::optional<int64_t> most_calls)
@@ -102,8 +108,15 @@ class DivergenceFinder {
   void visit(const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     if (most_calls_ && !blamed_.contains(&node) && ++calls_[{&node, call_signature(stack, false)}] > *most_calls_) {
       run_operator_on(device_, node, stack, kernel);
-      return;
+    } else {
+      run_and_check(node, stack, kernel);
     }
+  }
+
+  Divergences take() { return std::move(found_); }
+
+ private:
+  void run_and_check(const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     const auto aliased = aliased_input(node);
     const bool in_place = aliased && writes_to_input(node, *aliased);
     const Stack on_device = stack;
@@ -155,9 +168,6 @@ class DivergenceFinder {
     }
   }
 
-  Divergences take() { return std::move(found_); }
-
- private:
   Precision precision_for(const Node& node, const Stack& arguments, const Stack& results) const {
     Precision precision = Precision::of(at::kDouble);
     for (const at::Tensor& tensor :
@@ -201,9 +211,7 @@ class DivergenceFinder {
       if (std::ranges::equal(ours, theirs, are_identical_tensors)) continue;
       const std::vector<LeafComparison> leaves = compare_leaves(ours, theirs, {precision});
       const auto leaf = std::ranges::find(leaves, Status::Mismatch, &LeafComparison::status);
-      if (leaf == leaves.end() || (selects_by_score(node) && i + 1 == actual.size() &&
-                                   is_tie(node, call.arguments, call.expected, actual, precision)))
-        continue;
+      if (leaf == leaves.end() || (i + 1 == actual.size() && chose_as_well(node, call, actual, precision))) continue;
       const bool may_cancel =
           leaf->passing_atol && !is_pointwise(node) && actual[i].isTensor() && actual[i].toTensor().is_floating_point();
       if (may_cancel && leaf->max_abs_error <= rounding_allowance * rounding_noise(node, call, i, precision, kernel))
