@@ -31,12 +31,21 @@ std::optional<TextRole> role_by_name(const std::string& name) {
   return std::nullopt;
 }
 
+// Whether the graph uses a mask, and never in the sense of this role.
+bool uses_contradict(TextRole mask, const TokenUses& uses) {
+  std::set<TextRole> roles = uses.roles;
+  roles.insert(uses.likely_roles.begin(), uses.likely_roles.end());
+  const auto agrees = [&](TextRole used) { return (used == TextRole::Mask) == (mask == TextRole::Mask); };
+  return !roles.empty() && std::ranges::none_of(roles, agrees);
+}
+
 std::optional<TextRole> derived_role(const c10::Argument& parameter, const TensorHint& hint, const TokenUses& uses) {
   const std::optional<TextRole> named = role_by_name(parameter.name());
   const bool is_floating = hint.dtype && c10::isFloatingType(*hint.dtype);
   // Floating lengths may be fractions of the longest.
   if (named == TextRole::Lengths && is_floating) return std::nullopt;
   if (named && !is_mask(*named)) return named;
+  if (named && uses_contradict(*named, uses)) return std::nullopt;
   // To PyTorch's layers, a floating mask is one to add.
   if (named == TextRole::PaddingMask && is_floating && uses.roles.empty()) return TextRole::AdditiveMask;
   if (named && uses.roles.size() != 1) return named;
@@ -48,15 +57,74 @@ std::optional<TextRole> derived_role(const c10::Argument& parameter, const Tenso
   return !named || (named == TextRole::Mask) == (used == TextRole::Mask) ? std::optional(used) : std::nullopt;
 }
 
-// BERT counts from 0, and RoBERTa from the row after its padding. Nothing if the sample counts from elsewhere.
-std::optional<int64_t> first_position_of(LoadedModel& model, const std::string& name, const TokenUses& uses) {
+bool is_uniform(const at::Tensor& values) {
+  return values.numel() > 0 && values.eq(values.flatten()[0]).all().item<bool>();
+}
+
+// What an export was made with for one parameter.
+struct Sample {
+  at::Tensor rows;
+  at::Tensor ids;  // Undefined unless they have the same shape.
+
+  // Such as torch.ones for every input, which shows only shapes.
+  bool is_placeholder() const { return ids.defined() && is_uniform(ids) && is_uniform(rows); }
+
+  bool is_additive() const {
+    if (!rows.is_floating_point()) return false;
+    const at::Tensor is_closed = rows.le(closing_score);
+    return is_closed.any().item<bool>() && is_closed.logical_or(rows.eq(0)).all().item<bool>();
+  }
+
+  // Padding repeats one id, and a text does not.
+  bool has_padding_at(const at::Tensor& places) const {
+    if (!ids.defined() || places.all().item<bool>()) return false;
+    return is_uniform(ids.masked_select(places)) && !is_uniform(ids.masked_select(places.logical_not()));
+  }
+};
+
+std::optional<Sample> sample_of(LoadedModel& model, const std::string& name, const std::string& ids_name) {
+  const std::optional<at::Tensor> rows = sample_rows(model, name);
+  if (!rows) return std::nullopt;
+  const std::optional<at::Tensor> ids = sample_rows(model, ids_name);
+  return Sample{*rows, ids && ids->sizes() == rows->sizes() ? *ids : at::Tensor()};
+}
+
+bool sample_contradicts(TextRole role, const Sample& sample, const TokenUses& uses) {
+  const at::Tensor is_set = sample.rows.ne(0);
+  if (role == TextRole::Types) return !sample.is_placeholder() && is_set.all().item<bool>();
+  if (role == TextRole::AdditiveMask) return false;
+  if (!sample.rows.eq(1).equal(is_set)) return true;
+  if (role == TextRole::PaddingMask) return sample.has_padding_at(is_set.logical_not());
+  if (sample.is_placeholder() && uses.roles.contains(TextRole::Mask)) return false;
+  const bool hides_a_whole_text = !is_set.any(1).all().item<bool>();
+  return hides_a_whole_text || sample.has_padding_at(is_set);
+}
+
+// The role by name and use, as far as the file's sample bears it out.
+std::optional<TextRole> unstated_role(LoadedModel& model, const c10::Argument& parameter, const std::string& ids,
+                                      const TensorHint& hint, const TokenUses& uses) {
+  const std::optional<TextRole> derived = derived_role(parameter, hint, uses);
+  const TextRole claimed = derived.value_or(role_by_name(parameter.name()).value_or(TextRole::Ids));
+  if (!is_mask(claimed) && claimed != TextRole::Types) return derived;
+  const std::optional<Sample> sample = sample_of(model, parameter.name(), ids);
+  if (!sample) return derived;
+  if (is_mask(claimed) && sample->is_additive() && !uses_contradict(TextRole::AdditiveMask, uses))
+    return TextRole::AdditiveMask;
+  return sample_contradicts(claimed, *sample, uses) ? std::nullopt : derived;
+}
+
+// BERT counts from 0, and RoBERTa from the row after its padding. Nothing if the sample counts from elsewhere, or
+// does not count up and no flag has said that these are positions.
+std::optional<int64_t> first_position_of(const std::optional<Sample>& sample, const TokenUses& uses, bool is_stated) {
   if (uses.first_rows.size() > 1) return std::nullopt;
   const int64_t first = uses.first_rows.empty() ? 0 : *uses.first_rows.begin();
-  const std::optional<at::Tensor> sample = sample_rows(model, name);
-  if (!sample || sample->size(1) < 2) return first;
-  const at::Tensor row = sample->select(0, 0).to(at::kLong);
-  const auto start = row[0].item<int64_t>();
-  return start == first || !row.equal(at::arange(row.numel()).add(start)) ? std::optional(first) : std::nullopt;
+  if (!sample || sample->rows.size(1) < 2 || sample->is_placeholder()) return first;
+  // A row with padding need not count up.
+  const at::Tensor starts = sample->rows.to(at::kLong).sub(at::arange(sample->rows.size(1)));
+  for (const at::Tensor& row : starts.unbind()) {
+    if (is_uniform(row)) return row[0].item<int64_t>() == first ? std::optional(first) : std::nullopt;
+  }
+  return is_stated ? std::optional(first) : std::nullopt;
 }
 
 struct StatedRole {
@@ -112,6 +180,16 @@ std::string parameter_of_ids(const std::vector<c10::Argument>& parameters,
   return first;
 }
 
+// The first of no standard name. Empty if there is none.
+std::string parameter_left_for_ids(const std::vector<c10::Argument>& parameters,
+                                   const std::map<std::string, StatedRole>& stated) {
+  const auto found = std::ranges::find_if(parameters, [&](const c10::Argument& parameter) {
+    const std::string& name = parameter.name();
+    return takes_tensor(parameter) && !stated.contains(name) && !role_by_name(name) && !is_mask_name(name);
+  });
+  return found == parameters.end() ? "" : found->name();
+}
+
 std::optional<c10::ScalarType> dtype_for(TextRole role, const TokenUses& uses) {
   if (role == TextRole::AdditiveMask) return at::kFloat;
   if (!is_mask(role)) return std::nullopt;
@@ -120,14 +198,14 @@ std::optional<c10::ScalarType> dtype_for(TextRole role, const TokenUses& uses) {
 }
 
 // Nothing if the positions are not to be filled in.
-std::optional<int64_t> first_position_for(LoadedModel& model, const c10::Argument& parameter,
+std::optional<int64_t> first_position_for(LoadedModel& model, const c10::Argument& parameter, const std::string& ids,
                                           const std::map<std::string, StatedRole>& stated, const TokenUses& uses) {
   const auto flag = stated.find(parameter.name());
   // A model that can count them itself knows better.
   const bool is_optional = parameter.type()->kind() != c10::TypeKind::TensorType;
   if (flag == stated.end() && is_optional) return std::nullopt;
   if (flag != stated.end() && flag->second.first_position) return flag->second.first_position;
-  return first_position_of(model, parameter.name(), uses);
+  return first_position_of(sample_of(model, parameter.name(), ids), uses, flag != stated.end());
 }
 
 }  // namespace
@@ -146,22 +224,21 @@ std::optional<at::Tensor> sample_rows(LoadedModel& model, const std::string& par
 void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, TensorHints& hints) {
   const std::map<std::string, StatedRole> stated = stated_roles(flags, model.schema());
   const std::vector<c10::Argument> parameters = parameters_of(model.schema());
-  const std::string ids = parameter_of_ids(parameters, stated, hints);
+  std::string ids = parameter_of_ids(parameters, stated, hints);
   if (!ids.empty()) hints[ids].role = TextRole::Ids;
   if (std::ranges::count_if(parameters, takes_tensor) < 2) return;
-  bool needs_ids = ids.empty();
+  if (ids.empty()) ids = parameter_left_for_ids(parameters, stated);
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::string& name = parameters[i].name();
     if (!takes_tensor(parameters[i]) || name == ids) continue;
     const bool is_stated = stated.contains(name);
-    // Then the first parameter of no standard name is left for them.
-    if (!is_stated && !role_by_name(name) && !is_mask_name(name) && std::exchange(needs_ids, false)) continue;
     TensorHint& hint = hints[name];
     const TokenUses uses = token_uses_of(model.graph().inputs()[i + 1], hint.dtype, model.graph(), model.module());
-    std::optional<TextRole> role = is_stated ? stated.at(name).role : derived_role(parameters[i], hint, uses);
+    std::optional<TextRole> role =
+        is_stated ? stated.at(name).role : unstated_role(model, parameters[i], ids, hint, uses);
     if (role == TextRole::Ids && is_stated) throw Error(ExitCode::BadInput, "--text-input gives the ids twice");
     if (role == TextRole::Positions) {
-      const auto first = first_position_for(model, parameters[i], stated, uses);
+      const auto first = first_position_for(model, parameters[i], ids, stated, uses);
       if (!first) continue;
       hint.first_position = *first;
     }

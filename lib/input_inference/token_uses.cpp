@@ -7,15 +7,16 @@
 namespace mpsrun {
 namespace {
 
-// A score that is lowered by this much counts for nothing in a softmax.
-constexpr double closing_score = -1000;
-
 // A value that was computed from the input, which is taken to be a mask.
 struct MaskTrail {
   const Value* value = nullptr;
   bool is_inverted = false;
-  bool is_unchanged = true;  // It has the input's own values and dtype.
+  bool is_unchanged = true;   // It has the input's own values and dtype.
+  bool is_only_cast = false;  // It has the values of an input that may be floating.
   std::optional<c10::ScalarType> dtype{};
+
+  bool may_be_floating() const { return c10::isFloatingType(dtype.value_or(at::kFloat)); }
+  bool has_own_values() const { return is_unchanged || is_only_cast; }
 };
 
 // Those that the values of another input than this one go into.
@@ -32,6 +33,15 @@ std::set<const Value*> computed_from_others(const Value* input, Graph& graph) {
     found.insert(node->outputs().begin(), node->outputs().end());
   }
   return found;
+}
+
+// Whether comparing a mask with this number swaps its 0 and 1. Nothing if it does not tell them apart.
+std::optional<bool> comparison_inverts(const std::string& op, double number, size_t position) {
+  if ((op == "eq" || op == "ne") && (number == 0 || number == 1)) return (op == "eq") == (number == 0);
+  if (position != 0) return std::nullopt;
+  if ((op == "gt" || op == "le") && number >= 0 && number < 1) return op == "le";
+  if ((op == "ge" || op == "lt") && number > 0 && number <= 1) return op == "lt";
+  return std::nullopt;
 }
 
 class MaskWalk {
@@ -62,14 +72,25 @@ class MaskWalk {
     pending_.push_back(trail);
   }
 
-  void go_changed(MaskTrail trail, const Node& node, bool inverts, std::optional<c10::ScalarType> dtype) {
+  void go_changed(const MaskTrail& trail, const Node& node, bool inverts, std::optional<c10::ScalarType> dtype) {
     go({.is_inverted = trail.is_inverted != inverts, .is_unchanged = false, .dtype = dtype}, node.output());
+  }
+
+  void go_cast(const MaskTrail& trail, const Node& node) {
+    const auto code = number_at(named_input(node, "dtype"));
+    MaskTrail cast{.is_inverted = trail.is_inverted, .is_unchanged = false};
+    if (code) cast.dtype = static_cast<c10::ScalarType>(*code);
+    cast.is_only_cast = trail.has_own_values() && trail.may_be_floating() && cast.may_be_floating();
+    go(cast, node.output());
   }
 
   void pass_plumbing(const MaskTrail& trail, const torch::jit::Use& use) {
     const Node* node = owner_if_return(use.user);
     if (node == nullptr) return;
     if (node->kind() == c10::prim::unchecked_cast) go(trail, node->output());
+    if (node->kind() == c10::prim::ListConstruct) {
+      for (const torch::jit::Use& outer : node->output()->uses()) meet_in_list(trail, *outer.user, *node->output());
+    }
     // The other branch may give it another dtype.
     if (node->kind() == c10::prim::If && node != use.user)
       go({.is_inverted = trail.is_inverted, .is_unchanged = false}, node->output(use.offset));
@@ -98,19 +119,40 @@ class MaskWalk {
     uses_.roles.insert(is_set != trail.is_inverted ? TextRole::PaddingMask : TextRole::Mask);
   }
 
+  void note_likely_hidden_where(bool is_set, const MaskTrail& trail) {
+    uses_.likely_roles.insert(is_set != trail.is_inverted ? TextRole::PaddingMask : TextRole::Mask);
+  }
+
+  void meet_in_list(const MaskTrail& trail, const Node& node, const Value& list) {
+    const std::string op = OperatorNames::plain_name(node);
+    if (op == "einsum" && data_.contains(&list)) note_likely_hidden_where(false, trail);
+    // Integers would be indices.
+    if (trail.dtype != at::kBool) return;
+    if (op == "index" && data_.contains(node.input(0))) note_likely_hidden_where(false, trail);
+    if (op == "index_put" && hides(node.input(2), node.input(0))) note_likely_hidden_where(true, trail);
+  }
+
+  // Whether only the tokens for which this argument is set go into the result.
+  bool keeps_marked_tokens(const Node& node, size_t position) const {
+    static const OperatorNames products("matmul bmm mm mv dot");
+    static const OperatorNames searches("nonzero nonzero_numpy argwhere");
+    if (products.has(node)) return position < 2 && data_.contains(node.input(1 - position));
+    return searches.has(node) || (node.kind() == c10::aten::masked_select && position == 1);
+  }
+
   void meet_operator(const MaskTrail& trail, const Node& node, size_t position) {
     static const OperatorNames move_elements(
         "contiguous clone detach alias cpu view reshape flatten squeeze unsqueeze slice select narrow transpose "
-        "permute t expand expand_as repeat repeat_interleave index");
-    static const OperatorNames casts("to type_as");
+        "permute t expand expand_as repeat repeat_interleave index _unsafe_view numpy_T mT");
+    static const OperatorNames casts("to type_as _to_copy");
     const std::string& argument = node.schema().arguments()[position].name();
     if (argument == "lengths" && trail.is_unchanged) uses_.roles.insert(TextRole::Lengths);
+    if (keeps_marked_tokens(node, position)) note_likely_hidden_where(false, trail);
     if (node.outputs().size() != 1 || !is_tensor(node.output())) return;
     if (position == 0 && move_elements.has(node)) {
       go(trail, node.output());
     } else if (position == 0 && casts.has(node)) {
-      const auto code = number_at(named_input(node, "dtype"));
-      go_changed(trail, node, false, code ? std::optional(static_cast<c10::ScalarType>(*code)) : std::nullopt);
+      go_cast(trail, node);
     } else if (node.kind() == c10::aten::embedding && argument == "indices") {
       uses_.first_rows.insert(static_cast<int64_t>(number_at(named_input(node, "padding_idx")).value_or(-1)) + 1);
     } else if (argument == "mask" || argument == "condition" || argument == "attn_mask") {
@@ -125,7 +167,7 @@ class MaskWalk {
     const bool is_attention = op == "scaled_dot_product_attention";
     if (op != "masked_fill" && op != "where" && !is_attention) return;
     if (trail.dtype && c10::isFloatingType(*trail.dtype)) {
-      if (is_attention && trail.is_unchanged) uses_.roles.insert(TextRole::AdditiveMask);
+      if (is_attention && trail.has_own_values()) uses_.roles.insert(TextRole::AdditiveMask);
       return;
     }
     // A script's attention takes either kind of mask.
@@ -159,17 +201,19 @@ class MaskWalk {
     const std::string op = OperatorNames::plain_name(node);
     const Value* other = node.input(1 - position);
     const std::optional<double> number = number_at(other);
-    const bool is_bit = number == 0 || number == 1;
-    if ((op == "eq" || op == "ne") && is_bit) {
-      go_changed(trail, node, (op == "eq") == (number == 0), at::kBool);
-    } else if ((op == "gt" && position == 0 && number == 0) || combine_masks.has(node)) {
+    const bool adds = op == "add" || (op == "baddbmm" && position == 0);
+    if (const auto inverts = number ? comparison_inverts(op, *number, position) : std::nullopt) {
+      go_changed(trail, node, *inverts, at::kBool);
+    } else if (combine_masks.has(node)) {
       go_changed(trail, node, false, at::kBool);
     } else if (op == (position == 0 ? "rsub" : "sub") && number == 1) {
       subtract_from_one(trail, node);
     } else if (op == "mul" && (closes(other) || data_.contains(other))) {
       note_hidden_where(closes(other), trail);
-    } else if (op == "add" && trail.is_unchanged && feeds_softmax(node)) {
+    } else if (adds && trail.has_own_values() && feeds_softmax(node)) {
       uses_.roles.insert(TextRole::AdditiveMask);
+    } else if (op == "mul" && number.value_or(0) >= -closing_score && is_subtracted(node)) {
+      note_likely_hidden_where(true, trail);
     }
   }
 
@@ -178,10 +222,23 @@ class MaskWalk {
     go_changed(trail, node, true, trail.dtype);
   }
 
-  static bool feeds_softmax(const Node& node) {
+  static bool is_subtracted(const Node& node) {
+    return std::ranges::any_of(node.output()->uses(), [](const torch::jit::Use& use) {
+      return use.user->kind() == c10::aten::sub && use.offset == 1;
+    });
+  }
+
+  // Further terms, such as a causal mask, may be added on the way.
+  static bool feeds_softmax(const Node& node, int steps_left = 4) {
     static const OperatorNames softmaxes("softmax _softmax _safe_softmax");
-    return std::ranges::any_of(node.output()->uses(),
-                               [](const torch::jit::Use& use) { return softmaxes.has(*use.user); });
+    static const OperatorNames hand_on("add view reshape unsqueeze expand to");
+    return std::ranges::any_of(node.output()->uses(), [&](const torch::jit::Use& use) {
+      const Node& user = *use.user;
+      if (!is_operator(user)) return false;
+      if (softmaxes.has(user) || named_input(user, "attn_mask") == node.output()) return true;
+      const bool goes_on = hand_on.has(user) || (user.kind() == c10::aten::baddbmm && use.offset == 0);
+      return goes_on && steps_left > 0 && feeds_softmax(user, steps_left - 1);
+    });
   }
 
   const torch::jit::Module& module_;

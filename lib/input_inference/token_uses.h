@@ -8,8 +8,13 @@
 
 namespace mpsrun {
 
+// A score that is lowered by this much counts for nothing in a softmax.
+constexpr double closing_score = -1000;
+
 struct TokenUses {
   std::set<TextRole> roles;  // Each that some use speaks for.
+  // Picking tokens or summing over them has other purposes too, so these can only speak against a name.
+  std::set<TextRole> likely_roles;
   bool needs_bool = false;
   bool needs_number = false;
   std::set<int64_t> first_rows;  // For each embedding that it indexes, the row after that of its padding.

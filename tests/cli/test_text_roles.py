@@ -150,6 +150,70 @@ def test_a_name_that_the_graph_contradicts_needs_a_flag(save):
     assert_gives(path, model(IDS, ONES == 0), "--text-input", "attention_mask=padding-mask")
 
 
+class Uses(Embeds):
+    """Does with the embedded tokens and `attention_mask` what `body` says."""
+
+    def __init__(self, body):
+        super().__init__()
+        self.body, self.attention = body, nn.MultiheadAttention(4, 2, batch_first=True)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor):
+        return self.body(self, self.table(input_ids), attention_mask)
+
+
+PADDED_IDS = functional.pad(IDS, (0, 2), value=BLANK)
+ADDS = {
+    "attention": lambda model, x, mask: model.attention(x, x, x, key_padding_mask=mask)[0][:, 0],
+    "cast": lambda _, x, mask: (x.sum(2) + mask.half() + 1).softmax(1)[:, :3],
+    "unseen": lambda _, x, mask: (x.sum(2) + mask).exp().sum(1),
+}
+
+
+@pytest.mark.parametrize("use", ADDS)
+def test_a_mask_whose_sample_is_additive_is_added(save, use):
+    model = Uses(ADDS[use]).eval()
+    assert_gives(save(exported(model, PADDED_IDS, COMPANIONS[AddsMask])), model(IDS, ONES * 0.0), "--pad-id", BLANK)
+
+
+@pytest.mark.parametrize("use", ["attention", "cast"])
+def test_a_mask_that_a_trace_adds_needs_a_flag(save, use):
+    model = Uses(ADDS[use]).eval()
+    path = save(traced(model, IDS, ONES * 0.0))
+    assert "--text-input attention_mask=ROLE" in refusal(path)
+    assert_gives(path, model(IDS, ONES * 0.0), "--text-input", "attention_mask=additive-mask")
+
+
+# Each sums the tokens for which `keep` is set.
+SUMS = {
+    "index": lambda x, keep: x[keep].sum(0),
+    "masked_select": lambda x, keep: x[..., 0].masked_select(keep).sum(),
+    "matmul": lambda x, keep: keep[:, None].float() @ x,
+    "einsum": lambda x, keep: torch.einsum("bl,bld->bd", keep.float(), x),
+    "assignment": lambda x, keep: x.index_put((~keep,), torch.tensor(0.0)).sum(1),
+    "threshold": lambda x, keep: (x * ((~keep).float() < 0.5)[..., None]).sum(1),
+    "penalty": lambda x, keep: (x.sum(2) - 1e9 * (~keep).float()).exp().sum(1),
+}
+
+
+@pytest.mark.parametrize("use", SUMS)
+def test_the_graph_shows_the_sense_of_a_mask(save, use):
+    plain, inverted = Uses(lambda _, x, mask: SUMS[use](x, mask)), Uses(lambda _, x, mask: SUMS[use](x, ~mask))
+    assert_gives(save(traced(plain, IDS, ONES == 1)), plain(IDS, ONES == 1))
+    assert "--text-input attention_mask=ROLE" in refusal(save(exported(inverted, IDS, ONES == 1)))
+    path = save(traced(inverted, IDS, ONES == 0))
+    assert "--text-input attention_mask=ROLE" in refusal(path)
+    assert_gives(path, inverted(IDS, ONES == 0), "--text-input", "attention_mask=padding-mask")
+
+
+@pytest.mark.parametrize("sample", [[0, 0, 0, 1, 1], [0, 0, 0, 0, 0], [2, 2, 2, 0, 0]])
+def test_a_name_that_the_sample_contradicts_needs_a_flag(save, sample):
+    model = Uses(lambda _, x, mask: x[:, 0] + mask.sum())
+    assert_gives(save(any_length(model, PADDED_IDS, 1 - IS_PADDING.long())), model(IDS, ONES))
+    path = save(any_length(model, PADDED_IDS, torch.tensor([sample])))
+    assert "--text-input attention_mask=ROLE" in refusal(path)
+    assert_gives(path, model(IDS, ONES * 0), "--text-input", "attention_mask=padding-mask")
+
+
 def test_a_malformed_role_is_named(save):
     path = save(scripted(Counts()))
     assert "Did you mean 'lengths'" in refusal(path, "--text-input", "mask=lenghts")
@@ -177,6 +241,26 @@ def test_positions_that_the_sample_counts_otherwise_need_a_flag(save):
     path = save(any_length(model, positions, IDS))
     assert "positions[:FIRST]" in refusal(path)
     assert_gives(path, model(positions, IDS), "--text-input", "position_ids=positions:4")
+
+
+def test_positions_that_the_sample_does_not_count_up_need_a_flag(save):
+    model, positions = Positions(), torch.arange(3)[None]
+    path = save(any_length(model, positions.flip(1), IDS))
+    assert "--text-input position_ids=ROLE" in refusal(path)
+    assert_gives(path, model(positions, IDS), "--text-input", "position_ids=positions")
+
+
+class Segments(Embeds):
+    def forward(self, words: Tensor, segment_ids: Tensor):
+        return self.table(words) + self.table(segment_ids)
+
+
+def test_types_whose_sample_has_no_first_text_need_a_flag(save):
+    model = Segments()
+    assert_gives(save(any_length(model, IDS, torch.tensor([[0, 1, 1]]))), model(IDS, ONES * 0))
+    path = save(any_length(model, IDS, ONES))
+    assert "--text-input segment_ids=ROLE" in refusal(path)
+    assert_gives(path, model(IDS, ONES * 0), "--text-input", "segment_ids=types")
 
 
 class ShowsInputs(nn.Module):
