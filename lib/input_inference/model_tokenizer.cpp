@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "input_inference/text_roles.h"
 #include "input_inference/token_uses.h"
+#include "tensor/schema.h"
 
 namespace mpsrun {
 namespace {
@@ -52,12 +53,40 @@ TokenRules token_rules(LoadedModel& model, const TensorHints& hints) {
   return rules;
 }
 
+// A text is given as a row, of which a sequence-first model would take each token for a text.
+std::optional<Error> objection_to_rows(LoadedModel& model, const TensorHints& hints) {
+  const std::vector<c10::Argument> parameters = parameters_of(model.schema());
+  const auto with_role = [&](std::optional<TextRole> role) {
+    return std::ranges::find_if(parameters, [&](const c10::Argument& parameter) {
+      return hints.contains(parameter.name()) && hints.at(parameter.name()).role == role;
+    });
+  };
+  auto ids = with_role(TextRole::Ids);
+  if (ids == parameters.end()) ids = with_role(std::nullopt);
+  if (ids == parameters.end()) return std::nullopt;
+  const std::vector<int64_t>& shape = hints.at(ids->name()).traced_shape;
+  if (shape.size() == 1) return std::nullopt;
+  const bool is_column = shape.size() == 2 && shape[0] > 1 && shape[1] == 1;
+  const Value* input = model.graph().inputs()[ids - parameters.begin() + 1];
+  if (!is_column && !is_read_sequence_first(input, model.graph(), model.module())) return std::nullopt;
+  return Error(
+      ExitCode::BadInput,
+      concat("the model takes ", ids->name(), " sequence-first, as ",
+             is_column ? concat("its example of ", shape[0], "x1") : std::string("a layer without batch_first"),
+             " shows, and mpsrun gives a text as a row"),
+      concat("Save it in a wrapper that takes a row and transposes it, or give a column of token ids with -i ",
+             ids->name(), "=FILE."));
+}
+
 }  // namespace
 
 std::shared_ptr<const TextBinder> text_binder_for(LoadedModel& model, const TensorHints& hints,
                                                   const TextOptions& options, const std::string& prompt) {
   std::function<Tokenizer()> load = loader_of(model, options.tokenizer);
   const TokenRules rules = load ? token_rules(model, hints) : TokenRules();
+  // Only a text is refused, and that is when the tokenizer is loaded.
+  if (const auto objection = load ? objection_to_rows(model, hints) : std::nullopt)
+    load = [error = *objection]() -> Tokenizer { throw Error(error); };
   return std::make_shared<TextBinder>(std::move(load), model.schema(), hints, rules, options, prompt);
 }
 

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include <map>
+
 #include "ir/operator_kinds.h"
 
 namespace mpsrun {
@@ -247,6 +249,54 @@ class MaskWalk {
   TokenUses uses_;
 };
 
+// Tells which values have the dimensions of the ids as their first ones, in the same order.
+class TokenLayout {
+ public:
+  TokenLayout(const Value* ids, const torch::jit::Module& module) : module_(module), known_{{ids, true}} {}
+
+  bool is_kept_in(const Value* value) {
+    if (!known_.contains(value)) known_.emplace(value, is_handed_to(value));
+    return known_.at(value);
+  }
+
+ private:
+  bool is_handed_to(const Value* value) {
+    static const OperatorNames keep_layout("linear layer_norm dropout to contiguous clone detach unchecked_cast");
+    const Node& node = *value->node();
+    if (node.kind() == c10::aten::embedding) return is_kept_in(node.input(1));
+    if (keep_layout.has(node)) return is_kept_in(node.input(0));
+    if (node.kind() == c10::prim::If) {
+      const c10::IValue condition = static_value(node.input(0), module_).value_or(c10::IValue());
+      if (condition.isBool()) return is_kept_in(node.blocks()[condition.toBool() ? 0 : 1]->outputs()[value->offset()]);
+      return std::ranges::all_of(node.blocks(), [&](const torch::jit::Block* block) {
+        const Value* result = block->outputs()[value->offset()];
+        // A scripted layer has a branch for an input without a batch.
+        return is_kept_in(result->node()->kind() == c10::aten::unsqueeze ? result->node()->input(0) : result);
+      });
+    }
+    return is_operator(node) && is_pointwise(node) &&
+           std::ranges::any_of(node.inputs(), [&](const Value* input) { return is_kept_in(input); });
+  }
+
+  const torch::jit::Module& module_;
+  std::map<const Value*, bool> known_;
+};
+
+// What nn.MultiheadAttention projects, if this node ends its split into heads. That is always sequence-first.
+const Value* input_of_attention(const Node& last) {
+  static const OperatorNames copies("contiguous clone");
+  const Value* value = last.outputs().size() == 1 ? last.output() : nullptr;
+  if (value == nullptr) return nullptr;
+  for (const char* op : {"transpose", "reshape", "select", "squeeze", "transpose", "unsqueeze", "unflatten"}) {
+    while (copies.has(*value->node())) value = value->node()->input(0);
+    const Node& node = *value->node();
+    if ((node.kind() == c10::aten::view ? "reshape" : OperatorNames::plain_name(node)) != op) return nullptr;
+    if (node.kind() == c10::aten::transpose && torch::jit::constant_as<int64_t>(node.input(1)) != 0) return nullptr;
+    value = node.input(0);
+  }
+  return value;
+}
+
 }  // namespace
 
 TokenUses token_uses_of(const Value* input, std::optional<c10::ScalarType> dtype, Graph& graph,
@@ -260,6 +310,18 @@ bool reads_from_end(Graph& graph) {
     if (!picks || !is_tensor(node->input(0))) return node->kind() == c10::aten::flip;
     const c10::IValue start = torch::jit::toIValue(node->input(2)).value_or(c10::IValue());
     return start.isInt() && start.toInt() < 0;
+  });
+}
+
+bool is_read_sequence_first(const Value* ids, Graph& graph, const torch::jit::Module& module) {
+  static const OperatorNames read_sequences("gru lstm rnn_tanh rnn_relu _pack_padded_sequence");
+  TokenLayout layout(ids, module);
+  return std::ranges::any_of(all_nodes(graph), [&](const Node* node) {
+    if (const Value* attended = input_of_attention(*node)) return layout.is_kept_in(attended);
+    const Value* setting = read_sequences.has(*node) ? named_input(*node, "batch_first") : nullptr;
+    if (setting == nullptr) return false;
+    const c10::IValue is_batch_first = static_value(setting, module).value_or(c10::IValue());
+    return is_batch_first.isBool() && !is_batch_first.toBool() && layout.is_kept_in(node->input(0));
   });
 }
 

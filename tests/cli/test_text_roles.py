@@ -214,6 +214,50 @@ def test_a_name_that_the_sample_contradicts_needs_a_flag(save, sample):
     assert_gives(path, model(IDS, ONES * 0), "--text-input", "attention_mask=padding-mask")
 
 
+class Recurs(Embeds):
+    def __init__(self, batch_first=False, transposes=False):
+        super().__init__()
+        self.layer, self.transposes = nn.GRU(4, 2, batch_first=batch_first), transposes
+
+    def forward(self, words: Tensor):
+        x = self.table(words).tanh()
+        return self.layer(x.transpose(0, 1) if self.transposes else x)[1][0]
+
+
+class Encodes(Embeds):
+    def __init__(self, batch_first=False):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(4, 2, 4, batch_first=batch_first)
+
+    def forward(self, words: Tensor):
+        return self.layer(self.table(words) * 2)
+
+
+COLUMNS = torch.ones(12, 2, dtype=torch.long)
+SEQUENCE_FIRST = {
+    "traced column": lambda: traced(Embeds().table, COLUMNS[:, :1]),
+    "exported column": lambda: exported(Recurs(), COLUMNS[:, :1]),
+    "traced GRU": lambda: traced(Recurs(), COLUMNS),
+    "scripted GRU": lambda: scripted(Recurs()),
+    "exported GRU": lambda: exported(Recurs(), COLUMNS),
+    "traced attention": lambda: traced(Encodes(), COLUMNS),
+    "exported attention": lambda: exported(Encodes(), COLUMNS),
+}
+
+
+@pytest.mark.parametrize("kind", SEQUENCE_FIRST)
+def test_a_sequence_first_model_is_refused_a_text(save, kind):
+    complaint = refusal(save(SEQUENCE_FIRST[kind]()))
+    assert "sequence-first" in complaint
+    assert "--max-tokens" not in complaint
+
+
+def test_a_model_that_turns_its_rows_itself_takes_a_text(save):
+    for model in [Recurs(batch_first=True), Recurs(transposes=True), Encodes(batch_first=True)]:
+        for made in [scripted(model), traced(model, IDS), exported(model, IDS)]:
+            assert_gives(save(made), model(IDS))
+
+
 def test_a_malformed_role_is_named(save):
     path = save(scripted(Counts()))
     assert "Did you mean 'lengths'" in refusal(path, "--text-input", "mask=lenghts")
