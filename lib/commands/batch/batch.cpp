@@ -18,9 +18,11 @@ void batch_model(const Job& job, Context& context) {
   LoadedModel model = load_model(job, context);
   context.enter(Stage::Inputs);
   ItemBinder binder(model, job, *device);
-  if (!job.batch.carry_state && !job.batch.chunk) context.add(binder.try_padding(model));
+  CpuReference reference(model);
+  if (!job.batch.carry_state && !job.batch.chunk) context.add(binder.try_padding(model, reference));
   const ResultEncoder encoder(model, job);
-  ItemRunner runner(model, freeze_reported(model, std::nullopt, *device, job, context).program, *device, job, context);
+  ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, job, context).program, *device, job,
+                    context);
   GroupRunner groups(runner, job.batch.size, report.findings);
   context.enter(Stage::Items);
 

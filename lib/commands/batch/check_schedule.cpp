@@ -1,5 +1,7 @@
 #include "commands/batch/check_schedule.h"
 
+#include <span>
+
 #include "base/clock.h"
 
 namespace mpsrun {
@@ -8,10 +10,11 @@ namespace {
 constexpr int64_t first_items_checked = 3;
 constexpr int64_t first_items_followed = 16;
 
-// The check that is under way when the time is up may take it to a tenth.
-constexpr double share_for_new_shapes = 0.07;
-constexpr double least_seconds_for_new_shapes = 0.25;
+// The first check of kernels and those of padded lengths come on top, and all together should stay within a tenth.
+constexpr double share_for_new_shapes = 0.04;
+constexpr double least_seconds_for_new_shapes = 0.1;
 
+constexpr int64_t most_values_read_directly = 4096;
 constexpr size_t most_shapes_remembered = 100'000;
 
 size_t hash_of(const CallShape& shape) { return std::hash<std::string>()(shape.key); }
@@ -23,7 +26,13 @@ void remember_shape(std::set<size_t>& shapes, const CallShape& shape) {
 bool has_non_finite_output(const BoundItem& item) {
   return std::ranges::any_of(item.outputs, [](const Leaf& leaf) {
     if (!leaf.value.isTensor() || !leaf.value.toTensor().is_floating_point()) return false;
-    return !std::isfinite(leaf.value.toTensor().sum(at::kDouble).item<double>());
+    const at::Tensor& values = leaf.value.toTensor();
+    // This runs for every item, and an operator's call costs more than reading an embedding.
+    if (values.scalar_type() == at::kFloat && values.is_contiguous() && values.numel() <= most_values_read_directly) {
+      const std::span floats(values.const_data_ptr<float>(), static_cast<size_t>(values.numel()));
+      return !std::ranges::all_of(floats, [](float value) { return std::isfinite(value); });
+    }
+    return !std::isfinite(values.sum(at::kDouble).item<double>());
   });
 }
 

@@ -70,7 +70,7 @@ ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
   context_.column_orders = &column_orders_;
 }
 
-Findings ItemBinder::try_padding(LoadedModel& model) {
+Findings ItemBinder::try_padding(LoadedModel& model, CpuReference& cpu) {
   if (!context_.text->has_tokenizer()) return {};
   Findings findings;
   const auto bind_text = [&](const std::string& text) {
@@ -78,7 +78,7 @@ Findings ItemBinder::try_padding(LoadedModel& model) {
     fill(trial);
     return trial.arguments;
   };
-  padding_ = TextPadding::choose(model, context_, job_.batch, bind_text, findings);
+  padding_ = TextPadding::choose(model, cpu, context_, job_.batch, bind_text, findings);
   return findings;
 }
 

@@ -15,7 +15,7 @@ class ItemBinder {
   ItemBinder(LoadedModel& model, const Job& job, const Device& device);
 
   // From now on texts are padded, if the file or a flag allows it. Returns why they are not.
-  Findings try_padding(LoadedModel& model);
+  Findings try_padding(LoadedModel& model, CpuReference& cpu);
 
   // For any thread. What is wrong with the item is in the result.
   BoundItem bind(Item item) const;

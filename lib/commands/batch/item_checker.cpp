@@ -30,12 +30,13 @@ std::vector<Stack> cast_for(const Runner& runner, std::vector<Stack> pieces) {
 
 }  // namespace
 
-ItemChecker::ItemChecker(LoadedModel& model, const Job& job, bool resets_state, Context& context)
+ItemChecker::ItemChecker(LoadedModel& model, CpuReference& reference, const Job& job, bool resets_state,
+                         Context& context)
     : model_(model),
       job_(job),
       resets_state_(resets_state),
       context_(context),
-      reference_(model),
+      reference_(reference),
       schedule_(job.batch.check_every) {}
 
 Reference ItemChecker::run_on_cpu(const BoundItem& item) {

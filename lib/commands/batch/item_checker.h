@@ -16,7 +16,7 @@ struct DeviceCall {
 
 class ItemChecker {
  public:
-  ItemChecker(LoadedModel& model, const Job& job, bool resets_state, Context& context);
+  ItemChecker(LoadedModel& model, CpuReference& reference, const Job& job, bool resets_state, Context& context);
 
   CheckSchedule& schedule() { return schedule_; }
 
@@ -46,7 +46,7 @@ class ItemChecker {
   const Job& job_;
   bool resets_state_;
   Context& context_;
-  CpuReference reference_;
+  CpuReference& reference_;
   CheckSchedule schedule_;
   NoiseMemory noise_memory_;
 };

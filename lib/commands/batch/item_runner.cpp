@@ -27,7 +27,8 @@ void keeping_error(BoundItem& item, const Device& device, const std::function<vo
 
 }  // namespace
 
-ItemRunner::ItemRunner(LoadedModel& model, Program frozen, const Device& device, const Job& job, Context& context)
+ItemRunner::ItemRunner(LoadedModel& model, CpuReference& reference, Program frozen, const Device& device,
+                       const Job& job, Context& context)
     : model_(model),
       job_(job),
       device_(device),
@@ -35,7 +36,7 @@ ItemRunner::ItemRunner(LoadedModel& model, Program frozen, const Device& device,
       frozen_(std::move(frozen)),
       stateful_(effects_of(frozen_).keeps_state),
       carries_state_(stateful_ && job.batch.carry_state),
-      checker_(model, job, stateful_ && !carries_state_, context),
+      checker_(model, reference, job, stateful_ && !carries_state_, context),
       plan_settings_(plan_settings(job)),
       has_branches_(has_branches(frozen_)),
       has_silent_limit_in_branch_(has_silent_limit_in_branch(frozen_, device)) {

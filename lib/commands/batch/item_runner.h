@@ -13,7 +13,8 @@ namespace mpsrun {
 // the device runs on the CPU too, which tells a bad item from a bad device.
 class ItemRunner {
  public:
-  ItemRunner(LoadedModel& model, Program frozen, const Device& device, const Job& job, Context& context);
+  ItemRunner(LoadedModel& model, CpuReference& reference, Program frozen, const Device& device, const Job& job,
+             Context& context);
 
   // Leaves the outputs or an error in `item`. Throws BadInput if a flag names an output that the first item lacks.
   void run(BoundItem& item);

@@ -2,7 +2,6 @@
 
 #include "input_inference/task.h"
 #include "measure/compare/compare.h"
-#include "pipeline/reference.h"
 
 namespace mpsrun {
 namespace {
@@ -48,10 +47,10 @@ bool TextPadding::learn_token_dimensions(const Leaves& plain, const Leaves& padd
   return true;
 }
 
-std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, const InputContext& context, const BindText& bind) {
+std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, CpuReference& cpu, const InputContext& context,
+                                                const BindText& bind) {
   constexpr std::array<int64_t, 2> added_tokens{3, 24};
   TextPadding padding(model, context.text);
-  CpuReference cpu(model);
   const auto run = [&](const Stack& values) {
     model.require_accepted(values);
     return cpu.run(values, 0).outputs;
@@ -81,7 +80,7 @@ std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, const InputC
   return padding.token_dimensions_ ? std::optional(padding) : std::nullopt;
 }
 
-std::optional<TextPadding> TextPadding::choose(LoadedModel& model, const InputContext& context,
+std::optional<TextPadding> TextPadding::choose(LoadedModel& model, CpuReference& cpu, const InputContext& context,
                                                const BatchOptions& batch, const BindText& bind, Findings& findings) {
   if (!batch.pads && !export_vouches_for_padding(model, context.options.text)) {
     if (batch.size > 1) {
@@ -91,7 +90,7 @@ std::optional<TextPadding> TextPadding::choose(LoadedModel& model, const InputCo
     }
     return std::nullopt;
   }
-  std::optional<TextPadding> padding = try_out(model, context, bind);
+  std::optional<TextPadding> padding = try_out(model, cpu, context, bind);
   if (!padding && batch.pads) {
     findings.push_back({FindingKind::NotPadded, Severity::Warning,
                         "texts are not padded, since the model refuses padding or gives other outputs with it"});

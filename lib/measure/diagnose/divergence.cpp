@@ -40,7 +40,8 @@ Stack replay(const Node& node, const Stack& arguments, torch::jit::Operation& ke
   const bool keeps_dtype = node.kind() == c10::aten::view || node.kind() == c10::aten::to;
   Stack stack = map_tensors(arguments, [&](const at::Tensor& tensor) {
     return restrided(tensor, [&](const at::Tensor& bytes) {
-      return is_half(bytes) && !keeps_dtype ? bytes.to(at::kFloat) : bytes.clone();
+      if (is_half(bytes) && !keeps_dtype) return bytes.to(at::kFloat);
+      return node.schema().is_mutable() ? bytes.clone() : bytes;
     });
   });
   for (c10::IValue& argument : stack) {
