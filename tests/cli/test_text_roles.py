@@ -252,6 +252,7 @@ def test_a_sequence_first_model_is_refused_a_text(save, kind):
     assert "--max-tokens" not in complaint
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_a_model_that_turns_its_rows_itself_takes_a_text(save):
     for model in [Recurs(batch_first=True), Recurs(transposes=True), Encodes(batch_first=True)]:
         for made in [scripted(model), traced(model, IDS), exported(model, IDS)]:
