@@ -67,8 +67,8 @@ std::optional<Error> objection_to_rows(LoadedModel& model, const TensorHints& hi
   const std::vector<int64_t>& shape = hints.at(ids->name()).traced_shape;
   if (shape.size() == 1) return std::nullopt;
   const bool is_column = shape.size() == 2 && shape[0] > 1 && shape[1] == 1;
-  const Value* input = model.graph().inputs()[ids - parameters.begin() + 1];
-  if (!is_column && !is_read_sequence_first(input, model.graph(), model.module())) return std::nullopt;
+  const auto position = static_cast<size_t>(ids - parameters.begin());
+  if (!is_column && !is_read_sequence_first(position, model.graph(), model.module())) return std::nullopt;
   return Error(
       ExitCode::BadInput,
       concat("the model takes ", ids->name(), " sequence-first, as ",

@@ -313,7 +313,8 @@ bool reads_from_end(Graph& graph) {
   });
 }
 
-bool is_read_sequence_first(const Value* ids, Graph& graph, const torch::jit::Module& module) {
+bool is_read_sequence_first(size_t parameter, Graph& graph, const torch::jit::Module& module) {
+  const Value* ids = graph.inputs()[parameter + 1];
   static const OperatorNames read_sequences("gru lstm rnn_tanh rnn_relu _pack_padded_sequence");
   TokenLayout layout(ids, module);
   return std::ranges::any_of(all_nodes(graph), [&](const Node* node) {

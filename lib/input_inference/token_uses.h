@@ -27,7 +27,7 @@ TokenUses token_uses_of(const Value* input, std::optional<c10::ScalarType> dtype
 // Whether it counts a position from the end of a tensor, as a model that reads its last token does.
 bool reads_from_end(Graph& graph);
 
-// Whether these ids reach a recurrent or attention layer of PyTorch that takes their first dimension for the tokens.
-bool is_read_sequence_first(const Value* ids, Graph& graph, const torch::jit::Module& module);
+// Whether its ids reach a recurrent or attention layer of PyTorch that takes their first dimension for the tokens.
+bool is_read_sequence_first(size_t parameter, Graph& graph, const torch::jit::Module& module);
 
 }  // namespace mpsrun
