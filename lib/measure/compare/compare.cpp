@@ -78,7 +78,8 @@ at::Tensor allowance_for(const LeafComparison& leaf, const Precision& precision,
   const auto sensitivity = criteria.sensitivities.find(leaf.name);
   if (sensitivity == criteria.sensitivities.end()) return for_all(most);
   // GPUs flush what is below the smallest normal number to zero.
-  return sensitivity->second.mul(Precision::noise_margin * precision.noise()).clamp_(FLT_MIN, most);
+  return sensitivity->second.mul(Precision::noise_margin * precision.noise())
+      .clamp_(std::numeric_limits<float>::min(), most);
 }
 
 double default_rtol(const LeafComparison& leaf, const Precision& precision, const Criteria& criteria) {

@@ -3,7 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty_like.h>
 
-#include <cfloat>
+#include <limits>
 
 #include "ir/operator_kinds.h"
 #include "tensor/dtype.h"
@@ -116,7 +116,8 @@ class NoiseSource {
     if (is_plain_arithmetic(node)) return underflow_ > 0 && !is_mask(result) ? underflow_ : 0;
     if (only_sums(node)) return underflow_;
     const auto typical = result.detach().abs().nan_to_num_(0, 0, 0).mean(at::kDouble).item<double>();
-    const double unit = is_float64(result) ? DBL_EPSILON : FLT_EPSILON;
+    const double unit =
+        is_float64(result) ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
     const double up_to_one = std::min(typical, 1.0);
     return underflow_ + (approximation_epsilons * unit * (is_pointwise(node) ? up_to_one : typical)) +
            (inner_rounding_ * up_to_one);

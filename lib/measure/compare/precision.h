@@ -1,7 +1,7 @@
 // How exact a program's arithmetic is, which sets the tolerance of every comparison.
 #pragma once
 
-#include <cfloat>
+#include <limits>
 #include <map>
 
 #include "device/device.h"
@@ -27,7 +27,7 @@ struct Precision {
   // The relative noise that stands for rounding. In float32 it is far more, since long sums gather errors.
   double noise() const { return is_coarse() ? epsilon : tolerance() / noise_margin; }
 
-  bool is_coarse() const { return epsilon > FLT_EPSILON; }
+  bool is_coarse() const { return epsilon > std::numeric_limits<float>::epsilon(); }
   bool is_quantized() const { return name.ends_with("quantized"); }
 
   // A value may be off by this many times what the noise does to it.
