@@ -6,6 +6,7 @@
 
 #include "ir/operator_kinds.h"
 #include "measure/compare/compare.h"
+#include "measure/compare/recorded_calls.h"
 
 namespace mpsrun {
 namespace {
@@ -14,9 +15,6 @@ struct Draw {
   at::Tensor generator_state;
   Stack arguments;
 };
-
-// By the operator's identity, in the order of its calls.
-using Draws = std::map<std::string, std::vector<Draw>>;
 
 // A rounding error in a probability can change what these draw.
 bool samples_from_its_operand(const Node& node) {
@@ -48,19 +46,18 @@ void overwrite(const Stack& results, const Stack& drawn) {
   }
 }
 
-Interceptor replaying(const std::shared_ptr<const Draws>& draws, const Precision& precision, const Interceptor& inner) {
-  const auto calls = std::make_shared<std::map<std::string, size_t>>();
+Interceptor replaying(const RecordedCalls<Draw>& recorded, const Precision& precision, const Interceptor& inner) {
+  const auto draws = std::make_shared<RecordedCalls<Draw>>(recorded);
   return [=](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    const auto found = draws_random_numbers(node, stack) ? draws->find(identity_of(node)) : draws->end();
-    if (found == draws->end() || (*calls)[found->first] == found->second.size()) {
+    const Draw* draw = draws_random_numbers(node, stack) ? draws->next(node) : nullptr;
+    if (draw == nullptr) {
       inner(node, stack, kernel);
       return;
     }
-    const Draw& draw = found->second[(*calls)[found->first]++];
-    Stack drawn = arguments_for(node, draw, stack, precision);
+    Stack drawn = arguments_for(node, *draw, stack, precision);
     inner(node, stack, kernel);
     at::Generator generator = at::detail::getDefaultCPUGenerator();
-    generator.set_state(draw.generator_state);
+    generator.set_state(draw->generator_state);
     kernel(drawn);
     overwrite(stack, drawn);
   };
@@ -78,16 +75,15 @@ bool may_draw(const Program& program) {
 }
 
 CpuDraws record_draws(const Rerun& on_cpu, const Precision& precision) {
-  const auto draws = std::make_shared<Draws>();
+  RecordedCalls<Draw> draws;
   Leaves outputs = on_cpu.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     if (draws_random_numbers(node, stack)) {
-      (*draws)[identity_of(node)].push_back(
-          {at::detail::getDefaultCPUGenerator().get_state(),
-           map_tensors(stack, [](const at::Tensor& tensor) { return tensor.detach().clone(); })});
+      draws.add(node, {at::detail::getDefaultCPUGenerator().get_state(),
+                       map_tensors(stack, [](const at::Tensor& tensor) { return tensor.detach().clone(); })});
     }
     kernel(stack);
   });
-  return {std::move(outputs), !draws->empty(),
+  return {std::move(outputs), !draws.empty(),
           [draws, precision](const Interceptor& inner) { return replaying(draws, precision, inner); }};
 }
 

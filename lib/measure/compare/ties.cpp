@@ -4,6 +4,7 @@
 
 #include "ir/operator_kinds.h"
 #include "measure/compare/compare.h"
+#include "measure/compare/recorded_calls.h"
 #include "runtime/foreign_device.h"
 #include "runtime/intercept.h"
 #include "tensor/nested.h"
@@ -56,9 +57,6 @@ struct Choice {
   Stack results;
 };
 
-// By the operator's identity, in the order of its calls.
-using Choices = std::map<std::string, std::vector<Choice>>;
-
 // NMS also hangs on overlaps near its threshold. It is right if it was given nearly the same, and chose as the
 // CPU does from that.
 bool nms_is_right(const Choice& choice, const Stack& own_arguments, torch::jit::Operation& kernel,
@@ -79,15 +77,15 @@ bool is_right_for_its_operands(const Node& node, const Choice& choice, torch::ji
   return is_tie(node, choice.arguments, right, choice.results, std::nullopt);
 }
 
-Interceptor taking_ties(const std::shared_ptr<const Choices>& choices, const Precision& precision,
+Interceptor taking_ties(const RecordedCalls<Choice>& recorded, const Precision& precision,
                         const std::shared_ptr<std::vector<const Node*>>& ties, const Interceptor& inner) {
-  const auto calls = std::make_shared<std::map<std::string, size_t>>();
+  const auto choices = std::make_shared<RecordedCalls<Choice>>(recorded);
   return [=](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     const Stack arguments = stack;
     inner(node, stack, kernel);
-    const auto found = selects_by_score(node) ? choices->find(identity_of(node)) : choices->end();
-    if (found == choices->end() || (*calls)[found->first] == found->second.size()) return;
-    const Choice& choice = found->second[(*calls)[found->first]++];
+    const Choice* recorded_choice = selects_by_score(node) ? choices->next(node) : nullptr;
+    if (recorded_choice == nullptr) return;
+    const Choice& choice = *recorded_choice;
     const at::Tensor& indices = choice.results.back().toTensor();
     if (indices.equal(stack.back().toTensor())) return;
     const bool scores_tie = is_tie(node, arguments, stack, choice.results, precision);
@@ -130,11 +128,11 @@ std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu
   if (std::ranges::none_of(all_nodes(*on_cpu.program.graph), [](const Node* node) { return selects_by_score(*node); }))
     return std::nullopt;
 
-  const auto choices = std::make_shared<Choices>();
+  RecordedCalls<Choice> choices;
   on_device.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     const Stack arguments = selects_by_score(node) ? on_cpu_copy(stack) : Stack();
     run_operator_on(*on_device.device, node, stack, kernel);
-    if (selects_by_score(node)) (*choices)[identity_of(node)].push_back({arguments, on_cpu_copy(stack)});
+    if (selects_by_score(node)) choices.add(node, {arguments, on_cpu_copy(stack)});
   });
 
   const auto ties = std::make_shared<std::vector<const Node*>>();
