@@ -5,6 +5,8 @@
 namespace mpsrun {
 namespace {
 
+constexpr size_t most_signatures_with_sizes = 1000;
+
 bool can_share_a_call(const BoundItem& a, const BoundItem& b) {
   return !a.error && !b.error && !a.sent.suspect && !b.sent.suspect && a.signature == b.signature;
 }
@@ -26,12 +28,22 @@ bool WaitingItems::next_is_promised(size_t size) const {
   return more_follows_ && last_index_ + 1 < waiting_.front().sent.index + reach;
 }
 
+// A new size costs a proof, a check and, on MPS, compiling each kernel again. That is more than a second call costs.
+size_t WaitingItems::size_of_partial_group(const std::string& signature, size_t fitting) {
+  if (partial_sizes_.size() == most_signatures_with_sizes) partial_sizes_.clear();
+  std::set<size_t>& known = partial_sizes_[signature];
+  const auto larger = known.upper_bound(fitting);
+  const bool known_size_takes_half = larger != known.begin() && 2 * *std::prev(larger) >= fitting;
+  return known_size_takes_half ? *std::prev(larger) : *known.insert(fitting).first;
+}
+
 std::vector<BoundItem> WaitingItems::take_group(size_t size) {
   if (waiting_.empty() && !receive_one()) return {};
   const auto fits = [&](const BoundItem& bound) { return can_share_a_call(waiting_.front(), bound); };
   if (!fits(waiting_.front())) size = 1;
   auto fitting = std::max<size_t>(std::ranges::count_if(waiting_, fits), 1);
   while (fitting < size && next_is_promised(size) && receive_one()) fitting += fits(waiting_.back()) ? 1 : 0;
+  if (fitting < size) size = size_of_partial_group(waiting_.front().signature, fitting);
 
   std::vector<BoundItem> group;
   std::deque<BoundItem> rest;

@@ -3,6 +3,8 @@
 
 #include <deque>
 #include <functional>
+#include <map>
+#include <set>
 
 #include "commands/batch/bound_item.h"
 
@@ -22,9 +24,11 @@ class WaitingItems {
  private:
   bool receive_one();
   bool next_is_promised(size_t size) const;
+  size_t size_of_partial_group(const std::string& signature, size_t fitting);
 
   std::function<std::optional<BoundItem>()> receive_;
   std::deque<BoundItem> waiting_;
+  std::map<std::string, std::set<size_t>> partial_sizes_;  // By signature.
   int64_t last_index_ = 0;
   bool more_follows_ = false;
 };
