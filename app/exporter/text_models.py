@@ -143,6 +143,9 @@ def classifier(repository: Repository) -> Loaded:
     else:
         wrapped = TextModel(Logits(model))
     texts = trial_texts_for(repository, model, tokenizer, "")
-    subject = text_subject(wrapped, model, {"task": "classify", "scores": scores}, texts, tokenizer.model_max_length)
+    task = {"task": "classify", "scores": scores}
+    if tokenizer("a", "")["input_ids"] == tokenizer("a")["input_ids"]:
+        task["empty_second_text"] = "dropped"
+    subject = text_subject(wrapped, model, task, texts, tokenizer.model_max_length)
     subject.labels = labels
     return subject, ClassifierOracle(model, texts)

@@ -120,6 +120,7 @@ class TrialTexts:
         question = " ".join(self.words[-3:])
         pairs = {
             "a pair of words": ["a", self.words[0]],
+            "a pair whose second text is empty": [question, ""],
             "a short pair": [question, " ".join(self.words[:5])],
             "a pair with odd characters": [self.odd, PROSE],
             **{f"a pair {name}": [text, "a"] for name, text in self.spelling_tokens("a").items()},

@@ -103,7 +103,7 @@ void add_input_options(CLI::App& command, Job& job) {
       ->type_name("NAME=ROLE")
       ->group(group);
   command.add_option("--pad-side", job.text.pad_side, "Where a text is padded (default: as the tokenizer says)")
-      ->check(CLI::IsMember({"left", "right"}))
+      ->check(CLI::IsMember({"left", "right", "none"}))
       ->group(group);
   command.add_option("--pad-id", job.text.pad_id, "The token that pads a text (default: the tokenizer's)")
       ->type_name("N")

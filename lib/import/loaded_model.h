@@ -42,6 +42,8 @@ class LoadedModel {
   const ModelFile& file() const { return file_; }
   const ModelSource& source() const { return file_.source(); }
   bool is_exported() const { return source().format() == ModelFormat::Exported; }
+  // By `mpsrun export`.
+  bool is_from_export() const { return file_.facts().extra_files.contains("sample_outputs.json"); }
   const c10::FunctionSchema& schema() const { return schema_; }
   const std::vector<Weight>& weights() const { return weights_; }
   const std::vector<ModuleInfo>& modules() const { return modules_; }

@@ -306,7 +306,7 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
           hints,
           preprocessing_of(model, options.preprocessing),
           example,
-          text_binder_for(model, hints, options.text, stated.prompt),
+          text_binder_for(model, hints, options.text, stated.framing),
           task};
 }
 

@@ -9,6 +9,6 @@ namespace mpsrun {
 
 // The model must outlive the result. Throws BadInput if the flag's file cannot be used.
 std::shared_ptr<const TextBinder> text_binder_for(LoadedModel& model, const TensorHints& hints,
-                                                  const TextOptions& options, const std::string& prompt);
+                                                  const TextOptions& options, const TextFraming& framing);
 
 }  // namespace mpsrun

@@ -36,7 +36,7 @@ ModelTask parse_task(std::string_view text) {
   if (text_at("scores") == "softmax") parsed.scores = Scores::Softmax;
   if (text_at("scores") == "sigmoid") parsed.scores = Scores::Sigmoid;
   if (text_at("scores") == "none") parsed.scores = Scores::AsGiven;
-  parsed.prompt = text_at("prompt");
+  parsed.framing = {text_at("prompt"), text_at("empty_second_text") == "dropped"};
   if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
   parsed.clips_boxes = text_at("boxes") != "unclipped";
   parsed.spelling = parse_spelling(json);

@@ -3,6 +3,7 @@
 
 #include "import/loaded_model.h"
 #include "protocol/options.h"
+#include "text/text_parts.h"
 
 namespace mpsrun {
 
@@ -26,7 +27,7 @@ struct ModelTask {
   std::optional<Task> task{};
   bool is_guess = false;  // Only the graph suggests it.
   Scores scores = Scores::Unstated;
-  std::string prompt{};           // It goes before each text, or before the first of a pair.
+  TextFraming framing{};
   int64_t most_detections = 100;  // Where each class has a score of its own.
   bool clips_boxes = true;        // To the photo.
   Spelling spelling{};

@@ -31,6 +31,9 @@ std::optional<TextRole> role_by_name(const std::string& name) {
   return std::nullopt;
 }
 
+// An embedding of two rows may as well be for a language, or mark a word.
+bool hints_at_types(const std::string& name) { return contains(name, "seg") || contains(name, "type"); }
+
 // Whether the graph uses a mask, and never in the sense of this role.
 bool uses_contradict(TextRole mask, const TokenUses& uses) {
   std::set<TextRole> roles = uses.roles;
@@ -44,14 +47,17 @@ std::optional<TextRole> derived_role(const c10::Argument& parameter, const Tenso
   const bool is_floating = hint.dtype && c10::isFloatingType(*hint.dtype);
   // Floating lengths may be fractions of the longest.
   if (named == TextRole::Lengths && is_floating) return std::nullopt;
+  // Types whose embedding has a row for padding count from the next.
+  if (named == TextRole::Types && std::ranges::any_of(uses.first_rows, [](int64_t row) { return row == 1; }))
+    return std::nullopt;
   if (named && !is_mask(*named)) return named;
   if (named && uses_contradict(*named, uses)) return std::nullopt;
   // To PyTorch's layers, a floating mask is one to add.
   if (named == TextRole::PaddingMask && is_floating && uses.roles.empty()) return TextRole::AdditiveMask;
   if (named && uses.roles.size() != 1) return named;
-  if (!named && parameter.default_value()) return std::nullopt;
   if (!named && hint.embedding_rows && !is_mask_name(parameter.name()))
-    return hint.embedding_rows <= 2 ? std::optional(TextRole::Types) : std::nullopt;
+    return hint.embedding_rows <= 2 && hints_at_types(parameter.name()) ? std::optional(TextRole::Types) : std::nullopt;
+  if (!named && (parameter.default_value() || (uses.may_be_square && hint.traced_shape.empty()))) return std::nullopt;
   if (uses.roles.size() != 1) return std::nullopt;
   const TextRole used = *uses.roles.begin();
   return !named || (named == TextRole::Mask) == (used == TextRole::Mask) ? std::optional(used) : std::nullopt;
@@ -74,6 +80,9 @@ struct Sample {
     const at::Tensor is_closed = rows.le(closing_score);
     return is_closed.any().item<bool>() && is_closed.logical_or(rows.eq(0)).all().item<bool>();
   }
+
+  // Padding is at one end of a text.
+  bool changes_twice_in_a_row() const { return rows.ne(0).diff().sum(1).gt(1).any().item<bool>(); }
 
   // Padding repeats one id, and a text does not.
   bool has_padding_at(const at::Tensor& places) const {
@@ -108,6 +117,7 @@ std::optional<TextRole> unstated_role(LoadedModel& model, const c10::Argument& p
   if (!is_mask(claimed) && claimed != TextRole::Types) return derived;
   const std::optional<Sample> sample = sample_of(model, parameter.name(), ids);
   if (!sample) return derived;
+  if (is_mask(claimed) && !role_by_name(parameter.name()) && sample->changes_twice_in_a_row()) return std::nullopt;
   if (is_mask(claimed) && sample->is_additive() && !uses_contradict(TextRole::AdditiveMask, uses))
     return TextRole::AdditiveMask;
   return sample_contradicts(claimed, *sample, uses) ? std::nullopt : derived;
@@ -228,6 +238,9 @@ void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, T
   if (!ids.empty()) hints[ids].role = TextRole::Ids;
   if (std::ranges::count_if(parameters, takes_tensor) < 2) return;
   if (ids.empty()) ids = parameter_left_for_ids(parameters, stated);
+  const bool has_named_mask = std::ranges::any_of(parameters, [](const c10::Argument& parameter) {
+    return is_mask(role_by_name(parameter.name()).value_or(TextRole::Ids));
+  });
   for (size_t i = 0; i < parameters.size(); ++i) {
     const std::string& name = parameters[i].name();
     if (!takes_tensor(parameters[i]) || name == ids) continue;
@@ -242,7 +255,9 @@ void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, T
       if (!first) continue;
       hint.first_position = *first;
     }
-    if (!role || role == TextRole::Ids) continue;
+    // A further mask is for something else, such as the special tokens.
+    const bool is_further_mask = role && is_mask(*role) && !is_stated && !role_by_name(name) && has_named_mask;
+    if (!role || role == TextRole::Ids || is_further_mask) continue;
     hint.role = role;
     hint.role_dtype = hint.dtype.value_or(dtype_for(*role, uses).value_or(at::kLong));
   }

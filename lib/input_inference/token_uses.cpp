@@ -16,6 +16,7 @@ struct MaskTrail {
   bool is_unchanged = true;   // It has the input's own values and dtype.
   bool is_only_cast = false;  // It has the values of an input that may be floating.
   std::optional<c10::ScalarType> dtype{};
+  bool is_reshaped = false;
 
   bool may_be_floating() const { return c10::isFloatingType(dtype.value_or(at::kFloat)); }
   bool has_own_values() const { return is_unchanged || is_only_cast; }
@@ -75,12 +76,16 @@ class MaskWalk {
   }
 
   void go_changed(const MaskTrail& trail, const Node& node, bool inverts, std::optional<c10::ScalarType> dtype) {
-    go({.is_inverted = trail.is_inverted != inverts, .is_unchanged = false, .dtype = dtype}, node.output());
+    go({.is_inverted = trail.is_inverted != inverts,
+        .is_unchanged = false,
+        .dtype = dtype,
+        .is_reshaped = trail.is_reshaped},
+       node.output());
   }
 
   void go_cast(const MaskTrail& trail, const Node& node) {
     const auto code = number_at(named_input(node, "dtype"));
-    MaskTrail cast{.is_inverted = trail.is_inverted, .is_unchanged = false};
+    MaskTrail cast{.is_inverted = trail.is_inverted, .is_unchanged = false, .is_reshaped = trail.is_reshaped};
     if (code) cast.dtype = static_cast<c10::ScalarType>(*code);
     cast.is_only_cast = trail.has_own_values() && trail.may_be_floating() && cast.may_be_floating();
     go(cast, node.output());
@@ -95,7 +100,8 @@ class MaskWalk {
     }
     // The other branch may give it another dtype.
     if (node->kind() == c10::prim::If && node != use.user)
-      go({.is_inverted = trail.is_inverted, .is_unchanged = false}, node->output(use.offset));
+      go({.is_inverted = trail.is_inverted, .is_unchanged = false, .is_reshaped = trail.is_reshaped},
+         node->output(use.offset));
   }
 
   // A plain number, or a tensor that was made of one.
@@ -108,6 +114,15 @@ class MaskWalk {
       return known.toTensor().item<double>();
     return known.isInt() || known.isDouble() || known.isBool() ? std::optional(known.toScalar().toDouble())
                                                                : std::nullopt;
+  }
+
+  // The product of queries and keys, scaled or not.
+  bool is_scores(const Value* value) const {
+    static const OperatorNames scalings("mul div");
+    static const OperatorNames products("matmul bmm");
+    const Node& node = *value->node();
+    if (scalings.has(node)) return is_scores(node.input(0));
+    return products.has(node) && data_.contains(node.input(0)) && data_.contains(node.input(1));
   }
 
   bool closes(const Value* filling) const { return number_at(filling).value_or(0) <= closing_score; }
@@ -152,7 +167,9 @@ class MaskWalk {
     if (keeps_marked_tokens(node, position)) note_likely_hidden_where(false, trail);
     if (node.outputs().size() != 1 || !is_tensor(node.output())) return;
     if (position == 0 && move_elements.has(node)) {
-      go(trail, node.output());
+      MaskTrail moved = trail;
+      moved.is_reshaped = true;
+      go(moved, node.output());
     } else if (position == 0 && casts.has(node)) {
       go_cast(trail, node);
     } else if (node.kind() == c10::aten::embedding && argument == "indices") {
@@ -168,6 +185,8 @@ class MaskWalk {
     const std::string op = OperatorNames::plain_name(node);
     const bool is_attention = op == "scaled_dot_product_attention";
     if (op != "masked_fill" && op != "where" && !is_attention) return;
+    if (is_attention || std::ranges::any_of(node.inputs(), [&](const Value* input) { return is_scores(input); }))
+      uses_.may_be_square = uses_.may_be_square || !trail.is_reshaped;
     if (trail.dtype && c10::isFloatingType(*trail.dtype)) {
       if (is_attention && trail.has_own_values()) uses_.roles.insert(TextRole::AdditiveMask);
       return;
@@ -214,6 +233,7 @@ class MaskWalk {
       note_hidden_where(closes(other), trail);
     } else if (adds && trail.has_own_values() && feeds_softmax(node)) {
       uses_.roles.insert(TextRole::AdditiveMask);
+      uses_.may_be_square = uses_.may_be_square || (!trail.is_reshaped && is_scores(other));
     } else if (op == "mul" && number.value_or(0) >= -closing_score && is_subtracted(node)) {
       note_likely_hidden_where(true, trail);
     }
@@ -304,12 +324,13 @@ TokenUses token_uses_of(const Value* input, std::optional<c10::ScalarType> dtype
   return MaskWalk(input, graph, module).run({.value = input, .dtype = dtype});
 }
 
-bool reads_from_end(Graph& graph) {
-  return std::ranges::any_of(all_nodes(graph), [](const Node* node) {
+bool reads_from_end(Graph& graph, int64_t length) {
+  static const OperatorNames end_matters("flip gru lstm rnn_tanh rnn_relu gru_cell lstm_cell");
+  return std::ranges::any_of(all_nodes(graph), [&](const Node* node) {
     const bool picks = node->kind() == c10::aten::select || node->kind() == c10::aten::slice;
-    if (!picks || !is_tensor(node->input(0))) return node->kind() == c10::aten::flip;
+    if (!picks || !is_tensor(node->input(0))) return end_matters.has(*node);
     const c10::IValue start = torch::jit::toIValue(node->input(2)).value_or(c10::IValue());
-    return start.isInt() && start.toInt() < 0;
+    return start.isInt() && (start.toInt() < 0 || start.toInt() == length - 1);
   });
 }
 

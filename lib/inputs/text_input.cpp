@@ -15,14 +15,14 @@
 namespace mpsrun {
 
 TextBinder::TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints,
-                       TokenRules rules, TextOptions options, std::string prompt)
+                       TokenRules rules, TextOptions options, TextFraming framing)
     : load_(std::move(load)),
       parameters_(parameters_of(schema)),
       signature_(signature_of(schema)),
       hints_(std::move(hints)),
       rules_(rules),
       options_(std::move(options)),
-      prompt_(std::move(prompt)) {}
+      framing_(std::move(framing)) {}
 
 const Tokenizer& TextBinder::tokenizer() const {
   std::call_once(loading_, [&] {
@@ -96,7 +96,7 @@ std::optional<bool> TextBinder::pads_left(const TextSlots& slots) const {
   // A length says that the tokens come first.
   const std::optional<bool> by_lengths = has_lengths(slots) ? std::optional(false) : std::nullopt;
   std::set<bool> said;
-  for (const std::optional<bool>& is_left : {padding.is_left, rules_.sample_is_left_padded, by_lengths}) {
+  for (const std::optional<bool>& is_left : {padding.is_left, rules_.sample.is_left, by_lengths}) {
     if (is_left) said.insert(*is_left);
   }
   if (said.empty() && padding.starts_with_class_token && !rules_.reads_from_end) return false;
@@ -104,9 +104,53 @@ std::optional<bool> TextBinder::pads_left(const TextSlots& slots) const {
 }
 
 int64_t TextBinder::pad_id() const {
-  if (const auto id = options_.pad_id ? options_.pad_id : tokenizer().padding().id) return *id;
-  throw Error(ExitCode::BadInput, "the text must be padded, and the tokenizer names no token for that",
-              "--pad-id N gives its id.");
+  if (options_.pad_id) return *options_.pad_id;
+  const std::optional<int64_t> id = tokenizer().padding().id;
+  if (id && rules_.sample.id.value_or(*id) == *id) return *id;
+  throw Error(
+      ExitCode::BadInput,
+      id ? concat("the tokenizer pads with the id ", *id, ", and the file's sample with ", rules_.sample.id.value_or(0))
+         : "the text must be padded, and the tokenizer names no token for that",
+      "--pad-id N gives the id of padding.");
+}
+
+// Where no mask hides the padding, it changes the answer, and transformers does not pad as `tokenizers` does.
+int64_t TextBinder::required_length(const TextSlots& slots, int64_t count) const {
+  if (options_.pad_side == "none") return count;
+  if (slots.mask || has_lengths(slots)) return std::max(count, rules_.least);
+  const TokenPadding& padding = tokenizer().padding();
+  const int64_t stated =
+      rules_.is_from_export ? count : std::min(padding.length_for(count), rules_.most.value_or(INT64_MAX));
+  if (!options_.pad_side.empty()) return std::max(stated, rules_.least);
+  const std::vector<int64_t> example = hint_of(slots.ids).traced_shape;
+  const bool example_agrees = padding.fixed_length && !example.empty() && example.back() == stated;
+  if (stated == count || example_agrees || rules_.least == rules_.most) return stated;
+  throw Error(ExitCode::BadInput,
+              concat("the tokenizer pads this text to ", stated, " tokens, and the model has no mask to hide that"),
+              concat("--pad-side ", padding.is_left.value_or(false) ? "left" : "right",
+                     " pads it, as tokenizers does. --pad-side none does not, as transformers."));
+}
+
+// For a length that the model requires, so that no check could compare it with the text alone.
+at::Tensor TextBinder::padded_positions(const at::Tensor& input, size_t parameter, const TextSlots& slots,
+                                        int64_t length) const {
+  const int64_t first = hint_of(parameter).first_position;
+  const int64_t added = length - input.size(-1);
+  const SamplePadding& sample = rules_.sample;
+  if (sample.position)
+    return at::constant_pad_nd(input, {slots.pads_left ? added : 0, slots.pads_left ? 0 : added}, *sample.position);
+  const std::string& name = parameters_[parameter].name();
+  const bool is_stated =
+      std::ranges::any_of(options_.roles, [&](const std::string& flag) { return flag.starts_with(name + '='); });
+  // An embedding with a row for padding has said what that gets.
+  const bool tokens_keep_theirs = first > 0 || (slots.pads_left && is_stated);
+  if (!sample.positions_count_padding && tokens_keep_theirs) return padded_input(input, parameter, slots, length);
+  if (!sample.positions_count_padding && slots.pads_left)
+    throw Error(ExitCode::BadInput, concat("mpsrun cannot tell whether ", name, " counts the padding on the left"),
+                concat("--text-input ", name, "=positions counts from the first token, and -i ", name,
+                       "=FILE gives the positions."));
+  const at::Tensor counted = at::arange(first, first + length, input.options());
+  return input.dim() == 1 ? counted : counted.unsqueeze(0);
 }
 
 at::Tensor TextBinder::padded_input(const at::Tensor& input, size_t parameter, const TextSlots& slots,
@@ -137,9 +181,7 @@ at::Tensor TextBinder::padded_input(const at::Tensor& input, size_t parameter, c
 
 void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, Given& given,
                       ValueReader& reader) const {
-  std::vector<TextParts> prompted = texts;
-  prompted.front() = with_start(prompt_, texts.front());
-  const Tokens tokens = tokenizer().encode(prompted, most_tokens());
+  const Tokens tokens = tokenizer().encode(framing_.apply(texts), most_tokens());
   if (tokens.ids.empty()) throw Error(ExitCode::BadInput, "its text has no tokens");
   std::vector<size_t> open;
   for (size_t i = 0; i < parameters_.size(); ++i) {
@@ -153,18 +195,20 @@ void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, 
                 "Use the model's own tokenizer.");
 
   const int64_t count = std::ssize(tokens.ids);
-  // Where nothing could hide the padding, only a flag asks for it.
-  const bool pads = count < rules_.least && (slots.mask || has_lengths(slots) || !options_.pad_side.empty());
+  const int64_t length = required_length(slots, count);
+  const bool pads = length > count;
   const std::optional<bool> is_left = pads_left(slots);
   if (pads && !is_left)
     throw Error(ExitCode::BadInput,
-                concat("the text must be padded to ", rules_.least, " tokens, and mpsrun cannot tell on which side"),
+                concat("the text must be padded to ", length, " tokens, and mpsrun cannot tell on which side"),
                 "--pad-side left or --pad-side right says so.");
   slots.pads_left = is_left.value_or(false);
   std::vector<std::string> names;
   for (const size_t i : slots.all) {
-    const at::Tensor input = input_for(i, slots, tokens);
-    given[i] = pads ? padded_input(input, i, slots, rules_.least) : input;
+    at::Tensor input = input_for(i, slots, tokens);
+    const bool is_positions = hint_of(i).role == TextRole::Positions;
+    if (pads) input = is_positions ? padded_positions(input, i, slots, length) : padded_input(input, i, slots, length);
+    given[i] = input;
     names.push_back(parameters_[i].name());
   }
   Findings findings;
@@ -176,6 +220,18 @@ void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, 
                         .hint = count == rules_.most ? "The model takes no more." : "--max-tokens sets where."});
   }
   reader.note_text(slots, names, count_of(count, "token"), findings);
+}
+
+Stack TextBinder::call_for(const TokenIds& ids) const {
+  Stack values;
+  std::vector<size_t> open;
+  for (const c10::Argument& parameter : parameters_) {
+    if (c10::TensorType::get()->isSubtypeOf(*parameter.type())) open.push_back(values.size());
+    values.push_back(parameter.default_value().value_or(c10::IValue()));
+  }
+  const TextSlots slots = slots_among(open);
+  for (const size_t i : slots.all) values[i] = input_for(i, slots, {ids, TokenIds(ids.size())});
+  return values;
 }
 
 Stack TextBinder::padded(Stack values, const TextSlots& slots, int64_t length) const {

@@ -9,12 +9,21 @@
 
 namespace mpsrun {
 
+// How the texts of a .pt2 file's sample are padded. Each is empty if the sample does not show it.
+struct SamplePadding {
+  std::optional<bool> is_left{};
+  std::optional<int64_t> id{};
+  bool positions_count_padding = false;
+  std::optional<int64_t> position{};  // Of each token of padding, where they do not.
+};
+
 // What a model tells about the length of its texts.
 struct TokenRules {
   int64_t least = 0;
   std::optional<int64_t> most{};
-  std::optional<bool> sample_is_left_padded{};  // Nothing if its sample has no padding.
+  SamplePadding sample{};
   bool reads_from_end = false;
+  bool is_from_export = false;  // Its library ignores the length to which tokenizer.json pads.
 };
 
 // For any thread. Its members throw BadInput.
@@ -22,7 +31,7 @@ class TextBinder {
  public:
   // `load` is called when the first text needs it. Without one, the model has no tokenizer.
   TextBinder(std::function<Tokenizer()> load, const c10::FunctionSchema& schema, TensorHints hints, TokenRules rules,
-             TextOptions options, std::string prompt);
+             TextOptions options, TextFraming framing);
 
   bool has_tokenizer() const { return load_ != nullptr; }
 
@@ -34,12 +43,17 @@ class TextBinder {
 
   std::optional<int64_t> most_tokens() const;
 
+  // The call for these tokens alone, with the other parameters' defaults.
+  Stack call_for(const TokenIds& ids) const;
+
  private:
   const Tokenizer& tokenizer() const;
   TensorHint hint_of(size_t parameter) const;
   TextSlots slots_among(const std::vector<size_t>& open) const;
   at::Tensor input_for(size_t parameter, const TextSlots& slots, const Tokens& tokens) const;
   at::Tensor padded_input(const at::Tensor& input, size_t parameter, const TextSlots& slots, int64_t length) const;
+  at::Tensor padded_positions(const at::Tensor& input, size_t parameter, const TextSlots& slots, int64_t length) const;
+  int64_t required_length(const TextSlots& slots, int64_t count) const;
   bool has_lengths(const TextSlots& slots) const;
   std::optional<bool> pads_left(const TextSlots& slots) const;
   int64_t pad_id() const;
@@ -50,7 +64,7 @@ class TextBinder {
   TensorHints hints_;
   TokenRules rules_;
   TextOptions options_;
-  std::string prompt_;
+  TextFraming framing_;
   mutable std::once_flag loading_;
   mutable std::optional<Tokenizer> tokenizer_;
   mutable std::optional<Error> failure_;

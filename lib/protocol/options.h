@@ -39,7 +39,7 @@ struct TextOptions {
   std::string tokenizer;           // A file; empty for the one that the model carries.
   std::optional<int64_t> max_tokens;
   std::vector<std::string> roles;  // Each is PARAMETER=ROLE.
-  std::string pad_side;            // "left" or "right"; empty for the tokenizer's own.
+  std::string pad_side;            // "left", "right" or "none"; empty for the tokenizer's own.
   std::optional<int64_t> pad_id;
 };
 

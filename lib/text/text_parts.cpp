@@ -39,10 +39,12 @@ std::vector<TextParts> parts_of(const std::vector<std::string>& texts) {
   return all;
 }
 
-TextParts with_start(std::string start, TextParts rest) {
-  return [start = std::move(start), rest = std::move(rest)]() mutable {
+std::vector<TextParts> TextFraming::apply(std::vector<TextParts> texts) const {
+  if (drops_empty_second && texts.size() == 2 && TextParts(texts.back())().empty()) texts.pop_back();
+  texts.front() = [start = prompt, rest = texts.front()]() mutable {
     return start.empty() ? rest() : std::exchange(start, {});
   };
+  return texts;
 }
 
 TextParts parts_of_file(const std::string& path) {

@@ -13,7 +13,13 @@ using TextParts = std::function<std::string()>;
 // The texts must outlive them.
 std::vector<TextParts> parts_of(const std::vector<std::string>& texts);
 
-TextParts with_start(std::string start, TextParts rest);
+// What a model's library does to a text or a pair before its tokenizer gets it.
+struct TextFraming {
+  std::string prompt{};  // It goes before each text, or before the first of a pair.
+  bool drops_empty_second = false;
+
+  std::vector<TextParts> apply(std::vector<TextParts> texts) const;
+};
 
 // The file's bytes as they are.
 TextParts parts_of_file(const std::string& path);

@@ -95,6 +95,10 @@ void Tokenizer::read_padding(const Json& json) {
   padding_.id = count_in(stated.at("pad_id"));
   if (stated.contains("pad_type_id")) padding_.type_id = count_in(stated.at("pad_type_id"));
   if (stated.contains("direction")) padding_.is_left = stated.at("direction") == "Left";
+  if (const Json& strategy = member(stated, "strategy"); strategy.contains("Fixed"))
+    padding_.fixed_length = count_in(strategy.at("Fixed"));
+  if (const Json& multiple = member(stated, "pad_to_multiple_of"); !multiple.is_null())
+    padding_.multiple = std::max<int64_t>(count_in(multiple), 1);
 }
 
 void Tokenizer::read_added_tokens(const Json& json) {

@@ -19,6 +19,13 @@ struct TokenPadding {
   int64_t type_id = 0;
   std::optional<bool> is_left;
   bool starts_with_class_token = false;  // As BERT's texts do.
+  std::optional<int64_t> fixed_length;
+  int64_t multiple = 1;
+
+  // To which `tokenizers` pads a single text.
+  int64_t length_for(int64_t count) const {
+    return std::max(count, (fixed_length.value_or(count) + multiple - 1) / multiple * multiple);
+  }
 };
 
 // For any thread. Its members throw BadInput.

@@ -9,7 +9,7 @@ import torch
 from batching import as_array, batch, record
 from building import exported, scripted, traced
 from harness import assert_saved, run
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.nn import functional
@@ -233,6 +233,20 @@ class Encodes(Embeds):
         return self.layer(self.table(words) * 2)
 
 
+class Pools(Embeds):
+    def forward(self, words: Tensor):
+        return self.table(words).permute(1, 2, 0).mean(2)
+
+
+class Steps(Embeds):
+    def forward(self, words: Tensor):
+        x = self.table(words)
+        hidden = torch.zeros_like(x[0])
+        for step in range(x.size(0)):
+            hidden = (hidden + x[step]).tanh()
+        return hidden.argmax(1)
+
+
 COLUMNS = torch.ones(12, 2, dtype=torch.long)
 SEQUENCE_FIRST = {
     "traced column": lambda: traced(Embeds().table, COLUMNS[:, :1]),
@@ -242,6 +256,10 @@ SEQUENCE_FIRST = {
     "exported GRU": lambda: exported(Recurs(), COLUMNS),
     "traced attention": lambda: traced(Encodes(), COLUMNS),
     "exported attention": lambda: exported(Encodes(), COLUMNS),
+    "scripted attention": lambda: scripted(Encodes()),
+    "scripted pooling": lambda: scripted(Pools()),
+    "exported pooling": lambda: exported(Pools(), COLUMNS, dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}]),
+    "scripted loop": lambda: scripted(Steps()),
 }
 
 
@@ -254,7 +272,7 @@ def test_a_sequence_first_model_is_refused_a_text(save, kind):
 
 @pytest.mark.usefixtures("without_tf32")
 def test_a_model_that_turns_its_rows_itself_takes_a_text(save):
-    for model in [Recurs(batch_first=True), Recurs(transposes=True), Encodes(batch_first=True)]:
+    for model in [Recurs(batch_first=True), Recurs(transposes=True), Encodes(batch_first=True), Embeds().table]:
         for made in [scripted(model), traced(model, IDS), exported(model, IDS)]:
             assert_gives(save(made), model(IDS))
 
@@ -308,6 +326,100 @@ def test_types_whose_sample_has_no_first_text_need_a_flag(save):
     assert_gives(path, model(IDS, ONES * 0), "--text-input", "segment_ids=types")
 
 
+class TwoRows(Embeds):
+    def __init__(self, padding_row=None):
+        super().__init__()
+        self.kinds = nn.Embedding(2, 4, padding_row)
+
+    def forward(self, words: Tensor, predicate: Tensor):
+        return self.table(words) + self.kinds(predicate)
+
+
+class CountsSegmentsFromOne(TwoRows):
+    def forward(self, words: Tensor, segment_ids: Tensor):
+        return self.table(words) + self.kinds(segment_ids)
+
+
+class MaskedAsItIs(Embeds):
+    def forward(self, words: Tensor, mask: Tensor):
+        x = self.table(words)
+        return (x @ x.transpose(1, 2) / 2).masked_fill(mask == 0, -1e9).softmax(-1) @ x
+
+
+class SkipsSpecialTokens(Embeds):
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, special_tokens_mask: Tensor):
+        return (self.table(input_ids) * (attention_mask * (1 - special_tokens_mask)).unsqueeze(2)).sum(1)
+
+
+OTHER_PURPOSES = {
+    "predicate": lambda: scripted(TwoRows()),
+    "segment_ids": lambda: scripted(CountsSegmentsFromOne(padding_row=0)),
+    "mask": lambda: scripted(MaskedAsItIs()),
+    "mask of both ends": lambda: any_length(WeighsByComplement(), IDS, torch.tensor([[1, 0, 1]])),
+    "special_tokens_mask": lambda: scripted(SkipsSpecialTokens()),
+}
+
+
+@pytest.mark.parametrize("case", OTHER_PURPOSES)
+def test_what_may_have_another_purpose_needs_a_flag(save, case):
+    assert f"--text-input {case.split()[0]}=ROLE" in refusal(save(OTHER_PURPOSES[case]()))
+
+
+class OptionalSegments(TwoRows):
+    def forward(self, words: Tensor, seg: Tensor | None = None):
+        if seg is None:
+            seg = torch.ones_like(words)
+        return self.table(words) + self.kinds(seg)
+
+
+def test_optional_segments_get_the_types(save):
+    model = OptionalSegments()
+    assert_gives(save(scripted(model)), model(IDS, ONES * 0))
+
+
+def test_a_model_without_a_mask_is_padded_as_its_tokenizer_says_where_its_example_agrees(save):
+    model, ids = Recurs(batch_first=True), functional.pad(IDS, (0, 5), value=BLANK)
+    for made in [traced(model, ids), exported(model, ids), any_length(model, ids)]:
+        assert_gives(save(made), model(ids), length=8)
+    path = save(scripted(model))
+    for padding in [{"length": 8}, {"pad_to_multiple_of": 8}]:
+        assert "--pad-side none" in refusal(path, **padding)
+        assert_gives(path, model(ids), "--pad-side", "right", **padding)
+        assert_gives(path, model(IDS), "--pad-side", "none", **padding)
+
+
+class ShowsPositions(nn.Module):
+    def forward(self, input_ids, attention_mask, position_ids):
+        return input_ids + 10, attention_mask + 10, position_ids + 10
+
+
+@pytest.mark.parametrize(
+    ("mask", "positions", "flags"),
+    [
+        ([0, 0, 1, 1, 1], [0, 1, 2, 3, 4], []),
+        ([1, 1, 1, 0, 0], [0, 1, 2, 3, 4], []),
+        ([0, 0, 1, 1, 1], [1, 1, 0, 1, 2], ["--text-input", "position_ids=positions"]),
+    ],
+)
+def test_padding_gets_the_positions_that_the_sample_gives_it(save, mask, positions, flags):
+    mask, positions = torch.tensor([mask]), torch.tensor([positions])
+    inputs = torch.full((1, 5), BLANK).masked_scatter(mask == 1, IDS), mask, positions
+    assert_gives(save(exported(ShowsPositions(), *inputs)), ShowsPositions()(*inputs), "--pad-id", BLANK, *flags)
+
+
+def test_positions_after_padding_that_the_sample_does_not_show_need_a_flag(save):
+    path = save(exported(ShowsPositions(), *(torch.ones(1, 5, dtype=torch.long) for _ in range(3))))
+    assert "--text-input position_ids=positions" in refusal(path, direction="left")
+
+
+def test_padded_ids_in_the_sample_speak_against_the_tokenizer(save):
+    model, ids = Uses(lambda _, x, mask: x.sum(1) + mask.sum()), functional.pad(IDS, (3, 0), value=3)
+    path = save(exported(model, ids, torch.ones_like(ids)))
+    assert "--pad-side" in refusal(path, direction="right")
+    assert "sample with 3" in refusal(path, direction="left")
+    assert_gives(path, model(ids, ids != 3), "--pad-id", 3)
+
+
 class ShowsInputs(nn.Module):
     def forward(self, input_ids, attention_mask, token_type_ids):
         return input_ids + 10, attention_mask + 10, token_type_ids + 10
@@ -327,6 +439,29 @@ def test_a_fixed_length_is_padded_as_the_tokenizer_the_sample_or_a_flag_says(sav
     assert_gives(left_padded, left(0), "--pad-id", BLANK)
     assert "--pad-side" in refusal(left_padded, direction="right")
     assert_gives(left_padded, left(0), "--pad-side", "left", direction="right")
+
+
+GRU = nn.GRU(4, 2, batch_first=True).requires_grad_(False)
+READINGS = {
+    "first": (lambda _, x, mask: x[:, 0] * mask.sum(), 0),
+    "last": (lambda _, x, mask: x[:, -1] * mask.sum(), 2),
+    "last by length": (lambda _, x, mask: x[:, x.size(1) - 1] * mask.sum(), 2),
+    "final state": (lambda _, x, mask: GRU(x)[1] * mask.sum(), 2),
+}
+
+
+@pytest.mark.parametrize("reading", READINGS)
+def test_a_class_token_settles_the_side_unless_the_model_reads_the_end(save, reading):
+    body, code = READINGS[reading]
+    tokenizer = Tokenizer.from_file(with_tokenizer()[1])
+    tokenizer.add_special_tokens(["[CLS]"])
+    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", len(WORDS))])
+    tokenizer.save("tokenizer.json")
+    model = Uses(body)
+    model.table = nn.Embedding(len(WORDS) + 1, 4)
+    path = save(exported(model, *(torch.ones(1, 8, dtype=torch.long) for _ in range(2))))
+    result = run(path, "--text", TEXT, "--tokenizer", "tokenizer.json", "--pad-id", BLANK, "--once", code=code)
+    assert code == 0 or "--pad-side" in result.complaint
 
 
 def test_a_mask_beside_given_ids_has_the_same_meaning(save):

@@ -22,9 +22,8 @@ int64_t length_of(const Stack& values, const TextSlots& slots) { return values[s
 bool export_vouches_for_padding(LoadedModel& model, const TextOptions& flags) {
   const bool pads_as_exported =
       flags.tokenizer.empty() && flags.roles.empty() && flags.pad_side.empty() && !flags.pad_id;
-  const bool is_from_export = model.file().facts().extra_files.contains("sample_outputs.json");
   const Padding stated = task_of(model, std::nullopt).padding;
-  return pads_as_exported && (stated == Padding::Harmless || (stated == Padding::Unstated && is_from_export));
+  return pads_as_exported && (stated == Padding::Harmless || (stated == Padding::Unstated && model.is_from_export()));
 }
 
 }  // namespace
@@ -82,6 +81,7 @@ std::optional<TextPadding> TextPadding::try_out(LoadedModel& model, CpuReference
 
 std::optional<TextPadding> TextPadding::choose(LoadedModel& model, CpuReference& cpu, const InputContext& context,
                                                const BatchOptions& batch, const BindText& bind, Findings& findings) {
+  if (context.options.text.pad_side == "none") return std::nullopt;
   if (!batch.pads && !export_vouches_for_padding(model, context.options.text)) {
     if (batch.size > 1) {
       findings.push_back({.kind = FindingKind::NotPadded,
