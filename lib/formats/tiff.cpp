@@ -121,6 +121,9 @@ StoredImage decode_tiff(std::string_view bytes) {
       TIFFRGBAImageOK(tiff.get(), objection.data()) == 0)
     throw Error(ExitCode::BadInput, "it is a TIFF file of other values than the 1 to 16 bits of a picture",
                 "Save its values with np.save.");
+  // libtiff and Pillow turn it into other colours.
+  if (field_of<uint16_t>(tiff, TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_CIELAB)
+    throw Error(ExitCode::BadInput, "it is a TIFF file in CIELAB colours", "Save it as RGB.");
   return {
       .pixels = has_plain_16_bit_rows(tiff) ? read_16_bit_rows(tiff, height, width) : read_as_rgba(tiff, height, width),
       .xmp = xmp_of(tiff),

@@ -216,3 +216,8 @@ def test_an_orientation_outside_exif_counts_as_in_pillow(save, name, options, is
 def test_text_under_the_name_of_another_format_is_named(save, name, text, kind):
     Path(name).write_text(text)
     assert f"named like {kind}, but holds text: '{text}'" in run(save(scripted(same)), "-i", name, code=2).complaint
+
+
+def test_a_tiff_in_cielab_is_refused(save):
+    picture().convert("LAB").save("lab.tiff")
+    assert "CIELAB" in run(save(scripted(same)), "-i", "lab.tiff", code=2).complaint
