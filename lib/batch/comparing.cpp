@@ -14,11 +14,13 @@ namespace {
 struct Totals {
   std::vector<OutputAgreement> outputs;
   std::set<std::string> with_directions;  // The outputs that were more than one number for some item.
+  bool has_numbers = false;               // Not only booleans.
 };
 
 void add_line(const Json& line, Totals& all) {
   std::vector<OutputAgreement>& totals = all.outputs;
   for (OutputAgreement& item : agreements_from_json(line.value("outputs", Json::array()))) {
+    all.has_numbers = all.has_numbers || !line.at("only_booleans").get<bool>();
     item.worst_item = text_of(line.at("id"));
     if (std::ranges::count(line.at("single"), Json(item.name)) == 0) all.with_directions.insert(item.name);
     const auto total = std::ranges::find(totals, item.name, &OutputAgreement::name);
@@ -60,12 +62,27 @@ std::optional<Error> refuse_blind_cosine(const Totals& totals, const Thresholds&
   return std::nullopt;
 }
 
+// --max-error and --min-cosine apply to every output, or refuse it.
+void warn_of_unjudged_outputs(const Totals& totals, const Thresholds& thresholds, Findings& findings) {
+  if (!thresholds.min_agreement || thresholds.max_error || thresholds.min_cosine) return;
+  for (const OutputAgreement& output : totals.outputs) {
+    if (output.rows > 0 || output.max_abs_error == 0) continue;
+    findings.push_back({.kind = FindingKind::NotJudged,
+                        .severity = Severity::Warning,
+                        .message = concat(output.name, " has no classes, so --min-agreement does not judge it"),
+                        .hint = "--max-error does."});
+  }
+}
+
 std::optional<Error> judge(const Totals& totals, const Thresholds& thresholds) {
   const std::vector<OutputAgreement>& outputs = totals.outputs;
   if (outputs.empty()) return Error(ExitCode::BadInput, "there was no output to compare");
   if (thresholds.min_agreement &&
       std::ranges::none_of(outputs, [](const OutputAgreement& output) { return output.rows > 0; }))
     return Error(ExitCode::BadInput, "--min-agreement is about the top class, and no output has classes");
+  if (thresholds.max_error >= 1.0 && !totals.has_numbers)
+    return Error(ExitCode::BadInput, "a --max-error of 1 or more cannot fail, since all outputs are booleans",
+                 "Use --min-agreement.");
   for (const OutputAgreement& output : outputs) {
     if (const auto breach = breach_of(output, thresholds))
       return Error(ExitCode::Mismatch, concat(output.name, " has ", *breach));
@@ -96,6 +113,7 @@ Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds
   if (report.compare) report.compare->outputs = totals.outputs;
   if (only_failure) report.fail(*only_failure);
   if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
+  if (!report.error) warn_of_unjudged_outputs(totals, thresholds, report.findings);
   return report;
 }
 

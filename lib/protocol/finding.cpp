@@ -56,6 +56,8 @@ const std::map<FindingKind, std::string_view>& names() {
       {FindingKind::ItemsRedone, "items_redone"},
       {FindingKind::PlanAbandoned, "plan_abandoned"},
       {FindingKind::ShapesUnchecked, "shapes_unchecked"},
+      {FindingKind::StateNotFollowed, "state_not_followed"},
+      {FindingKind::NotJudged, "not_judged"},
       {FindingKind::WorkerRenewed, "worker_renewed"},
       {FindingKind::CpuFaster, "cpu_faster"},
       {FindingKind::TimingNoise, "timing_noise"},

@@ -60,6 +60,8 @@ enum class FindingKind : uint8_t {
   ItemsRedone,
   PlanAbandoned,
   ShapesUnchecked,
+  StateNotFollowed,
+  NotJudged,
   WorkerRenewed,
   CpuFaster,
   TimingNoise,

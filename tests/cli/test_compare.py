@@ -137,6 +137,17 @@ def test_large_integers_are_told_apart(save):
     assert compare(first, second).report["compare"]["outputs"][0]["max_abs_error"] == 3
 
 
+def test_an_output_that_no_threshold_judges_is_named(save):
+    models = [save(traced(lambda x, k=k: (x, x[:, :1] * k), torch.ones(4, 6))) for k in (1, -1)]
+    assert "output.1" in compare(*models, "--min-agreement", 1).findings("not_judged")[0]["message"]
+
+
+def test_an_error_of_1_cannot_fail_for_booleans(save):
+    models = [save(traced(lambda x, k=k: x * k > 0, torch.ones(4, 6))) for k in (1, -1)]
+    assert "cannot fail" in compare(*models, "--max-error", 1, code=2).complaint
+    compare(*models, "--max-error", 0.5, code=1)
+
+
 def test_labels_count_as_classes(save):
     models = [save(traced(lambda x, k=k: (x, (x * k).argmax(1)), torch.ones(4, 6))) for k in (1, -1)]
     assert "output.1" in compare(*models, "--min-agreement", 0.9, code=1).complaint

@@ -45,13 +45,18 @@ Stack inputs_of_second(const Call& first, ComparedSide& second, const Item& item
   });
 }
 
+bool is_boolean(const Leaf& leaf) {
+  return leaf.value.isBool() || (leaf.value.isTensor() && leaf.value.toTensor().scalar_type() == at::kBool);
+}
+
 Answer compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
   try {
     const Call call = first.bind(item);
     const Leaves outputs = first.run(call.inputs);
     const auto agreements = measure_agreement(outputs, second.run(inputs_of_second(call, second, item)));
     return {item.index, concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(agreements), R"(,"single":[)",
-                               join(texts_of(outputs_of_one_number(outputs), json_string), ","), "]}")};
+                               join(texts_of(outputs_of_one_number(outputs), json_string), ","),
+                               R"(],"only_booleans":)", std::ranges::all_of(outputs, is_boolean) ? "true}" : "false}")};
   } catch (const Error& error) {
     return failed_answer(item, error);
   } catch (const std::exception& error) {
