@@ -7,7 +7,7 @@
 namespace mpsrun {
 
 BatchGuard::BatchGuard(const BatchRequest& request, const Job& job) : guard_(guard_files_of(job)) {
-  for (const std::string& file : ResultFiles(request.results).all()) {
+  for (const std::string& file : ResultFiles(request.results, !job.batch.output_dir.empty()).all()) {
     guard_.writes(file, "--results");
     has_results_ = has_results_ || has_content(file);
   }

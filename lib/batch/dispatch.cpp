@@ -144,6 +144,8 @@ class Dispatcher {
   Session& start_worker() {
     files_.require_unchanged();
     is_retiring_ = false;
+    // The last worker, or the last run, has found the device wrong.
+    if (results_.has_mismatch()) job_.batch.check_every = 1;
     Session& session = session_.emplace(job_, log_);
     tables_sent_ = 0;
     send_first_tables(session);
@@ -230,7 +232,9 @@ class Dispatcher {
       if (earlier && !(history_ && shaped_state(*earlier))) continue;
       if (!earlier && input.empty() && !request_.results.empty()) input = sources_.fingerprint_of(*item);
       item->rebuilds_state = earlier.has_value();
-      item->keeps_files = guard_.writes_outputs_of(*item) && !request_.overwrite && !results_.is_resumed();
+      item->keeps_files =
+          guard_.writes_outputs_of(*item) && !request_.overwrite && !results_.own_outputs().has_files_of(*item);
+      if (!item->keeps_files) results_.own_outputs().claim(*item);
       long_texts_.put_aside(*item);
       return Pending{std::move(*item), input};
     }

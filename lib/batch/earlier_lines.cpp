@@ -38,18 +38,20 @@ void EarlierLines::give_up(size_t line, int64_t& count) {
 std::optional<size_t> EarlierLines::pair_in_order(const std::string& id, const std::string& input) {
   if (paired_ == lines_.size() || states_[paired_] != State::Open) return std::nullopt;
   const EarlierLine& line = lines_[paired_];
-  if (line.id == id && std::ranges::count(recorded_forms_of(input), line.input) > 0) {
+  const bool is_same_item = line.id == id && std::ranges::count(recorded_forms_of(input), line.input) > 0;
+  if (is_same_item && !line.lost_file) {
     states_[paired_] = State::Taken;
     return paired_++;
   }
   const bool is_unclear = line.id == id && line.input == EarlierLine::unclear_input;
-  if (!is_unclear && !rules_.redoes_changed) {
+  if (!is_same_item && !is_unclear && !rules_.redoes_changed) {
     if (line.id == id) throw has_changed(id);
     throw Error(ExitCode::BadInput,
                 concat("item ", excerpt(id), " is new or has moved, which changes the carried state"),
                 "Put the items back in their order, or add --redo-changed to run all items from there on again.");
   }
-  for (size_t i = paired_; i < lines_.size(); ++i) give_up(i, is_unclear ? unclear_ : changed_);
+  int64_t& count_otherwise = is_unclear ? unclear_ : changed_;
+  for (size_t i = paired_; i < lines_.size(); ++i) give_up(i, is_same_item ? without_file_ : count_otherwise);
   return std::nullopt;
 }
 
@@ -61,6 +63,10 @@ std::optional<size_t> EarlierLines::pair(const std::string& id, const std::strin
     if (found == open_.end() || found->first != std::pair(id, form)) continue;
     if (form.empty()) paired_by_id_alone_.insert(id);
     const size_t line = open_.extract(found).mapped();
+    if (lines_[line].lost_file) {
+      give_up(line, without_file_);
+      return std::nullopt;
+    }
     states_[line] = State::Taken;
     return line;
   }
@@ -125,6 +131,7 @@ std::vector<size_t> EarlierLines::end_preview() {
 std::optional<ExitCode> EarlierLines::take(const std::string& id, const std::string& input) {
   if (lines_.empty()) return std::nullopt;
   std::optional<size_t> line;
+  const int64_t without_file_before = without_file_;
   if (!is_previewed_) line = pair(id, input);
   if (is_previewed_ && order_.size() < previewed_.size()) line = previewed_[order_.size()];
   order_.push_back(line ? *line : lines_.size() + added_++);
@@ -134,7 +141,8 @@ std::optional<ExitCode> EarlierLines::take(const std::string& id, const std::str
     return lines_[*line].code;
   }
   // A pipe may never end, so it is told at once.
-  if (!rules_.redoes_changed && !rules_.order_matters && has_open_line(id)) {
+  const bool had_a_line = without_file_ > without_file_before;
+  if (!had_a_line && !rules_.redoes_changed && !rules_.order_matters && has_open_line(id)) {
     const EarlierLine& other = lines_[open_.lower_bound({id, ""})->second];
     if (!other.lost_twin && other.input != EarlierLine::unclear_input) throw has_changed(id);
   }
@@ -168,6 +176,7 @@ Findings EarlierLines::findings() const {
   note(changed_, rules_.order_matters ? " made again, from the first item that had changed"
                                       : " made again, for items that had changed");
   note(unclear_, " made again, since an id repeats and it is not recorded which item each was of");
+  note(without_file_, " made again, since a file in --output-dir was deleted or emptied");
   note(gone_, " dropped, for items that are gone");
   return findings;
 }

@@ -22,6 +22,7 @@ struct EarlierLine {
   std::string hash{};      // Of the line itself.
   std::string input{};     // The fingerprint of what its item was, or empty if that was never recorded.
   bool lost_twin = false;  // Another line with its id has been deleted.
+  bool lost_file = false;  // A file that it names has been deleted or emptied.
 };
 
 // A line belongs to an item with its id and its input. Lines are known by their numbers in the file, from 0.
@@ -81,6 +82,7 @@ class EarlierLines {
   int64_t changed_ = 0;
   int64_t unclear_ = 0;
   int64_t gone_ = 0;
+  int64_t without_file_ = 0;
 };
 
 }  // namespace mpsrun

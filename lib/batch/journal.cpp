@@ -16,12 +16,21 @@
 namespace mpsrun {
 namespace {
 
-// Without the outputs, which are most of a line.
+// Without the outputs' values, which are most of a line.
 Json parse_line(const std::string& line) {
-  const auto skip_outputs = [](int depth, Json::parse_event_t event, Json& parsed) {
-    return depth != 1 || event != Json::parse_event_t::key || parsed != "outputs";
+  const auto skip_values = [](int depth, Json::parse_event_t event, Json& parsed) {
+    return depth != 3 || event != Json::parse_event_t::key || parsed != "values";
   };
-  return Json::parse(line, skip_outputs, false);
+  return Json::parse(line, skip_values, false);
+}
+
+bool names_a_lost_file(const Json& record) {
+  const auto is_lost = [](const Json& holder, const char* key) {
+    return holder.contains(key) && !has_content(text_of(holder.at(key)));
+  };
+  const Json outputs = record.value("outputs", Json::array());
+  return is_lost(record, "picture") ||
+         std::ranges::any_of(outputs, [&](const Json& output) { return is_lost(output, "file"); });
 }
 
 bool is_result(const Json& record) {
@@ -96,6 +105,7 @@ std::vector<EarlierLine> Journal::resume() {
     if (!is_result(record)) throw Error(ExitCode::BadInput, concat("line ", number, " is not a result"));
     earlier.push_back({print_json(record.at("id")), static_cast<ExitCode>(record.value("exit_code", 0)),
                        record.value(Json::json_pointer("/error/message"), ""), hash_of_line(*line)});
+    earlier.back().lost_file = names_a_lost_file(record);
   }
   count_ = earlier.size();
   recall_inputs(files_.inputs, earlier);

@@ -23,7 +23,7 @@ bool has_content(const std::string& path) {
 
 bool is_named_like_array(const std::string& results) { return lowercase(results).ends_with(".npy"); }
 
-ResultFiles::ResultFiles(const std::string& name) : results(name), journal(name) {
+ResultFiles::ResultFiles(const std::string& name, bool has_output_dir) : results(name), journal(name) {
   if (name.empty()) return;
   // Earlier releases wrote the lines themselves under any name but that of a table.
   const bool is_array = is_named_like_array(name) && !first_line_of(name).starts_with('{');
@@ -31,10 +31,11 @@ ResultFiles::ResultFiles(const std::string& name) : results(name), journal(name)
   if (is_array) ids = std::filesystem::path(name).replace_extension(".ids.json").string();
   settings = name + ".settings";
   inputs = name + ".inputs";
+  if (has_output_dir) outputs = name + ".outputs";
 }
 
 std::vector<std::string> ResultFiles::all() const {
-  std::vector<std::string> files{results, journal == results ? "" : journal, settings, inputs, ids};
+  std::vector<std::string> files{results, journal == results ? "" : journal, settings, inputs, ids, outputs};
   std::erase(files, "");
   return files;
 }
@@ -74,6 +75,7 @@ void ResultFiles::require_nothing_lost(bool resumes) const {
   };
   require_free(settings, resumes || is_free_or_starts_like(settings, R"(^\{\s*"schema": 1,\s*"settings")"));
   require_free(inputs, is_free_or_starts_like(inputs, "^[0-9a-f]{32} "));
+  require_free(outputs, is_free_or_starts_like(outputs, "^[^ \n]*-[0-9a-f]{16}"));
   require_free(ids, resumes ? is_free_or_starts_like(ids, R"(^\[(\r?\n[^ ]|\]))") : !has_content(ids));
 }
 

@@ -11,7 +11,7 @@ bool is_named_like_array(const std::string& results);
 
 struct ResultFiles {
   // All are empty if `name` is.
-  explicit ResultFiles(const std::string& name);
+  ResultFiles(const std::string& name, bool has_output_dir);
 
   std::vector<std::string> all() const;
 
@@ -32,7 +32,8 @@ struct ResultFiles {
   std::string journal;  // The lines. A table or an array is made from them at the end.
   std::string settings;
   std::string inputs;
-  std::string ids;  // Only beside an array.
+  std::string ids;      // Only beside an array.
+  std::string outputs;  // Only with --output-dir.
 };
 
 }  // namespace mpsrun

@@ -19,10 +19,12 @@ void Results::Tally::count(const std::string& id, ExitCode code, const std::stri
   ++items;
   if (code == ExitCode::Success) return;
   ++failed;
+  has_mismatch = has_mismatch || code == ExitCode::Mismatch;
   if (!first_failure) first_failure = Error(code, concat(id, ": ", message));
 }
 
-Results::Results(const BatchRequest& request, const Job& job) : request_(request), files_(request.results) {
+Results::Results(const BatchRequest& request, const Job& job)
+    : request_(request), files_(request.results, !job.batch.output_dir.empty()) {
   if (request.results.empty()) {
     standard_output_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
     return;
@@ -48,6 +50,11 @@ void Results::resume(Journal& journal, const std::string& settings, const Job& j
   earlier_ = EarlierLines(journal.resume(), {job.batch.carry_state, request_.redo_changed});
   count_kept();
   if (kept_.items == 0) journal.rearrange({});
+  std::set<std::string> ids_with_files;
+  for (const EarlierLine* line : earlier_.kept()) {
+    if (line->code == ExitCode::Success && !files_.outputs.empty()) ids_with_files.insert(line->id);
+  }
+  own_outputs_.resume(std::move(ids_with_files));
   const std::string& folder = job.batch.output_dir;
   if (kept_.items > kept_.failed && !folder.empty() && !std::filesystem::exists(folder))
     throw Error(ExitCode::BadInput, concat("its lines name files in ", folder, ", which is gone"),
@@ -78,6 +85,7 @@ std::optional<ExitCode> Results::take_line_of(const Item& item, const std::strin
 void Results::begin_anew(Journal& journal) {
   if (unwritten_settings_.empty()) return;
   journal.clear();
+  own_outputs_.clear();
   write_whole_file(files_.settings, std::exchange(unwritten_settings_, {}), files_.main());
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/journal.h"
+#include "batch/own_outputs.h"
 #include "batch/request.h"
 #include "protocol/item.h"
 #include "protocol/job.h"
@@ -24,6 +25,11 @@ class Results {
   void end_preview();
   std::optional<ExitCode> take_line_of(const Item& item, const std::string& input);
 
+  OwnOutputs& own_outputs() { return own_outputs_; }
+
+  // Whether a line says that the device has differed from the CPU.
+  bool has_mismatch() const { return kept_.has_mismatch || added_.has_mismatch; }
+
   // `input` is the item's fingerprint. Returns false if the reader has left.
   bool add(const Item& item, const std::string& input, const Answer& answer);
 
@@ -40,6 +46,7 @@ class Results {
   struct Tally {
     int64_t items = 0;
     int64_t failed = 0;
+    bool has_mismatch = false;
     std::optional<Error> first_failure;
 
     void count(const std::string& id, ExitCode code, const std::string& message);
@@ -53,6 +60,7 @@ class Results {
 
   const BatchRequest& request_;
   ResultFiles files_;
+  OwnOutputs own_outputs_{files_};
   std::optional<Journal> journal_;
   Descriptor standard_output_;
   bool is_resumed_ = false;

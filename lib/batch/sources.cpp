@@ -58,7 +58,7 @@ Sources::Sources(const BatchRequest& request, const Job& job, BatchGuard& guard)
       shard_(request.shard),
       names_files_(!job.batch.output_dir.empty()),
       names_(request.sources.begin(), request.sources.end()) {
-  const ResultFiles results(request.results);
+  const ResultFiles results(request.results, !job.batch.output_dir.empty());
   std::vector<std::string> own = results.all();
   // Without settings, such a file is of no earlier batch. It is an item, and the guard keeps it.
   if (!has_content(results.settings)) std::erase_if(own, has_content);

@@ -133,6 +133,34 @@ def test_a_new_namesake_takes_no_file_from_a_line():
     assert [np.load(line["outputs"][0]["file"]).item() for line in lines_of("out.jsonl")] == [2, 4, 6, 8, 10]
 
 
+@pytest.mark.parametrize("piped", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "kept", "right"), [([], 4, [1, 2, 3, 4, 5]), (["--carry-state"], 2, [1, 3, 6, 10, 15])]
+)
+def test_a_deleted_output_file_is_made_again(flags, kept, right, piped):
+    scripted(Total()).save("m.pt")
+    resume(ITEMS, "--output-dir", "out", *flags)
+    Path(lines_of("out.jsonl")[2]["outputs"][0]["file"]).unlink()
+    assert resume(ITEMS, "--output-dir", "out", *flags, piped=piped).report["batch"]["resumed"] == kept
+    assert [np.load(line["outputs"][0]["file"]).item() for line in lines_of("out.jsonl")] == right
+
+
+def test_resume_replaces_only_the_files_of_its_own_batch():
+    resume([("bob", 7.0)], "--output-dir", "out", results="other.jsonl")
+    for _ in range(3):
+        assert "another result" in resume(ITEMS, "--output-dir", "out", code=9).complaint
+    assert np.load(lines_of("other.jsonl")[0]["outputs"][0]["file"]).item() == 14
+
+
+def test_resume_replaces_the_file_of_an_item_that_was_under_way():
+    resume(ITEMS, "--output-dir", "out")
+    np.save(lines_of("out.jsonl")[3]["outputs"][0]["file"], np.float32([8.000001]))
+    for path in ("out.jsonl", "out.jsonl.inputs"):
+        edit_lines(lambda lines: lines[:3], path)
+    resume(ITEMS, "--output-dir", "out")
+    assert [np.load(line["outputs"][0]["file"]).item() for line in lines_of("out.jsonl")] == [2, 4, 6, 8, 10]
+
+
 def test_files_inside_json_count_by_their_content(save):
     def weighted(x, weights: list[Tensor]):
         return x * weights[0]
