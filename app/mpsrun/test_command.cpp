@@ -57,20 +57,28 @@ bool is_chosen(const Case& subject, const std::vector<std::string>& filters) {
   return filters.empty() || std::ranges::any_of(filters, matches);
 }
 
-// Of the cases that share a file of expected outputs, the first records it, and the others are compared with that. The
-// files of cases that are filtered out are protected too.
-void guard_files_of_suite(std::vector<std::pair<Case, Job>>& chosen, std::vector<Job> others,
+std::string expected_by(const Job& job) {
+  return job.expect.empty() ? "" : (std::filesystem::path(job.directory) / job.expect).string();
+}
+
+// Of the cases that share a file of expected outputs, the suite's first records it, whichever are chosen, and the
+// others are compared with that. Nothing is recorded unchecked.
+void decide_on_recording(Job& job, FileGuard& claimed) {
+  job.update = job.update && !claimed.is_written(expected_by(job));
+  if (!job.update || job.expect.empty()) return;
+  claimed.writes(expected_by(job), "--update");
+  job.once = false;
+}
+
+// The files of cases that are filtered out are protected too.
+void guard_files_of_suite(const std::vector<std::pair<Case, Job>>& chosen, std::vector<Job> others,
                           const TestOptions& options) {
   FileGuard guard;
   FileGuard recorded;
-  const auto expected_by = [](const Job& job) {
-    return job.expect.empty() ? "" : (std::filesystem::path(job.directory) / job.expect).string();
-  };
   guard.reads(options.suite);
   guard.writes(options.junit, "--junit");
   guard.writes(options.markdown, "--markdown");
-  for (auto& [subject, job] : chosen) {
-    job.update = job.update && !recorded.is_written(expected_by(job));
+  for (const auto& [subject, job] : chosen) {
     if (job.update) recorded.writes(expected_by(job), "--update");
     guard.add_writes(job, concat("case ", subject.name, "'s "));
     others.push_back(job);
@@ -107,8 +115,10 @@ Report perform_test(const Request& request, const TestOptions& options, const Lo
   // All of the suite is checked before any of it runs.
   std::vector<std::pair<Case, Job>> chosen;
   std::vector<Job> others;
+  FileGuard claimed;
   for (Case subject : suite.cases) {
-    const Job job = about(options.suite, [&] { return job_of(subject, suite, request.job, options); });
+    Job job = about(options.suite, [&] { return job_of(subject, suite, request.job, options); });
+    decide_on_recording(job, claimed);
     subject.allow_emulator = subject.allow_emulator || options.allow_emulator;
     if (is_chosen(subject, options.filters)) {
       chosen.emplace_back(subject, job);

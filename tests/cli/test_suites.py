@@ -119,6 +119,21 @@ def test_a_crash_or_hang_fails_one_case_and_the_others_share_a_worker(model, sav
     assert log.count("started a worker") == 2
 
 
+def test_a_case_under_once_is_checked_before_it_is_recorded(model):
+    write_suite({"name": "a", "model": model, "once": True, "expect": "e.npz"})
+    outcomes("suite.json", "--update", device="mps-emulated", faults="aten::tanh=corrupt", code=1)
+    assert not Path("e.npz").exists()
+
+
+def test_a_filter_lets_no_later_case_record_a_shared_file(model):
+    shared = {"model": model, "expect": "e.npz"}
+    write_suite({"name": "full", **shared}, {"name": "half", "dtype": "bfloat16", **shared})
+    outcomes("suite.json", "--update")
+    recorded = Path("e.npz").read_bytes()
+    assert outcomes("suite.json", "--update", "-k", "half") == {"half": ("passed", 0)}
+    assert Path("e.npz").read_bytes() == recorded
+
+
 def test_a_folder_is_recorded_only_where_it_is_right():
     Path("models/sub").mkdir(parents=True)
     traced(torch.tanh, torch.ones(3)).save("models/a.pt")
