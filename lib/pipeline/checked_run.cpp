@@ -9,14 +9,27 @@ namespace {
 // An overflow is followed one operator a round, until its value is back in range.
 constexpr int most_repair_rounds = 12;
 
+void add_wrong_state(Verdict& verdict, const Verdict& of_state) {
+  for (const LeafComparison& leaf : of_state.comparison.outputs) {
+    if (leaf.status == Status::Mismatch) verdict.comparison.outputs.push_back(leaf);
+  }
+  verdict.comparison.status = overall_status(verdict.comparison.outputs);
+  for (const Finding& finding : of_state.findings) {
+    if (finding.kind == FindingKind::WrongKernel) add_once(verdict.findings, finding);
+  }
+}
+
 // Of the runner's last call. Under --once there is none.
 Verdict judge_last_call(const CheckedRun& run, const Leaves& outputs, const Call& call, const Progress& progress) {
   if (!call.reference) return {};
   progress.enter(Stage::Compare, run.findings);
   try {
-    return compare_with_cpu(
-        {outputs, *call.reference, run.runner.rerun_on_device(call.inputs, call.reference->seed), *run.noise},
-        run.runner.criteria(), progress);
+    const Rerun on_device = run.runner.rerun_on_device(call.inputs, call.reference->seed);
+    Verdict verdict =
+        compare_with_cpu({outputs, *call.reference, on_device, *run.noise}, run.runner.criteria(), progress);
+    if (!verdict.differs() && on_device.effects.keeps_state && !on_device.device->is_reference())
+      add_wrong_state(verdict, judge_new_state(on_device, run.noise->on_cpu(), run.runner.criteria(), progress));
+    return verdict;
   } catch (const std::exception& error) {
     throw device_failure(error, run.runner.device());
   }

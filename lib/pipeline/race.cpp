@@ -1,6 +1,7 @@
 #include "pipeline/race.h"
 
 #include "engine/mlx/device.h"
+#include "protocol/pinned_progress.h"
 #include "protocol/statistics.h"
 #include "runtime/exceptions.h"
 
@@ -10,18 +11,6 @@ namespace {
 // Another engine must win by more than noise.
 constexpr double least_gain_of_rival = 1.05;
 constexpr Schedule race_schedule{.warmup_calls = 1, .rounds = 5, .round_ms = 30, .least_calls_in_round = 2};
-
-// A crash in any stage of the rival then costs only the plans.
-class WhilePlanning : public Progress {
- public:
-  explicit WhilePlanning(const Progress& progress) : progress_(progress) {}
-
-  void enter(Stage /*stage*/, const Findings& /*so_far*/) const override { progress_.enter(Stage::Plan); }
-  void log(const std::string& line) const override { progress_.log(line); }
-
- private:
-  const Progress& progress_;
-};
 
 }  // namespace
 
@@ -39,7 +28,8 @@ std::optional<CheckedRun> race(const CheckedRun& holder, const Device& rival, Lo
   Candidate& candidate = plan.candidates.emplace_back(Candidate{{name}});
   options.plans.level = Optimization::Auto;
   options.repair = false;
-  const WhilePlanning planning(progress);
+  // A crash in any stage of the rival then costs only the plans.
+  const PinnedProgress planning(progress, Stage::Plan);
   try {
     CheckedRun run = with_plan(run_and_compare(model, holder.runner.adapted().frozen, call, rival, options, planning),
                                call, options, planning);

@@ -1,5 +1,6 @@
 #include "pipeline/verdict.h"
 
+#include "base/clock.h"
 #include "base/escaping.h"
 #include "base/text.h"
 #include "base/wording.h"
@@ -50,6 +51,12 @@ void warn_of_shared_nans(const Leaves& outputs, const std::vector<LeafComparison
                {FindingKind::NanOutput, Severity::Warning, outputs[i].name + " has NaN, as it has on the CPU"});
     }
   }
+}
+
+bool are_identical(const c10::IValue& a, const c10::IValue& b) {
+  if (a.isTensor() != b.isTensor()) return false;
+  if (!a.isTensor()) return a == b;
+  return a.toTensor().dtype() == b.toTensor().dtype() && a.toTensor().equal(b.toTensor());
 }
 
 bool asks_about_device(const Node* node) {
@@ -157,7 +164,7 @@ class Judge {
   std::optional<Divergences> run_kernel_by_kernel() {
     progress_.enter(Stage::Device);
     try {
-      return find_divergences(on_device_, calls_checked_of_an_operator);
+      return find_divergences(evidence_.for_kernels.value_or(on_device_), calls_checked_of_an_operator);
     } catch (const std::exception& error) {
       // It holds copies of each operator's tensors, which the call itself does not.
       verdict_.findings.push_back({FindingKind::Verified, Severity::Warning,
@@ -174,7 +181,9 @@ class Judge {
     const bool is_in_doubt = overall_status(beyond_rounding) == Status::Mismatch || !verdict_.random_outputs.empty();
     const bool is_asked = evidence_.kernel_check == KernelCheck::Always && overall_status(results_) == Status::Match;
     if (!is_in_doubt && !is_asked) return;
+    const double started = now_seconds();
     const std::optional<Divergences> found = run_kernel_by_kernel();
+    verdict_.kernel_check_seconds = now_seconds() - started;
     if (!found) return;
     verdict_.comparison.kernels_checked = found->checked;
     if (found->wrong.empty()) return;
@@ -222,6 +231,29 @@ Criteria criteria_for(const AdaptedModel& adapted, const ComparisonOptions& opti
 
 Verdict compare_with_cpu(const Evidence& evidence, const Criteria& criteria, const Progress& progress) {
   return Judge(evidence, criteria, progress).decide();
+}
+
+Verdict judge_new_state(Rerun on_device, Rerun on_cpu, Criteria criteria, const Progress& progress) {
+  for (Rerun* rerun : {&on_device, &on_cpu}) {
+    rerun->shows_state = true;
+    rerun->join = [](const std::vector<Leaves>& /*outputs*/) { return Leaves(); };
+  }
+  const Leaves actual = on_device.run();
+  const Reference reference = reference_from(on_cpu);
+  // The rest are weights, or are kept by only one form of the graph.
+  std::set<std::string> left_out;
+  for (const Leaves* side : {&actual, &reference.outputs}) {
+    for (const Leaf& leaf : *side) left_out.insert(leaf.name);
+  }
+  const Leaves saved = leaves_of(on_cpu.program.self._ivalue(), "state");
+  for (const Leaf& leaf : reference.outputs) {
+    const auto before = std::ranges::find(saved, leaf.name, &Leaf::name);
+    const bool is_written = before == saved.end() || !are_identical(before->value, leaf.value);
+    if (is_written && std::ranges::count(actual, leaf.name, &Leaf::name) > 0) left_out.erase(leaf.name);
+  }
+  std::ranges::copy(left_out, std::back_inserter(criteria.options.ignored_outputs));
+  RoundingNoise noise(on_cpu, criteria.precision);
+  return compare_with_cpu({actual, reference, on_device, noise}, criteria, progress);
 }
 
 void require_match(const Comparison& comparison, bool tried_repair, const std::string& expected_file) {

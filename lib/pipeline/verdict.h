@@ -16,12 +16,14 @@ struct Evidence {
   Rerun on_device;
   RoundingNoise& noise;  // It has the same call on the CPU.
   KernelCheck kernel_check = KernelCheck::BeyondRounding;
+  std::optional<Rerun> for_kernels{};  // A cheaper call than `on_device` with the same outputs and no random numbers.
 };
 
 struct Verdict {
   Comparison comparison;
   Findings findings;
   std::set<std::string> random_outputs{};
+  double kernel_check_seconds = 0;
 
   bool differs() const { return comparison.status == Status::Mismatch; }
   bool has(FindingKind kind) const { return std::ranges::count(findings, kind, &Finding::kind) > 0; }
@@ -29,6 +31,9 @@ struct Verdict {
 
 // Random numbers, ties, a value near zero and a difference beyond rounding each take further runs.
 Verdict compare_with_cpu(const Evidence& evidence, const Criteria& criteria, const Progress& progress);
+
+// Of what a call writes to the model's state, which only its next outputs would show.
+Verdict judge_new_state(Rerun on_device, Rerun on_cpu, Criteria criteria, const Progress& progress);
 
 // For the adapted program, on its own device or another.
 Criteria criteria_for(const AdaptedModel& adapted, const ComparisonOptions& options, const Device& device);

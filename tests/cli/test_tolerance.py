@@ -41,6 +41,58 @@ def test_large_values_hide_no_error_in_small_ones(save, name, rows, dtype):
     assert (leaf["differing"], leaf["atol"] < 0.1) == (1, True)
 
 
+EXTREME_MASKS = {
+    "filled": lambda x: x.sigmoid().masked_fill(PLACES < 3, -1e9),
+    "added": lambda x: x.sigmoid() + (PLACES < 3) * torch.finfo(torch.float32).min,
+    "two_added": lambda x: x.sigmoid() + (PLACES < 3) * -1e9 + (PLACES < 5) * -1e9,
+}
+
+
+@pytest.mark.parametrize("name", EXTREME_MASKS)
+def test_a_mask_that_float16_clamps_is_no_mismatch_and_hides_none(save, name):
+    flags = [save(traced(EXTREME_MASKS[name], torch.randn(2, 12))), "--dtype", "float16"]
+    assert run(*flags).status == "match"
+    assert emulate(*flags, faults=WRONG_SIGMOID, code=1).status == "mismatch"
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x: x - (PLACES < 3) * 1e6, lambda x: x - 1e9, lambda x: x - (x * 0 + (PLACES < 3) * 20.0).exp()]
+)
+def test_other_values_beyond_float16_are_a_mismatch(save, body):
+    assert run(save(traced(body, torch.randn(2, 12))), "--dtype", "float16", code=1).status == "mismatch"
+
+
+class Remembers(nn.Module):
+    last: torch.Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", torch.zeros(8))
+
+    def forward(self, x):
+        output = x + self.last
+        self.last.copy_(x.sigmoid())
+        return output
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("make", [lambda model, _: scripted(model), exported], ids=["script", "export"])
+def test_a_wrong_state_is_a_mismatch_although_the_first_output_is_right(save, make, dtype):
+    flags = [save(make(Remembers(), torch.randn(8))), "-i", "8", "--dtype", dtype]
+    assert [leaf["name"] for leaf in run(*flags).report["comparison"]["outputs"]] == ["output"]
+    assert "state.last does not match" in emulate(*flags, faults=WRONG_SIGMOID, code=1).complaint
+    assert emulate(*flags, "--repair", faults=WRONG_SIGMOID).status == "match"
+    assert emulate(*flags, "--ignore-output", "state", faults=WRONG_SIGMOID).status == "match"
+
+
+def test_the_float_kernels_of_a_quantized_model_are_checked(save):
+    layer = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(16, 8), nn.Sigmoid()))
+    layer.register_forward_hook(lambda _, __, output: output + 500)
+    flags = [save(traced(layer, torch.randn(6, 16)))]
+    assert emulate(*flags).status == "match"
+    assert "wrong_kernel" in emulate(*flags, faults=WRONG_SIGMOID, code=1).kinds
+
+
 def test_one_layer_that_gives_values_of_two_sizes(save):
     layer, x = nn.Linear(16, 5), torch.randn(1, 16)
     layer.weight.data[:4] *= 1000

@@ -14,6 +14,9 @@ namespace {
 constexpr double mask_level = -1e4;
 constexpr double mask_gap = 100;
 
+// A mask such as -1e9 or finfo.min. No model computes with numbers that low, and works in float16.
+constexpr double extreme_mask_level = -1e8;
+
 // "logits" and "output.logits" name that leaf, and "output.1" every leaf under it.
 bool selects(const std::string& selector, const std::string& name) {
   const std::string path = name + '.';
@@ -124,6 +127,19 @@ void compare_values(const at::Tensor& actual_tensor, const at::Tensor& wanted_te
   result.passing_atol = round_up(largest(excess));
 }
 
+// A cast to float16 clamps such a mask to -65504, which hides as much. Two of them add up to -inf.
+at::Tensor with_masks_as_clamped(const at::Tensor& wanted, const at::Tensor& actual) {
+  if (!wanted.is_floating_point() || !actual.is_floating_point()) return wanted;
+  const double nearly_lowest = 0.99 * std::numeric_limits<at::Half>::lowest();
+  const at::Tensor ours = as_doubles(actual);
+  const at::Tensor theirs = as_doubles(wanted);
+  const at::Tensor is_masked = theirs.le(extreme_mask_level).logical_and_(theirs.isfinite());
+  const at::Tensor is_clamped =
+      ours.le(nearly_lowest).logical_and_(ours.gt(extreme_mask_level)).logical_and_(is_masked);
+  if (count(is_clamped) == 0 || count(is_masked) == wanted.numel()) return wanted;
+  return actual.to(wanted.scalar_type()).where(is_clamped.logical_or(is_masked.logical_and(ours.isneginf())), wanted);
+}
+
 std::string describe(const c10::IValue& value) {
   if (value.isTensor()) return describe_tensor(value.toTensor());
   return value.isString() ? concat('"', value, '"') : concat(value);
@@ -177,6 +193,7 @@ void require_known_outputs(const ComparisonOptions& options, const Leaves& leave
   }
   const std::vector<std::string> names = texts_of(leaves, &Leaf::name);
   for (const std::string& selector : selectors) {
+    if (selector == "state" || selector.starts_with("state.")) continue;  // It is compared, but is no output.
     if (std::ranges::none_of(names, [&](const std::string& name) { return selects(selector, name); })) {
       throw Error(ExitCode::BadInput, concat("there is no output named '", selector, '\''),
                   concat("The outputs are ", list_some(names, 12), '.'));
@@ -205,7 +222,8 @@ LeafComparison compare_leaf(const Leaf& actual, const c10::IValue& wanted, const
   }
   if (!ours || !theirs) return describe(actual.value) == describe(wanted) ? result : differs();
   if (ours->sizes() != theirs->sizes()) return differs();
-  compare_values(*ours, *theirs, criteria, result);
+  const bool was_cast_to_float16 = criteria.floats_may_differ_in_dtype && ours->scalar_type() == at::kHalf;
+  compare_values(*ours, was_cast_to_float16 ? with_masks_as_clamped(*theirs, *ours) : *theirs, criteria, result);
   return result;
 }
 

@@ -22,7 +22,11 @@ struct Precision {
   double tolerance() const { return std::sqrt(epsilon); }
 
   // The relative error that needs no explanation. Halves are summed in float32, and lose only their last place.
-  double rounding() const { return is_coarse() ? epsilon : 32 * epsilon; }
+  // A step of quantization is rare, and may be a float kernel's fault.
+  double rounding() const {
+    if (is_quantized()) return of(at::kFloat).rounding();
+    return is_coarse() ? epsilon : 32 * epsilon;
+  }
 
   // The relative noise that stands for rounding. In float32 it is far more, since long sums gather errors.
   double noise() const { return is_coarse() ? epsilon : tolerance() / noise_margin; }
