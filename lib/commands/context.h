@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/queue.h"
 #include "protocol/event.h"
 
@@ -15,6 +16,7 @@ class Context : public Progress {
   Context(std::function<void(const Event&)> send, Queue<Order>& orders) : send_(std::move(send)), orders_(orders) {}
 
   Report report;
+  const double started = now_seconds();
 
   // Also sends the report so far, so that it survives a crash in the stage.
   void enter(Stage stage, const Findings& so_far) const override {

@@ -86,6 +86,8 @@ void Runner::restore_state(const c10::IValue& copy) const {
 
 Leaves Runner::call_general_graph(const Stack& inputs, uint64_t seed) {
   last_plan_.reset();
+  last_paths_.clear();
+  const PathRecorder recorder(last_paths_);
   Executable& general = *adapted_.general;
   device().seed(seed);
   return finished(leaves_of(general.call(general.upload(adapted_.cast_inputs(inputs)))), device());
@@ -103,6 +105,8 @@ Leaves Runner::call_with_present_state(Executable& executable, const Stack& cast
 
 std::optional<Leaves> Runner::call_plan(const Stack& cast, const std::string& signature, uint64_t seed) {
   auto& [plan, use, debt] = plans_.at(signature);
+  last_paths_.clear();
+  const PathRecorder recorder(last_paths_);
   try {
     Leaves outputs = call_with_present_state(*plan.executable, cast, seed);
     debt = std::max<int64_t>(debt - 1, 0);

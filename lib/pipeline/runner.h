@@ -6,6 +6,7 @@
 #include "measure/timing/timing.h"
 #include "pipeline/reference.h"
 #include "pipeline/tuner.h"
+#include "runtime/paths.h"
 
 namespace mpsrun {
 
@@ -27,6 +28,8 @@ class Runner {
   // Whether `call` would now try a plan for these inputs, and whether a plan gave the outputs of the last one.
   bool has_plan_for(const Stack& inputs) const;
   bool last_call_had_plan() const { return last_plan_.has_value(); }
+
+  const Paths& paths_of_last_call() const { return last_paths_; }
 
   // The last call again, from the saved state, through the graph that served it.
   Rerun rerun_on_device(const Stack& inputs, uint64_t seed) const;
@@ -98,6 +101,7 @@ class Runner {
   std::optional<PlanInfo> plan_info_;
   std::vector<PlanUse> uses_;
   std::optional<Program> last_plan_;
+  Paths last_paths_;
   mutable std::optional<Criteria> criteria_;
 };
 

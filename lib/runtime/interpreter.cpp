@@ -4,6 +4,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "device/transfer.h"
+#include "runtime/paths.h"
 
 namespace mpsrun {
 
@@ -11,7 +12,7 @@ Interpreter::Interpreter(Program program, const Device& device, Effects effects,
     : Executable(device, effects),
       program_(std::move(program)),
       guards_(std::move(guards)),
-      code_(program_.graph, "model") {
+      code_(noting_paths(program_.graph), "model") {
   state_ = saved_state();
 }
 

@@ -1,6 +1,7 @@
 """Which items of a batch are compared with the CPU. The emulator's faults here show only in some shapes or late."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,14 @@ def test_the_first_group_of_each_size_and_the_first_call_of_a_plan_are_checked(s
     assert (result.report["batch"]["checked"], calls_of_plans(result)) == (3 + 1, (20, 0))
 
 
+def test_a_partial_group_takes_a_size_that_has_been_checked(save):
+    # The wide items are too far apart to share a group. The last six run as two groups of three.
+    items = [torch.randn(1, width) for width in [3] * 3 + [2] * 96 + [3] * 6]
+    result = batch(save(scripted(across_rows)), folder_of(items), "--batch-size", 8)
+    assert_as_in_python(result, across_rows, items)
+    assert result.report["batch"]["checked"] == 3 + 1
+
+
 def test_a_faint_fault_in_a_group_costs_only_the_group(save):
     def faint(x):
         return x + 3 + x.t().tanh().t() / 50
@@ -49,6 +58,73 @@ def test_nan_in_an_item_that_is_not_due_is_checked(save):
 
     items = records([[-1.0]] * 6 + [[1.0]])
     assert answers(save(scripted(gated)), items, device="mps-emulated", faults="aten::tanh=nan", code=1)[-1] == 1
+
+
+@pytest.mark.parametrize("gap", [-torch.inf, torch.nan])
+def test_a_mask_or_a_gap_in_every_output_excuses_no_other_nan(save, gap):
+    def with_gap(x):
+        return torch.cat([(x * x).softmax(0), torch.full_like(x[:1], gap)])
+
+    # In float16 the last item's square overflows.
+    items = folder_of([torch.tensor([100.0, 1.0])] * 8 + [torch.tensor([300.0, 1.0])])
+    result = batch(save(traced(with_gap, torch.ones(2))), items, "--dtype", "float16", code=1)
+    assert ["error" in line for line in result.report["results"]] == [False] * 8 + [True]
+    assert result.report["batch"]["checked"] == 3 + 1
+
+
+def test_an_item_that_is_nan_on_the_cpu_too_excuses_no_later_one(save):
+    items = folder_of(torch.tensor([value, 1.0]) for value in [torch.nan, 100, 100, 100, 300])
+    model = save(traced(lambda x: (x * x).softmax(0), torch.ones(2)))
+    assert values_of(batch(model, items, "--dtype", "float16", code=1).report["results"])[-1] == 1
+
+
+def test_an_item_with_far_larger_values_is_checked(save):
+    # Its norm overflows in float16, and its output is zeros.
+    items = folder_of([torch.ones(4)] * 6 + [torch.full((4,), 400.0)])
+    model = save(traced(lambda x: x / (x * x).sum().sqrt(), torch.ones(4)))
+    assert values_of(batch(model, items, "--dtype", "float16", code=1).report["results"])[-1] == 1
+
+
+def in_a_branch(x):
+    return x.tanh() if bool(x.sum() > 0) else x * 2
+
+
+def in_a_loop(x):
+    for _ in range(int(x.sum() > 0)):
+        x = x.tanh()
+    return x
+
+
+def in_a_selection(x):
+    return x[x > 0].tanh().sum() + x
+
+
+@pytest.mark.parametrize("function", [in_a_branch, in_a_loop, in_a_selection])
+@pytest.mark.parametrize("before", [5, 110])
+def test_the_first_item_on_a_new_path_through_the_graph_is_checked(save, function, before):
+    flags = [save(scripted(function)), folder_of([*-torch.ones(before, 4), *torch.ones(3, 4)])]
+    found = values_of(on_emulator(*flags, faults="aten::tanh=corrupt", code=1).report["results"])
+    assert [value == 1 for value in found] == [False] * before + [True] * 3
+
+
+@pytest.mark.parametrize("engine", ["libtorch", "mlx"])
+@pytest.mark.parametrize("function", [in_a_branch, in_a_selection])
+def test_each_path_is_checked_once(save, function, engine):
+    items = folder_of([*-torch.ones(5, 4), *torch.ones(3, 4)])
+    assert batch(save(scripted(function)), items, "--engine", engine).report["batch"]["checked"] == 3 + 1
+
+
+def test_a_resumed_batch_remembers_that_the_device_was_wrong(save):
+    flags = [save(scripted(in_a_branch)), folder_of([torch.ones(4), *-torch.ones(9, 4)]), "--results", "r.jsonl"]
+    on_emulator(*flags, faults="aten::tanh=corrupt", code=1)
+    Path("r.jsonl").write_text(Path("r.jsonl").read_text().splitlines(keepends=True)[0])
+    assert on_emulator(*flags, "--resume", code=1).report["batch"]["checked"] == 9
+
+
+def test_the_report_has_the_largest_error_of_any_checked_item(save):
+    items = [torch.tensor([1.0003]), torch.tensor([1.0])]
+    result = batch(save(traced(torch.neg, torch.ones(1))), folder_of(items), "--dtype", "float16")
+    assert result.report["comparison"]["outputs"][0]["max_abs_error"] == pytest.approx(0.0003, rel=0.01)
 
 
 def test_chunks_of_a_model_that_draws_numbers_are_checked(save):
@@ -75,13 +151,33 @@ class Total(nn.Module):
         return before
 
 
-@pytest.mark.parametrize(("flags", "first_error"), [([], 41), (["--check-every", 20], 40)])
-def test_a_carried_state_is_checked_after_its_first_items(save, flags, first_error):
+def test_a_carried_state_is_checked_after_its_first_items(save):
     items = [torch.tensor([9.0 if i == 40 else 0.01]) for i in range(45)]
-    arguments = [save(scripted(Total())), folder_of(items), "--carry-state", *flags]
+    arguments = [save(scripted(Total())), folder_of(items), "--carry-state"]
     assert_as_in_python(batch(*arguments), Total(), items)
     found = values_of(on_emulator(*arguments, faults="aten::tanh=corrupt", code=1).report["results"])
-    assert [value == 1 for value in found] == [i >= first_error for i in range(45)]
+    assert [value == 1 for value in found] == [i >= 40 for i in range(45)]
+
+
+class Average(nn.Module):
+    """In bfloat16 its steps become too small to count, and each is within rounding. It is slow on the CPU."""
+
+    mean: Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.full((1,), 4.0))
+
+    def forward(self, x):
+        for _ in range(2000):
+            x = x.abs()
+        return self.mean.add_(x / 100) * 1
+
+
+def test_a_state_that_drifts_is_followed_to_the_end_or_a_warning_says_where_that_stopped(save):
+    flags = [save(scripted(Average())), records([[0.5]] * 250), "--carry-state", "--dtype", "bfloat16"]
+    assert batch(*flags, device="cpu").findings("state_not_followed")[0]["severity"] == "warning"
+    assert batch(*flags, "--check-every", 1, device="cpu", code=1).status == "mismatch"
 
 
 class Walk(nn.Module):

@@ -3,6 +3,7 @@
 
 #include "input_inference/arguments.h"
 #include "protocol/item.h"
+#include "runtime/paths.h"
 
 namespace mpsrun {
 
@@ -32,8 +33,10 @@ struct BoundItem {
   std::string signature{};    // Equal for items that can be grouped.
   std::optional<Padded> padded{};
   uint64_t seed = 0;
-  Findings warnings{};  // About this item's values, for its line.
+  double magnitude = 0;  // Of the largest finite value in its own floating inputs.
+  Findings warnings{};   // About this item's values, for its line.
   Leaves outputs{};
+  Paths paths{};  // Those that its calls took, unless it ran in a group.
   std::optional<Error> error{};
   bool checked = false;
   bool worker_has_grown = false;

@@ -5,12 +5,32 @@
 #include "base/wording.h"
 #include "commands/batch/item_runner.h"
 #include "commands/batch/joining.h"
+#include "device/transfer.h"
 
 namespace mpsrun {
+namespace {
+
+// A state that is this small is copied before each call, so that an item can be checked for what it gave.
+constexpr size_t most_bytes_always_copied = 1 << 20;
+
+bool is_small(const c10::IValue& state) {
+  size_t bytes = 0;
+  for (const at::Tensor& tensor : tensors_in(state)) bytes += tensor.numel() * tensor.element_size();
+  return bytes <= most_bytes_always_copied;
+}
+
+}  // namespace
 
 // Nothing once the CPU has stopped following.
 std::optional<Leaves> ItemRunner::follow_on_cpu(const BoundItem& item) {
-  cpu_follows_state_ = cpu_follows_state_ && checker_.schedule().has_time_to_follow();
+  if (cpu_follows_state_ && !checker_.schedule().has_time_to_follow()) {
+    cpu_follows_state_ = false;
+    report_once({{.kind = FindingKind::StateNotFollowed,
+                  .severity = job_.dtype.empty() ? Severity::Note : Severity::Warning,
+                  .message = concat("after ", count_of(checker_.schedule().items_followed(), "item"),
+                                    " only single steps were checked, which do not show a state that drifts slowly"),
+                  .hint = "With --check-every 1 the CPU follows it to the end."}});
+  }
   if (!cpu_follows_state_) return std::nullopt;
   const double started = now_seconds();
   Reference reference = checker_.run_on_cpu(item);
@@ -43,16 +63,22 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   const bool has_plan = runner_->has_plan_for(inputs);
   inputs.push_back(runner_->adapted().general->state());
   const CallShape shape(inputs, has_plan);
-  const bool is_due = has_turn || schedule.has_time_for_new(shape);
+  const bool is_due = std::exchange(has_doubt_about_state_, false) || has_turn || schedule.has_time_for_new(shape);
   const bool is_checked = is_due || followed;
-  const c10::IValue state = is_checked ? runner_->copy_state() : c10::IValue();
+  const c10::IValue& present = inputs.back();
+  const c10::IValue before = is_checked || is_small(present) ? copy_on_device(present) : c10::IValue();
   try {
     item.outputs = run_on_device(item, route);
   } catch (const std::exception&) {
     if (!cpu_follows_state_) checker_.run_on_cpu(item);  // It tells a bad item from a bad device.
     throw;
   }
-  if (!is_checked) return;
+  if (!is_checked && !schedule.is_in_doubt(item)) return;
+  // The state that it started from is gone, so the next item is checked in its place.
+  if (before.isNone()) {
+    has_doubt_about_state_ = true;
+    return;
+  }
 
   const auto since_start = [&] {
     if (!followed) return Comparison();
@@ -63,7 +89,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   Verdict verdict{since_start(), {}};
   if (followed) schedule.note_following(now_seconds() - started, 0);
   if (is_due || verdict.differs() || schedule.is_in_doubt(item)) {
-    verdict = judge_step(item, state, shape, has_turn ? std::nullopt : std::optional(started));
+    verdict = judge_step(item, copy_to_host(before), shape, has_turn ? std::nullopt : std::optional(started));
     // Another choice among ties leads to another state too.
     cpu_follows_state_ = cpu_follows_state_ && !verdict.has(FindingKind::Tie);
     const Comparison whole = since_start();

@@ -1,7 +1,5 @@
 #include "commands/batch/check_schedule.h"
 
-#include <span>
-
 #include "base/clock.h"
 
 namespace mpsrun {
@@ -10,30 +8,16 @@ namespace {
 constexpr int64_t first_items_checked = 3;
 constexpr int64_t first_items_followed = 16;
 
-// The first check of kernels and those of padded lengths come on top, and all together should stay within a tenth.
-constexpr double share_for_new_shapes = 0.04;
+// With the first check of kernels, which comes on top, it should stay within a tenth.
+constexpr double share_for_new_shapes = 0.07;
 constexpr double least_seconds_for_new_shapes = 0.1;
 
-constexpr int64_t most_values_read_directly = 4096;
 constexpr size_t most_shapes_remembered = 100'000;
 
 size_t hash_of(const CallShape& shape) { return std::hash<std::string>()(shape.key); }
 
 void remember_shape(std::set<size_t>& shapes, const CallShape& shape) {
   if (shapes.size() < most_shapes_remembered) shapes.insert(hash_of(shape));
-}
-
-bool has_non_finite_output(const BoundItem& item) {
-  return std::ranges::any_of(item.outputs, [](const Leaf& leaf) {
-    if (!leaf.value.isTensor() || !leaf.value.toTensor().is_floating_point()) return false;
-    const at::Tensor& values = leaf.value.toTensor();
-    // This runs for every item, and an operator's call costs more than reading an embedding.
-    if (values.scalar_type() == at::kFloat && values.is_contiguous() && values.numel() <= most_values_read_directly) {
-      const std::span floats(values.const_data_ptr<float>(), static_cast<size_t>(values.numel()));
-      return !std::ranges::all_of(floats, [](float value) { return std::isfinite(value); });
-    }
-    return !std::isfinite(values.sum(at::kDouble).item<double>());
-  });
 }
 
 bool gives_only_zeros(const BoundItem& item) {
@@ -43,19 +27,13 @@ bool gives_only_zeros(const BoundItem& item) {
   });
 }
 
-std::optional<int64_t> padded_length(const BoundItem& item) {
-  const std::optional<TextSlots>& slots = item.arguments.prepared.text;
-  if (!item.padded || !slots) return std::nullopt;
-  return item.arguments.values[slots->ids].toTensor().size(-1);
-}
-
 }  // namespace
 
 CallShape::CallShape(const Stack& inputs, bool has_plan) : key(call_signature(inputs, false) + (has_plan ? 'p' : 'g')) {
   for (const at::Tensor& tensor : tensors_in(inputs)) values += tensor.numel();
 }
 
-CheckSchedule::CheckSchedule(int64_t period) : period_(period), start_(now_seconds()) {}
+CheckSchedule::CheckSchedule(int64_t period, double started) : period_(period), start_(started) {}
 
 bool CheckSchedule::is_turn_of(const BoundItem& item) {
   const int64_t position = items_seen_++;
@@ -63,9 +41,7 @@ bool CheckSchedule::is_turn_of(const BoundItem& item) {
 }
 
 bool CheckSchedule::is_in_doubt(const BoundItem& item) const {
-  const std::optional<int64_t> length = padded_length(item);
-  return has_differed_ || has_met_wrong_kernel_ || (length && !padded_lengths_.contains(*length)) ||
-         (!cpu_gives_non_finite_ && has_non_finite_output(item));
+  return has_differed_ || has_met_wrong_kernel_ || novelty_.is_new(item);
 }
 
 double CheckSchedule::seconds_allowed() const {
@@ -79,9 +55,10 @@ bool CheckSchedule::has_time_for_new(const CallShape& shape) {
   return false;
 }
 
-bool CheckSchedule::has_time_for_kernels(const CallShape& shape) const {
+bool CheckSchedule::has_time_for_kernels(const BoundItem& item, const CallShape& shape) const {
   if (has_differed_ || has_met_wrong_kernel_) return true;
-  if (!kernel_seconds_per_value_ || with_checked_kernels_.contains(hash_of(shape))) return false;
+  const bool are_known = with_checked_kernels_.contains(hash_of(shape)) && !novelty_.has_new_path(item);
+  if (!kernel_seconds_per_value_ || are_known) return false;
   // It leaves time for the outputs of further shapes.
   return 2 * *kernel_seconds_per_value_ * static_cast<double>(shape.values) < seconds_left();
 }
@@ -92,8 +69,7 @@ void CheckSchedule::note_check(const BoundItem& item, const CallShape& shape, do
   // Leading silence or blank frames show little.
   remember_shape(gives_only_zeros(item) ? glimpsed_ : checked_, shape);
   waiting_.erase(hash_of(shape));
-  if (const auto length = padded_length(item)) padded_lengths_.insert(*length);
-  cpu_gives_non_finite_ = cpu_gives_non_finite_ || has_non_finite_output(item);
+  novelty_.note_check(item);
 }
 
 void CheckSchedule::note_check_of_kernels(const CallShape& shape, double seconds, bool found_fault) {
@@ -104,7 +80,8 @@ void CheckSchedule::note_check_of_kernels(const CallShape& shape, double seconds
 }
 
 bool CheckSchedule::has_time_to_follow() const {
-  return items_followed_ < first_items_followed || has_differed_ || 2 * seconds_following_ < seconds_allowed();
+  return items_followed_ < first_items_followed || period_ == 1 || has_differed_ ||
+         2 * seconds_following_ < seconds_allowed();
 }
 
 void CheckSchedule::note_following(double seconds, int64_t items) {

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "commands/batch/bound_item.h"
+#include "commands/batch/novelty.h"
 
 namespace mpsrun {
 
@@ -17,7 +17,8 @@ struct CallShape {
 
 class CheckSchedule {
  public:
-  explicit CheckSchedule(int64_t period);
+  // `started` is when the worker did.
+  CheckSchedule(int64_t period, double started);
 
   // Asked once for each item. The first few have their turn, and then one in each period.
   bool is_turn_of(const BoundItem& item);
@@ -26,14 +27,14 @@ class CheckSchedule {
   void note_mismatch() { has_differed_ = true; }
   bool has_differed() const { return has_differed_; }
 
-  // Whether the item's outputs or its padding need a check, whatever that costs.
+  // Whether the item needs a check, whatever that costs.
   bool is_in_doubt(const BoundItem& item) const;
 
   // Whether no call of this shape has been checked, and there is time for it. If there is none, a later call may be.
   bool has_time_for_new(const CallShape& shape);
 
   // The same for the check of each kernel, which costs more. Its price is known only after the first.
-  bool has_time_for_kernels(const CallShape& shape) const;
+  bool has_time_for_kernels(const BoundItem& item, const CallShape& shape) const;
   bool has_checked_kernels() const { return kernel_seconds_per_value_.has_value(); }
 
   // `seconds` count against the time for checks, and are 0 for one that had its turn.
@@ -43,6 +44,7 @@ class CheckSchedule {
   // Whether the CPU runs the next item of a carried state too. Once it has left one out, it cannot catch up.
   bool has_time_to_follow() const;
   void note_following(double seconds, int64_t items);
+  int64_t items_followed() const { return items_followed_; }
 
   size_t unchecked_shapes() const { return waiting_.size(); }
 
@@ -60,8 +62,7 @@ class CheckSchedule {
   double seconds_following_ = 0;
   bool has_differed_ = false;
   bool has_met_wrong_kernel_ = false;
-  bool cpu_gives_non_finite_ = false;
-  std::set<int64_t> padded_lengths_;
+  Novelty novelty_;
 
   // Hashes of keys, which keep a batch small in which every item has another shape.
   std::set<size_t> checked_;

@@ -57,6 +57,15 @@ void clamp_own_values(BoundItem& bound, const c10::FunctionSchema& schema, const
   }
 }
 
+double magnitude_of(const c10::IValue& value) {
+  double largest = 0;
+  for (const at::Tensor& tensor : tensors_in(value)) {
+    if (tensor.is_floating_point() && tensor.numel() > 0)
+      largest = std::max(largest, tensor.to(at::kFloat).abs().nan_to_num_(0, 0, 0).max().item<double>());
+  }
+  return largest;
+}
+
 }  // namespace
 
 ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
@@ -141,7 +150,10 @@ void ItemBinder::fill(BoundItem& bound) const {
   // `compare` hands one side's values to the other, and checks neither against the CPU.
   if (dtype_cast_ && job_.command != Command::Compare) clamp_own_values(bound, model_.schema(), *dtype_cast_);
   if (padding_) padding_->pad(bound);
-  for (const size_t i : bound.own) bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
+  for (const size_t i : bound.own) {
+    bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
+    bound.magnitude = std::max(bound.magnitude, magnitude_of(bound.arguments.values[i]));
+  }
 }
 
 BoundItem ItemBinder::bind(Item item) const {

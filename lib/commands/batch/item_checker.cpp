@@ -2,22 +2,11 @@
 
 #include "base/clock.h"
 #include "commands/batch/joining.h"
+#include "protocol/pinned_progress.h"
 #include "runtime/model_output.h"
 
 namespace mpsrun {
 namespace {
-
-// A batch stays in one stage, and sends no report for each item.
-class OnlyLogging : public Progress {
- public:
-  explicit OnlyLogging(const Progress& progress) : progress_(progress) {}
-
-  void enter(Stage /*stage*/, const Findings& /*so_far*/) const override {}
-  void log(const std::string& line) const override { progress_.log(line); }
-
- private:
-  const Progress& progress_;
-};
 
 std::vector<Stack> unpadded_pieces(const BoundItem& item, std::optional<int64_t> chunk) {
   return item.padded ? std::vector<Stack>(1, item.padded->values) : pieces_of(item, chunk);
@@ -26,6 +15,14 @@ std::vector<Stack> unpadded_pieces(const BoundItem& item, std::optional<int64_t>
 std::vector<Stack> cast_for(const Runner& runner, std::vector<Stack> pieces) {
   for (Stack& piece : pieces) piece = runner.adapted().cast_inputs(piece);
   return pieces;
+}
+
+Comparison with_largest_errors(Comparison latest, const Comparison& earlier) {
+  for (LeafComparison& leaf : latest.outputs) {
+    const auto other = std::ranges::find(earlier.outputs, leaf.name, &LeafComparison::name);
+    if (other != earlier.outputs.end() && other->max_abs_error > leaf.max_abs_error) leaf = *other;
+  }
+  return latest;
 }
 
 }  // namespace
@@ -37,7 +34,7 @@ ItemChecker::ItemChecker(LoadedModel& model, CpuReference& reference, const Job&
       resets_state_(resets_state),
       context_(context),
       reference_(reference),
-      schedule_(job.batch.check_every) {}
+      schedule_(job.batch.check_every, context.started) {}
 
 Reference ItemChecker::run_on_cpu(const BoundItem& item) {
   if (resets_state_) reference_.reset_state();
@@ -80,21 +77,18 @@ DeviceCall ItemChecker::last_call(const BoundItem& item, const Runner& runner) c
 Verdict ItemChecker::judge_in_time(const BoundItem& item, Evidence evidence, const Runner& runner,
                                    const CallShape& shape, const std::optional<DeviceCall>& cheaper,
                                    std::optional<double> started) {
-  const OnlyLogging progress(context_);
-  evidence.kernel_check = KernelCheck::Never;
-  Verdict verdict = compare_with_cpu(evidence, runner.criteria(), progress);
-  const double judged = now_seconds();
-  schedule_.note_check(item, shape, started ? judged - *started : 0);
-  const bool is_first = !schedule_.has_checked_kernels();
-  if (verdict.differs() || !(is_first || schedule_.has_time_for_kernels(shape))) return verdict;
-
-  const bool takes_cheaper = is_first && cheaper;
-  if (takes_cheaper) evidence.on_device = cheaper->rerun;
-  evidence.kernel_check = is_first ? KernelCheck::Always : KernelCheck::BeyondRounding;
-  verdict = compare_with_cpu(evidence, runner.criteria(), progress);
+  if (!schedule_.has_checked_kernels()) {
+    evidence.kernel_check = KernelCheck::Always;
+    if (cheaper) evidence.for_kernels = cheaper->rerun;
+  } else if (!schedule_.has_time_for_kernels(item, shape)) {
+    evidence.kernel_check = KernelCheck::Never;
+  }
+  // A batch stays in one stage, and sends no report for each item.
+  Verdict verdict = compare_with_cpu(evidence, runner.criteria(), PinnedProgress(context_, std::nullopt));
+  schedule_.note_check(item, shape, started ? now_seconds() - *started - verdict.kernel_check_seconds : 0);
   if (verdict.comparison.kernels_checked) {
-    schedule_.note_check_of_kernels(takes_cheaper ? cheaper->shape : shape, now_seconds() - judged,
-                                    verdict.has(FindingKind::WrongKernel));
+    schedule_.note_check_of_kernels(cheaper && evidence.for_kernels ? cheaper->shape : shape,
+                                    verdict.kernel_check_seconds, verdict.has(FindingKind::WrongKernel));
   }
   return verdict;
 }
@@ -128,7 +122,9 @@ Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state,
 void ItemChecker::conclude(BoundItem& item, const Verdict& verdict) {
   for (const Finding& finding : verdict.findings) add_once(context_.report.findings, finding);
   item.checked = true;
-  if (!schedule_.has_differed()) context_.report.comparison = verdict.comparison;
+  std::optional<Comparison>& reported = context_.report.comparison;
+  if (!schedule_.has_differed())
+    reported = reported && !verdict.differs() ? with_largest_errors(verdict.comparison, *reported) : verdict.comparison;
   if (verdict.differs()) schedule_.note_mismatch();
   require_match(verdict.comparison);
 }

@@ -106,13 +106,15 @@ Leaves ItemRunner::call(const Stack& inputs, uint64_t seed, Route route) {
   return outputs;
 }
 
-Leaves ItemRunner::run_on_device(const BoundItem& item, Route route) {
+Leaves ItemRunner::run_on_device(BoundItem& item, Route route) {
+  item.paths.clear();
   if (item.sent.suspect) context_.send({Stage::Device});
   std::vector<Leaves> results;
   for (const Stack& piece : pieces_of(item, job_.batch.chunk)) {
     if (!is_adapted_for(piece)) adapt_for(piece);
     if (results.empty() && !carries_state_) runner_->reset_state();
     results.push_back(call(piece, item.seed + results.size(), route));
+    item.paths.insert(runner_->paths_of_last_call().begin(), runner_->paths_of_last_call().end());
   }
   return job_.batch.chunk ? stack_outputs(results) : std::move(results.front());
 }
@@ -247,7 +249,7 @@ void ItemRunner::run_from_saved_state(BoundItem& item, Route route) {
 }
 
 // The item's values take a branch with an operator that the device refuses. Any of its pieces may.
-Leaves ItemRunner::run_with_new_fallbacks(const BoundItem& item) {
+Leaves ItemRunner::run_with_new_fallbacks(BoundItem& item) {
   for (const Stack& piece : pieces_of(item, job_.batch.chunk)) {
     try {
       runner_->reset_state();

@@ -50,8 +50,8 @@ class ItemRunner {
   void run_from_carried_state(BoundItem& item, Route route);
   std::optional<Leaves> follow_on_cpu(const BoundItem& item);
   Verdict judge_step(BoundItem& item, const c10::IValue& state, const CallShape& shape, std::optional<double> started);
-  Leaves run_on_device(const BoundItem& item, Route route);
-  Leaves run_with_new_fallbacks(const BoundItem& item);
+  Leaves run_on_device(BoundItem& item, Route route);
+  Leaves run_with_new_fallbacks(BoundItem& item);
   void adapt_for(const Stack& inputs);
   void report_once(const Findings& findings);
   bool is_adapted_for(const Stack& inputs);
@@ -76,6 +76,7 @@ class ItemRunner {
   std::set<std::string> suited_signatures_;
   std::map<std::string, Error> refused_signatures_;
   bool cpu_follows_state_ = true;
+  bool has_doubt_about_state_ = false;
   std::optional<Error> spoilt_state_;
   bool has_seen_outputs_ = false;
   bool has_given_up_padding_ = false;

@@ -5,6 +5,7 @@
 #include "engine/mlx/state_order.h"
 #include "plan/shape_rules.h"
 #include "runtime/evaluate.h"
+#include "runtime/paths.h"
 #include "tensor/dtype.h"
 
 namespace mpsrun {
@@ -35,6 +36,7 @@ void RegionGraph::run(Stack& stack) {
 }
 
 Stack RegionGraph::run_block(Block& block, Stack inputs, CallValues& values) {
+  if (block.owningNode() != nullptr) note_block(block);
   values.set(block.inputs(), std::move(inputs));
   for (Node* node = block.nodes().front(); node != block.return_node(); node = node->next()) {
     if (node->kind() == c10::prim::Constant) continue;
@@ -75,6 +77,7 @@ void RegionGraph::run_on_host(Node& node, const std::string& objection, CallValu
     const Stack arguments = values.at(values_read_by(node));
     results = arguments;
     const double ms = time_once([&] { evaluate(node, results); });
+    note_results(node, results);
     const bool is_fallback = has_computed(node, arguments, results);
     if (is_operator(node))
       steps_.push_back({.node = &node, .is_fallback = is_fallback, .kernels = is_fallback ? 1 : 0, .ms = ms});
