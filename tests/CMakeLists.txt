@@ -5,6 +5,10 @@ add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE mpsrun_commands mpsrun_batch mpsrun_suite mpsrun_report doctest::doctest)
 precompile_libtorch(unit_tests)
 set_source_files_properties(unit/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+# With Clang 22, doctest names each case by its line, so two files cannot be compiled together.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  set_target_properties(unit_tests PROPERTIES UNITY_BUILD OFF)
+endif()
 
 add_test(NAME unit COMMAND unit_tests)
 add_test(NAME unit_with_emulator_on_privateuse1 COMMAND unit_tests)

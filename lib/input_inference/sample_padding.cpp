@@ -20,7 +20,7 @@ std::optional<at::Tensor> places_under_mask(LoadedModel& model, const TensorHint
   for (const auto& [name, hint] : hints) {
     const auto sample = hint.role && is_mask(*hint.role) ? sample_rows(model, name) : std::nullopt;
     if (!sample) continue;
-    const at::Tensor is_padding = hint.role == TextRole::Mask ? sample->eq(0) : sample->ne(0);
+    at::Tensor is_padding = hint.role == TextRole::Mask ? sample->eq(0) : sample->ne(0);
     if (is_padding.any().item<bool>()) return is_padding;
   }
   return std::nullopt;
