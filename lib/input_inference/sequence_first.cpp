@@ -18,13 +18,7 @@ struct Response {
 };
 
 // One for each output that is a tensor. Throws what the model throws.
-std::vector<Response> responses_to(const std::array<Stack, 2>& calls, const LoadedModel& model,
-                                   const torch::jit::Module& module) {
-  const auto run = [&](const Stack& call) {
-    model.require_accepted(call);
-    cpu_device().seed(0);
-    return model.call(module, call, model.source().executor());
-  };
+std::vector<Response> responses_to(const std::array<Stack, 2>& calls, const std::function<Leaves(const Stack&)>& run) {
   const Leaves first = run(calls[0]);
   const Leaves second = run(calls[1]);
   std::vector<Response> responses;
@@ -54,11 +48,15 @@ bool acts_sequence_first(LoadedModel& model, const TextBinder& binder, std::opti
     std::array<Stack, 2> calls{binder.call_for(ids)};
     ids[tokens_tried / 2] = id_number(tokens_tried);
     calls[1] = binder.call_for(ids);
-    const torch::jit::Module module = model.take_module();
-    const std::vector<Response> rows = responses_to(calls, model, module);
+    const auto run = [&model, module = model.take_module()](const Stack& call) {
+      model.require_accepted(call);
+      cpu_device().seed(0);
+      return model.call(module, call, model.source().executor());
+    };
+    const std::vector<Response> rows = responses_to(calls, run);
     if (std::ranges::any_of(rows, &Response::mixes_tokens)) return false;
     for (Stack& call : calls) call = map_tensors(call, as_column);
-    const std::vector<Response> columns = responses_to(calls, model, module);
+    const std::vector<Response> columns = responses_to(calls, run);
     for (size_t i = 0; i < rows.size(); ++i) {
       if (answers_each_token_alone(rows[i], columns.at(i))) return true;
     }

@@ -32,7 +32,12 @@ std::optional<TextRole> role_by_name(const std::string& name) {
 }
 
 // An embedding of two rows may as well be for a language, or mark a word.
-bool hints_at_types(const std::string& name) { return contains(name, "seg") || contains(name, "type"); }
+bool names_hint_at_types(const c10::Argument& parameter, const TokenUses& uses, const std::vector<Weight>& weights) {
+  static const std::regex of_types(R"((^|[._])(type|seg)\w*(\.weight)?$)");
+  return std::regex_search(parameter.name(), of_types) || std::ranges::any_of(weights, [&](const Weight& weight) {
+           return std::ranges::count(uses.embeddings, weight.reader) > 0 && std::regex_search(weight.name, of_types);
+         });
+}
 
 // Whether the graph uses a mask, and never in the sense of this role.
 bool uses_contradict(TextRole mask, const TokenUses& uses) {
@@ -42,7 +47,8 @@ bool uses_contradict(TextRole mask, const TokenUses& uses) {
   return !roles.empty() && std::ranges::none_of(roles, agrees);
 }
 
-std::optional<TextRole> derived_role(const c10::Argument& parameter, const TensorHint& hint, const TokenUses& uses) {
+std::optional<TextRole> derived_role(const c10::Argument& parameter, const TensorHint& hint, const TokenUses& uses,
+                                     const std::vector<Weight>& weights) {
   const std::optional<TextRole> named = role_by_name(parameter.name());
   const bool is_floating = hint.dtype && c10::isFloatingType(*hint.dtype);
   // Floating lengths may be fractions of the longest.
@@ -56,7 +62,8 @@ std::optional<TextRole> derived_role(const c10::Argument& parameter, const Tenso
   if (named == TextRole::PaddingMask && is_floating && uses.roles.empty()) return TextRole::AdditiveMask;
   if (named && uses.roles.size() != 1) return named;
   if (!named && hint.embedding_rows && !is_mask_name(parameter.name()))
-    return hint.embedding_rows <= 2 && hints_at_types(parameter.name()) ? std::optional(TextRole::Types) : std::nullopt;
+    return hint.embedding_rows <= 2 && names_hint_at_types(parameter, uses, weights) ? std::optional(TextRole::Types)
+                                                                                     : std::nullopt;
   if (!named && (parameter.default_value() || (uses.may_be_square && hint.traced_shape.empty()))) return std::nullopt;
   if (uses.roles.size() != 1) return std::nullopt;
   const TextRole used = *uses.roles.begin();
@@ -112,7 +119,7 @@ bool sample_contradicts(TextRole role, const Sample& sample, const TokenUses& us
 // The role by name and use, as far as the file's sample bears it out.
 std::optional<TextRole> unstated_role(LoadedModel& model, const c10::Argument& parameter, const std::string& ids,
                                       const TensorHint& hint, const TokenUses& uses) {
-  const std::optional<TextRole> derived = derived_role(parameter, hint, uses);
+  const std::optional<TextRole> derived = derived_role(parameter, hint, uses, model.weights());
   const TextRole claimed = derived.value_or(role_by_name(parameter.name()).value_or(TextRole::Ids));
   if (!is_mask(claimed) && claimed != TextRole::Types) return derived;
   const std::optional<Sample> sample = sample_of(model, parameter.name(), ids);

@@ -173,6 +173,7 @@ class MaskWalk {
     } else if (position == 0 && casts.has(node)) {
       go_cast(trail, node);
     } else if (node.kind() == c10::aten::embedding && argument == "indices") {
+      uses_.embeddings.push_back(&node);
       uses_.first_rows.insert(static_cast<int64_t>(number_at(named_input(node, "padding_idx")).value_or(-1)) + 1);
     } else if (argument == "mask" || argument == "condition" || argument == "attn_mask") {
       meet_selection(trail, node);

@@ -18,7 +18,8 @@ struct TokenUses {
   bool may_be_square = false;  // It masks the scores of attention as it is, and so may be causal.
   bool needs_bool = false;
   bool needs_number = false;
-  std::set<int64_t> first_rows;  // For each embedding that it indexes, the row after that of its padding.
+  std::vector<const Node*> embeddings;  // Those that it indexes.
+  std::set<int64_t> first_rows;         // For each, the row after that of its padding.
 };
 
 // Of one of the graph's inputs, whose dtype the file may tell.

@@ -114,13 +114,12 @@ def test_a_token_that_the_file_reads_otherwise_shows_under_a_short_limit(tiny, t
         export(save_classifier(tiny, ["<url>", "<user>"], model_max_length=12), forget_token)
 
 
-def test_a_pair_whose_second_text_is_empty_stays_a_pair(tiny):
+def test_a_classifier_drops_an_empty_second_text_as_its_pipeline_does(tiny):
     export(save_classifier(tiny))
     pipeline = pipeline_for("text-classification")
-    pair, single = outputs_for([["owl", ""], "owl"])
-    # The library keeps an empty second text only where it tokenizes a list.
-    assert_classifies_as(pair, pipeline([{"text": ["owl"], "text_pair": [""]}], top_k=None)[0])
-    assert_classifies_as(single, pipeline([{"text": "owl", "text_pair": ""}], top_k=None)[0])
+    pairs = [["owl", ""], ["owl", " "], ["", "owl"]]
+    for output, (first, second) in zip(outputs_for(pairs), pairs, strict=True):
+        assert_classifies_as(output, pipeline([{"text": first, "text_pair": second}], top_k=None)[0])
 
 
 def test_a_grey_photo_of_16_bits_is_scaled_and_not_clipped(tiny):

@@ -154,16 +154,6 @@ def test_a_head_whose_labels_do_not_compete(tiny, texts, options):
     assert_classifies_alike(texts)
 
 
-def test_a_classifier_drops_an_empty_second_text_as_its_pipeline_does(tiny, texts):
-    from transformers import pipeline
-
-    export(tiny.save_text_model(tiny.bert("ForSequenceClassification", num_labels=2), model_max_length=30))
-    pairs = [[texts[2], ""], [texts[2], " "], ["", texts[2]]]
-    wanted = pipeline("text-classification", "model", device="cpu")([{"text": a, "text_pair": b} for a, b in pairs])
-    found = [line["outputs"][0]["top"][0]["probability"] for line in lines_for(pairs)]
-    assert found == pytest.approx([best["score"] for best in wanted], rel=1e-5)
-
-
 def test_a_text_is_cut_only_if_the_models_positions_end(tiny, texts):
     import transformers
 
