@@ -180,6 +180,27 @@ def test_a_state_that_drifts_is_followed_to_the_end_or_a_warning_says_where_that
     assert batch(*flags, "--check-every", 1, device="cpu", code=1).status == "mismatch"
 
 
+class SumOfSquares(nn.Module):
+    """It draws a number, so the CPU cannot follow it. Its state shows only in the next output."""
+
+    total: Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1))
+
+    def forward(self, x):
+        before = self.total * (torch.rand(1) < 2)
+        self.total.add_(x * x)
+        return before
+
+
+def test_a_step_that_overflows_the_state_is_checked(save):
+    flags = [save(scripted(SumOfSquares())), records([[100.0]] * 9), "--carry-state", "--dtype", "float16"]
+    lines = batch(*flags, code=1).report["results"]
+    assert ["error" in line for line in lines] == [False] * 6 + [True] * 3
+
+
 class Walk(nn.Module):
     """The CPU cannot follow it, so only single steps are checked."""
 

@@ -5,18 +5,25 @@
 #include "base/wording.h"
 #include "commands/batch/item_runner.h"
 #include "commands/batch/joining.h"
-#include "device/transfer.h"
 
 namespace mpsrun {
 namespace {
 
-// A state that is this small is copied before each call, so that an item can be checked for what it gave.
+// A state that is this small is copied after each call, so that an item can be checked for what it did.
 constexpr size_t most_bytes_always_copied = 1 << 20;
 
 bool is_small(const c10::IValue& state) {
   size_t bytes = 0;
   for (const at::Tensor& tensor : tensors_in(state)) bytes += tensor.numel() * tensor.element_size();
   return bytes <= most_bytes_always_copied;
+}
+
+int64_t non_finite_values_in(const c10::IValue& state) {
+  int64_t count = 0;
+  for (const at::Tensor& tensor : tensors_in(state)) {
+    if (tensor.is_floating_point()) count += tensor.numel() - tensor.isfinite().count_nonzero().item<int64_t>();
+  }
+  return count;
 }
 
 }  // namespace
@@ -65,15 +72,23 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   const CallShape shape(inputs, has_plan);
   const bool is_due = std::exchange(has_doubt_about_state_, false) || has_turn || schedule.has_time_for_new(shape);
   const bool is_checked = is_due || followed;
-  const c10::IValue& present = inputs.back();
-  const c10::IValue before = is_checked || is_small(present) ? copy_on_device(present) : c10::IValue();
+  const bool is_watched = is_small(inputs.back());
+  c10::IValue before = std::exchange(watched_state_, c10::IValue());
+  if (before.isNone() && (is_checked || is_watched)) before = runner_->copy_state();
   try {
     item.outputs = run_on_device(item, route);
   } catch (const std::exception&) {
     if (!cpu_follows_state_) checker_.run_on_cpu(item);  // It tells a bad item from a bad device.
     throw;
   }
-  if (!is_checked && !schedule.is_in_doubt(item)) return;
+  const c10::IValue after = is_watched ? runner_->copy_state() : c10::IValue();
+  // A later step would start from such a state on both sides, and match.
+  const bool spoils_state = is_watched && non_finite_values_in(after) > non_finite_values_in(before);
+  const bool is_in_doubt = spoils_state || schedule.is_in_doubt(item);
+  if (!is_checked && !is_in_doubt) {
+    watched_state_ = after;
+    return;
+  }
   // The state that it started from is gone, so the next item is checked in its place.
   if (before.isNone()) {
     has_doubt_about_state_ = true;
@@ -88,8 +103,8 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   const double started = now_seconds();
   Verdict verdict{since_start(), {}};
   if (followed) schedule.note_following(now_seconds() - started, 0);
-  if (is_due || verdict.differs() || schedule.is_in_doubt(item)) {
-    verdict = judge_step(item, copy_to_host(before), shape, has_turn ? std::nullopt : std::optional(started));
+  if (is_due || verdict.differs() || is_in_doubt) {
+    verdict = judge_step(item, before, shape, has_turn ? std::nullopt : std::optional(started));
     // Another choice among ties leads to another state too.
     cpu_follows_state_ = cpu_follows_state_ && !verdict.has(FindingKind::Tie);
     const Comparison whole = since_start();

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "commands/batch/joining.h"
+#include "device/transfer.h"
 #include "protocol/pinned_progress.h"
 #include "runtime/model_output.h"
 
@@ -15,6 +16,19 @@ std::vector<Stack> unpadded_pieces(const BoundItem& item, std::optional<int64_t>
 std::vector<Stack> cast_for(const Runner& runner, std::vector<Stack> pieces) {
   for (Stack& piece : pieces) piece = runner.adapted().cast_inputs(piece);
   return pieces;
+}
+
+// So that the CPU does not overflow where the device does. Nothing unless the saved state has one floating dtype.
+std::optional<c10::IValue> in_saved_dtype(const c10::IValue& state, const AdaptedModel& adapted) {
+  std::set<c10::ScalarType> saved;
+  for (const at::Tensor& tensor : tensors_in(c10::IValue(adapted.frozen.self._ivalue()))) {
+    if (tensor.is_floating_point()) saved.insert(tensor.scalar_type());
+  }
+  if (adapted.casts.empty() || saved.size() != 1) return std::nullopt;
+  const auto uncast = [&](const at::Tensor& tensor) {
+    return tensor.is_floating_point() ? tensor.to(*saved.begin()) : tensor;
+  };
+  return copy_keeping_views({state}, uncast).front();
 }
 
 Comparison with_largest_errors(Comparison latest, const Comparison& earlier) {
@@ -109,10 +123,14 @@ Verdict ItemChecker::judge(const BoundItem& item, const Reference& reference, co
 Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state, const Runner& runner,
                                 const CallShape& shape, std::optional<double> started) {
   const Rerun on_device = last_call(item, runner).rerun.from(state);
-  // The state has the dtypes of the cast program.
   Rerun on_cpu = on_device;
-  on_cpu.program.graph = runner.adapted().program.graph;
   on_cpu.device = &cpu_device();
+  if (const std::optional<c10::IValue> uncast = in_saved_dtype(state, runner.adapted())) {
+    on_cpu.program = {runner.adapted().frozen.graph, uncast->toModule()};
+    on_cpu.pieces = pieces_of(item, job_.batch.chunk);
+  } else {
+    on_cpu.program.graph = runner.adapted().program.graph;
+  }
   Leaves outputs = item.outputs;
   std::ranges::move(state_leaves(*runner.adapted().general), std::back_inserter(outputs));
   RoundingNoise noise(on_cpu, runner.criteria().precision, &noise_memory_);

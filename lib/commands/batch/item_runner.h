@@ -77,6 +77,7 @@ class ItemRunner {
   std::map<std::string, Error> refused_signatures_;
   bool cpu_follows_state_ = true;
   bool has_doubt_about_state_ = false;
+  c10::IValue watched_state_;  // A copy of the present state, if the last item has left one.
   std::optional<Error> spoilt_state_;
   bool has_seen_outputs_ = false;
   bool has_given_up_padding_ = false;
