@@ -19,6 +19,9 @@ constexpr uint64_t most_extra_seeds = 8;
 // For each set of shapes. A loop or a long recording calls an operator far more often.
 constexpr int64_t calls_checked_of_an_operator = 32;
 
+// Times the tolerance at its scale. No later layer has averaged a state's rounding errors, as it has an output's.
+constexpr double slack_for_half_state = 4;
+
 std::set<std::string> mismatches_in(const std::vector<LeafComparison>& results) {
   std::set<std::string> names;
   for (const LeafComparison& leaf : results) {
@@ -88,8 +91,8 @@ class Judge {
     if (evidence_.reference.drew_random_numbers && may_draw(on_cpu_.program)) share_random_numbers();
     results_ = evidence_.noise.compare(actual_, wanted_, criteria_);
     if (differs()) explain_by_ties();
-    if (!differs() && evidence_.kernel_check != KernelCheck::Never && !on_device_.device->is_reference())
-      check_kernels();
+    const bool wants_kernels = excuse_state() || evidence_.kernel_check != KernelCheck::Never;
+    if (!differs() && wants_kernels && !on_device_.device->is_reference()) check_kernels();
     if (differs() && !on_device_.device->is_cpu())
       warn_of_questions_about_device(*on_cpu_.program.graph, verdict_.findings);
     warn_of_shared_nans(actual_, results_, verdict_.findings);
@@ -159,6 +162,30 @@ class Judge {
       if (explained.contains(leaf.name)) leaf.message = "differs only through ties";
     }
     results_ = after_ties;
+  }
+
+  bool is_nearly_right_in_half(const LeafComparison& leaf) const {
+    const double allowed = slack_for_half_state * criteria_.precision.tolerance() * leaf.scale.value_or(0);
+    return criteria_.precision.is_coarse() && leaf.passing_atol && *leaf.passing_atol <= allowed;
+  }
+
+  // A state may hold a dtype, rounded values, or an entry for each device. What differs in such a way counts only if a
+  // wrong kernel has changed it. Returns whether anything does.
+  bool excuse_state() {
+    const auto is_floating_in = [](const Leaves& leaves, const std::string& name) {
+      const auto leaf = std::ranges::find(leaves, name, &Leaf::name);
+      return leaf != leaves.end() && leaf->value.isTensor() && is_inexact(leaf->value.toTensor());
+    };
+    const bool has_other_entries = !std::ranges::equal(actual_, wanted_, {}, &Leaf::name, &Leaf::name);
+    bool has_excused = false;
+    for (LeafComparison& leaf : results_) {
+      if (leaf.status != Status::Mismatch || !is_of_state(leaf.name)) continue;
+      const bool is_floating = is_floating_in(actual_, leaf.name) && is_floating_in(wanted_, leaf.name);
+      if (is_floating && !is_nearly_right_in_half(leaf) && !(has_other_entries && leaf.differing)) continue;
+      leaf = {.name = leaf.name, .message = "differs, but not by a wrong kernel"};
+      has_excused = true;
+    }
+    return has_excused;
   }
 
   std::optional<Divergences> run_kernel_by_kernel() {

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from batching import answers, assert_as_in_python, batch, calls_of_plans, folder_of, records, values_of
+from batching import answers, assert_as_in_python, batch, calls_of_plans, folder_of, record, records, values_of
 from building import scripted, traced
+from harness import run
 from torch import Tensor, nn
 
 on_emulator = partial(batch, device="mps-emulated")
@@ -79,10 +80,15 @@ def test_an_item_that_is_nan_on_the_cpu_too_excuses_no_later_one(save):
 
 
 def test_an_item_with_far_larger_values_is_checked(save):
-    # Its norm overflows in float16, and its output is zeros.
-    items = folder_of([torch.ones(4)] * 6 + [torch.full((4,), 400.0)])
-    model = save(traced(lambda x: x / (x * x).sum().sqrt(), torch.ones(4)))
-    assert values_of(batch(model, items, "--dtype", "float16", code=1).report["results"])[-1] == 1
+    def normalized(x, rate):
+        return x / (x * x).sum().sqrt() + rate * 0
+
+    # The last item's norm overflows in float16, and its output is zeros.
+    Path("items.jsonl").write_text(
+        "".join(record(i, x=[x, x], rate=[16000.0]) for i, x in enumerate([1.0] * 6 + [400.0]))
+    )
+    result = batch(save(scripted(normalized)), "items.jsonl", "--dtype", "float16", code=1)
+    assert values_of(result.report["results"])[-1] == 1
 
 
 def in_a_branch(x):
@@ -193,6 +199,58 @@ class SumOfSquares(nn.Module):
         before = self.total * (torch.rand(1) < 2)
         self.total.add_(x * x)
         return before
+
+
+class LargeCache(nn.Module):
+    """It draws a number, so the CPU cannot follow it."""
+
+    cache: Tensor
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(300_000))
+
+    def forward(self, x):
+        if bool(x.sum() > 0):
+            self.cache[:1] = x.tanh()
+        return x * (torch.rand(1) < 2)
+
+
+def test_a_new_branch_is_checked_beside_a_large_state(save):
+    flags = [save(scripted(LargeCache())), records([[-1.0]] * 6 + [[1.0], [-1.0]]), "--carry-state"]
+    lines = on_emulator(*flags, faults="aten::tanh=corrupt", code=1).report["results"]
+    assert ["error" in line for line in lines] == [False] * 6 + [True] * 2
+
+
+class Bookkeeper(nn.Module):
+    """Its state has memory that nothing has written, rounded values, a dtype and a device's name."""
+
+    levels: Tensor
+    by_device: dict[str, Tensor]
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("levels", torch.zeros(64, dtype=torch.int32))
+        self.cache, self.dtype_seen, self.by_device = torch.zeros(1), 0, {}
+
+    def forward(self, x):
+        self.cache = (x.new_full([64, 64], float("nan")) * 2).new_empty([64, 64])
+        self.cache[0] = x
+        self.levels.copy_((x.tanh() * 1000).round())
+        self.dtype_seen = x.dtype
+        self.by_device[str(x.device)] = x + 1
+        return self.cache[0] * 2
+
+
+@pytest.mark.parametrize("flags", [[], ["--dtype", "bfloat16"]])
+def test_state_that_is_meant_to_differ_is_a_mismatch_only_by_a_wrong_kernel(save, flags):
+    model, items = save(scripted(Bookkeeper())), folder_of(torch.randn(3, 64))
+    for command in [
+        partial(on_emulator, model, items, "--carry-state"),
+        partial(run, model, "-i", "64", device="mps-emulated"),
+    ]:
+        assert command(*flags).status == "match"
+        assert "state.levels" in command(*flags, faults="aten::tanh=corrupt", code=1).complaint
 
 
 def test_a_step_that_overflows_the_state_is_checked(save):

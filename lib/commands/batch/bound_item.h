@@ -33,8 +33,8 @@ struct BoundItem {
   std::string signature{};    // Equal for items that can be grouped.
   std::optional<Padded> padded{};
   uint64_t seed = 0;
-  double magnitude = 0;  // Of the largest finite value in its own floating inputs.
-  Findings warnings{};   // About this item's values, for its line.
+  std::vector<double> magnitudes{};  // For each of its own tensors: of the largest finite value that is no mask's.
+  Findings warnings{};               // About this item's values, for its line.
   Leaves outputs{};
   Paths paths{};  // Those that its calls took, unless it ran in a group.
   std::optional<Error> error{};

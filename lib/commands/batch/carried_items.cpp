@@ -5,6 +5,7 @@
 #include "base/wording.h"
 #include "commands/batch/item_runner.h"
 #include "commands/batch/joining.h"
+#include "device/transfer.h"
 
 namespace mpsrun {
 namespace {
@@ -75,6 +76,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   const bool is_watched = is_small(inputs.back());
   c10::IValue before = std::exchange(watched_state_, c10::IValue());
   if (before.isNone() && (is_checked || is_watched)) before = runner_->copy_state();
+  if (before.isNone() && has_branches_) before = copy_on_device(inputs.back());
   try {
     item.outputs = run_on_device(item, route);
   } catch (const std::exception&) {
@@ -104,7 +106,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   Verdict verdict{since_start(), {}};
   if (followed) schedule.note_following(now_seconds() - started, 0);
   if (is_due || verdict.differs() || is_in_doubt) {
-    verdict = judge_step(item, before, shape, has_turn ? std::nullopt : std::optional(started));
+    verdict = judge_step(item, copy_to_host(before), shape, has_turn ? std::nullopt : std::optional(started));
     // Another choice among ties leads to another state too.
     cpu_follows_state_ = cpu_follows_state_ && !verdict.has(FindingKind::Tie);
     const Comparison whole = since_start();

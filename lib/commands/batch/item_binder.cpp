@@ -8,6 +8,7 @@
 #include "commands/batch/joining.h"
 #include "commands/options.h"
 #include "input_inference/given_texts.h"
+#include "measure/compare/compare.h"
 #include "runtime/exceptions.h"
 #include "tensor/dtype.h"
 #include "tensor/schema.h"
@@ -57,13 +58,11 @@ void clamp_own_values(BoundItem& bound, const c10::FunctionSchema& schema, const
   }
 }
 
-double magnitude_of(const c10::IValue& value) {
-  double largest = 0;
-  for (const at::Tensor& tensor : tensors_in(value)) {
-    if (tensor.is_floating_point() && tensor.numel() > 0)
-      largest = std::max(largest, tensor.to(at::kFloat).abs().nan_to_num_(0, 0, 0).max().item<double>());
-  }
-  return largest;
+double magnitude_of(const at::Tensor& tensor) {
+  if (!tensor.is_floating_point() || tensor.numel() == 0) return 0;
+  const at::Tensor values = tensor.to(at::kFloat).nan_to_num(0, 0, 0);
+  const auto lowest = values.min().item<double>();
+  return std::max(values.max().item<double>(), lowest <= mask_level ? 0 : -lowest);
 }
 
 }  // namespace
@@ -152,7 +151,7 @@ void ItemBinder::fill(BoundItem& bound) const {
   if (padding_) padding_->pad(bound);
   for (const size_t i : bound.own) {
     bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
-    bound.magnitude = std::max(bound.magnitude, magnitude_of(bound.arguments.values[i]));
+    std::ranges::transform(tensors_in(bound.arguments.values[i]), std::back_inserter(bound.magnitudes), magnitude_of);
   }
 }
 

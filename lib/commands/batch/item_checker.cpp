@@ -132,7 +132,9 @@ Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state,
     on_cpu.program.graph = runner.adapted().program.graph;
   }
   Leaves outputs = item.outputs;
-  std::ranges::move(state_leaves(*runner.adapted().general), std::back_inserter(outputs));
+  Leaves next = on_device.has_uninitialised_memory() ? on_device.run() : state_leaves(*runner.adapted().general);
+  std::erase_if(next, [](const Leaf& leaf) { return !is_of_state(leaf.name); });
+  std::ranges::move(next, std::back_inserter(outputs));
   RoundingNoise noise(on_cpu, runner.criteria().precision, &noise_memory_);
   return judge_in_time(item, {outputs, reference_from(on_cpu), on_device, noise}, runner, shape, std::nullopt, started);
 }

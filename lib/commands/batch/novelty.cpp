@@ -53,10 +53,17 @@ std::optional<int64_t> padded_length(const BoundItem& item) {
 
 bool Novelty::has_new_path(const BoundItem& item) const { return !std::ranges::includes(paths_, item.paths); }
 
+bool Novelty::has_far_larger_input(const BoundItem& item) const {
+  for (size_t i = 0; i < item.magnitudes.size(); ++i) {
+    if (item.magnitudes[i] > new_magnitude_factor * (magnitudes_.contains(i) ? magnitudes_.at(i) : 0)) return true;
+  }
+  return false;
+}
+
 bool Novelty::is_new(const BoundItem& item) const {
   const std::optional<int64_t> length = padded_length(item);
   if (length && !padded_lengths_.contains(*length)) return true;
-  if (item.magnitude > new_magnitude_factor * largest_magnitude_ || has_new_path(item)) return true;
+  if (has_far_larger_input(item) || has_new_path(item)) return true;
   const NonFiniteValues found = non_finite_values_of(item);
   return found.fill_an_output || (!found.gaps.empty() && found.gaps != usual_gaps_) ||
          !std::ranges::includes(masked_outputs_, found.masked_outputs);
@@ -64,7 +71,7 @@ bool Novelty::is_new(const BoundItem& item) const {
 
 void Novelty::note_check(const BoundItem& item) {
   if (const auto length = padded_length(item)) padded_lengths_.insert(*length);
-  largest_magnitude_ = std::max(largest_magnitude_, item.magnitude);
+  for (size_t i = 0; i < item.magnitudes.size(); ++i) magnitudes_[i] = std::max(magnitudes_[i], item.magnitudes[i]);
   paths_.insert(item.paths.begin(), item.paths.end());
   NonFiniteValues found = non_finite_values_of(item);
   masked_outputs_.merge(found.masked_outputs);

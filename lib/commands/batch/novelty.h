@@ -1,6 +1,7 @@
 // What the checked items of a batch have shown, and whether another item goes beyond it.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "commands/batch/bound_item.h"
@@ -17,8 +18,10 @@ class Novelty {
   void note_check(const BoundItem& item);
 
  private:
+  bool has_far_larger_input(const BoundItem& item) const;
+
   std::set<int64_t> padded_lengths_;
-  double largest_magnitude_ = 0;
+  std::map<size_t, double> magnitudes_;  // The largest of each input.
   Paths paths_;
   std::set<std::string> masked_outputs_;  // Those that have had -inf.
 

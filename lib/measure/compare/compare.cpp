@@ -10,8 +10,7 @@
 namespace mpsrun {
 namespace {
 
-// Attention masks and their like hold numbers below this: one number, or several that are far from all others.
-constexpr double mask_level = -1e4;
+// A mask holds one number, or several that are this many times the size of all others.
 constexpr double mask_gap = 100;
 
 // A mask such as -1e9 or finfo.min. No model computes with numbers that low, and works in float16.
@@ -193,7 +192,7 @@ void require_known_outputs(const ComparisonOptions& options, const Leaves& leave
   }
   const std::vector<std::string> names = texts_of(leaves, &Leaf::name);
   for (const std::string& selector : selectors) {
-    if (selector == "state" || selector.starts_with("state.")) continue;  // It is compared, but is no output.
+    if (selector == "state" || is_of_state(selector)) continue;  // It is compared, but is no output.
     if (std::ranges::none_of(names, [&](const std::string& name) { return selects(selector, name); })) {
       throw Error(ExitCode::BadInput, concat("there is no output named '", selector, '\''),
                   concat("The outputs are ", list_some(names, 12), '.'));

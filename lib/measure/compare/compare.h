@@ -7,6 +7,11 @@
 
 namespace mpsrun {
 
+inline bool is_of_state(const std::string& leaf_name) { return leaf_name.starts_with("state."); }
+
+// Attention masks and their like hold numbers from here down.
+constexpr double mask_level = -1e4;
+
 // For an output, how far each value moves for a relative change of 1 in the operands that it is computed from.
 using Sensitivities = std::map<std::string, at::Tensor>;
 

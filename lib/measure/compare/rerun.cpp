@@ -1,12 +1,32 @@
 #include "measure/compare/rerun.h"
 
+#include "ir/operator_kinds.h"
 #include "ir/source_lines.h"
 #include "runtime/foreign_device.h"
 
 namespace mpsrun {
+namespace {
+
+bool allocates(const Node* node) {
+  static const OperatorNames empties("empty empty_like empty_strided empty_permuted new_empty new_empty_strided");
+  return is_operator(*node) && empties.has(*node);
+}
+
+// A cache may be allocated long before it is filled.
+Interceptor zeroing_new_memory(const Interceptor& inner) {
+  return [inner](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    inner(node, stack, kernel);
+    if (allocates(&node)) stack.back().toTensor().zero_();
+  };
+}
+
+}  // namespace
+
+bool Rerun::has_uninitialised_memory() const { return std::ranges::any_of(all_nodes(*program.graph), allocates); }
 
 Leaves Rerun::run(Interceptor interceptor) const {
   for (const Override& override : overrides) interceptor = override(std::move(interceptor));
+  if (shows_state) interceptor = zeroing_new_memory(interceptor);
   Interpreter model(intercepted(program, interceptor), *device, effects);
   std::vector<Leaves> results;
   for (const Stack& piece : pieces) {

@@ -22,6 +22,9 @@ struct Rerun {
   Leaves run(Interceptor interceptor) const;
   Leaves run() const;
 
+  // If so, a run that shows the state starts that memory with zeros, and the first call has not.
+  bool has_uninitialised_memory() const;
+
   Rerun with(Override override) const;
 
   // From a state on the CPU. It shows the next one.
