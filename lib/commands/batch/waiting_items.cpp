@@ -24,7 +24,9 @@ bool WaitingItems::receive_one() {
 
 bool WaitingItems::next_is_promised(size_t size) const {
   // Less than the supervisor would send, which bounds the decoded items in memory and keeps the decoders busy.
-  const int64_t reach = items_under_way(static_cast<int64_t>(size)) / 2;
+  // Texts are small, quick to decode, and of many lengths.
+  const int64_t under_way = items_under_way(static_cast<int64_t>(size));
+  const int64_t reach = waiting_.front().arguments.prepared.text ? under_way * 7 / 8 : under_way / 2;
   return more_follows_ && last_index_ + 1 < waiting_.front().sent.index + reach;
 }
 
