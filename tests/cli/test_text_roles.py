@@ -377,6 +377,7 @@ def test_optional_segments_get_the_types(save):
     assert_gives(save(scripted(model)), model(IDS, ONES * 0))
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_a_model_without_a_mask_is_padded_as_its_tokenizer_says_where_its_example_agrees(save):
     model, ids = Recurs(batch_first=True), functional.pad(IDS, (0, 5), value=BLANK)
     for made in [traced(model, ids), exported(model, ids), any_length(model, ids)]:
