@@ -60,6 +60,20 @@ Verdict ItemRunner::judge_step(BoundItem& item, const c10::IValue& state, const 
   return verdict;
 }
 
+Comparison ItemRunner::compare_with_followed(const BoundItem& item, const std::optional<Leaves>& followed) const {
+  if (!followed) return {};
+  const auto leaves = compare_leaves(item.outputs, *followed, runner_->criteria());
+  return {overall_status(leaves), runner_->criteria().precision.name, leaves};
+}
+
+// A right step does not excuse a state that has drifted. Another choice among ties does, and ends the following.
+void ItemRunner::weigh_with_followed(const BoundItem& item, const std::optional<Leaves>& followed, Verdict& of_step) {
+  cpu_follows_state_ = cpu_follows_state_ && !of_step.has(FindingKind::Tie);
+  if (!cpu_follows_state_ || of_step.differs()) return;
+  const Comparison whole = compare_with_followed(item, followed);
+  if (whole.status == Status::Mismatch) of_step.comparison = whole;
+}
+
 void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   if (spoilt_state_) throw Error(*spoilt_state_);
   CheckSchedule& schedule = checker_.schedule();
@@ -97,20 +111,12 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
     return;
   }
 
-  const auto since_start = [&] {
-    if (!followed) return Comparison();
-    const auto leaves = compare_leaves(item.outputs, *followed, runner_->criteria());
-    return Comparison{overall_status(leaves), runner_->criteria().precision.name, leaves};
-  };
   const double started = now_seconds();
-  Verdict verdict{since_start(), {}};
+  Verdict verdict{compare_with_followed(item, followed), {}};
   if (followed) schedule.note_following(now_seconds() - started, 0);
   if (is_due || verdict.differs() || is_in_doubt) {
     verdict = judge_step(item, copy_to_host(before), shape, has_turn ? std::nullopt : std::optional(started));
-    // Another choice among ties leads to another state too.
-    cpu_follows_state_ = cpu_follows_state_ && !verdict.has(FindingKind::Tie);
-    const Comparison whole = since_start();
-    if (cpu_follows_state_ && !verdict.differs() && whole.status == Status::Mismatch) verdict.comparison = whole;
+    weigh_with_followed(item, followed, verdict);
   }
   if (verdict.differs() && !cpu_follows_state_) {
     spoilt_state_ =

@@ -49,6 +49,8 @@ class ItemRunner {
   void run_from_saved_state(BoundItem& item, Route route);
   void run_from_carried_state(BoundItem& item, Route route);
   std::optional<Leaves> follow_on_cpu(const BoundItem& item);
+  Comparison compare_with_followed(const BoundItem& item, const std::optional<Leaves>& followed) const;
+  void weigh_with_followed(const BoundItem& item, const std::optional<Leaves>& followed, Verdict& of_step);
   Verdict judge_step(BoundItem& item, const c10::IValue& state, const CallShape& shape, std::optional<double> started);
   Leaves run_on_device(BoundItem& item, Route route);
   Leaves run_with_new_fallbacks(BoundItem& item);
