@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/graph.h"
+#include "tensor/nested.h"
 
 namespace mpsrun {
 
