@@ -12,8 +12,7 @@ constexpr int64_t least_ids_under_mask = 2;
 constexpr int64_t least_ids_at_an_end = 3;
 
 std::optional<int64_t> only_value_of(const at::Tensor& values) {
-  const bool is_one = values.numel() > 0 && values.eq(values.flatten()[0]).all().item<bool>();
-  return is_one ? std::optional(values.flatten()[0].item<int64_t>()) : std::nullopt;
+  return is_uniform(values) ? std::optional(values.flatten()[0].item<int64_t>()) : std::nullopt;
 }
 
 std::optional<at::Tensor> places_under_mask(LoadedModel& model, const TensorHints& hints) {
@@ -30,7 +29,7 @@ std::optional<at::Tensor> places_under_mask(LoadedModel& model, const TensorHint
 std::optional<at::Tensor> places_of_repeats(const at::Tensor& ids) {
   if (ids.size(1) <= least_ids_at_an_end) return std::nullopt;
   for (const at::Tensor& row : ids.unbind()) {
-    if (only_value_of(row)) continue;
+    if (is_uniform(row)) continue;
     for (const int64_t start : {int64_t{0}, -least_ids_at_an_end}) {
       if (const auto id = only_value_of(row.narrow(0, start, least_ids_at_an_end))) return ids.eq(*id);
     }
@@ -49,13 +48,13 @@ SamplePadding padding_of_sample(LoadedModel& model, const std::string& ids_name,
   const bool is_left = places->select(1, 0).any().item<bool>();
   if (is_left == places->select(1, -1).any().item<bool>()) return found;
   found.is_left = is_left;
-  if (ids && ids->sizes() == places->sizes() && !only_value_of(*ids) &&
+  if (ids && ids->sizes() == places->sizes() && !is_uniform(*ids) &&
       places->count_nonzero().item<int64_t>() >= least_ids_under_mask)
     found.id = only_value_of(ids->masked_select(*places));
   for (const auto& [name, hint] : hints) {
     const auto positions = hint.role == TextRole::Positions ? sample_rows(model, name) : std::nullopt;
-    if (!positions || positions->size(1) != places->size(1) || only_value_of(*positions)) continue;
-    found.positions_count_padding = only_value_of(positions->sub(at::arange(positions->size(1)))).has_value();
+    if (!positions || positions->size(1) != places->size(1) || is_uniform(*positions)) continue;
+    found.positions_count_padding = is_uniform(positions->sub(at::arange(positions->size(1))));
     if (!found.positions_count_padding && positions->sizes() == places->sizes())
       found.position = only_value_of(positions->masked_select(*places));
   }

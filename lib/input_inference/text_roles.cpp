@@ -54,8 +54,7 @@ std::optional<TextRole> derived_role(const c10::Argument& parameter, const Tenso
   // Floating lengths may be fractions of the longest.
   if (named == TextRole::Lengths && is_floating) return std::nullopt;
   // Types whose embedding has a row for padding count from the next.
-  if (named == TextRole::Types && std::ranges::any_of(uses.first_rows, [](int64_t row) { return row == 1; }))
-    return std::nullopt;
+  if (named == TextRole::Types && uses.first_rows.contains(1)) return std::nullopt;
   if (named && !is_mask(*named)) return named;
   if (named && uses_contradict(*named, uses)) return std::nullopt;
   // To PyTorch's layers, a floating mask is one to add.
@@ -68,10 +67,6 @@ std::optional<TextRole> derived_role(const c10::Argument& parameter, const Tenso
   if (uses.roles.size() != 1) return std::nullopt;
   const TextRole used = *uses.roles.begin();
   return !named || (named == TextRole::Mask) == (used == TextRole::Mask) ? std::optional(used) : std::nullopt;
-}
-
-bool is_uniform(const at::Tensor& values) {
-  return values.numel() > 0 && values.eq(values.flatten()[0]).all().item<bool>();
 }
 
 // What an export was made with for one parameter.
@@ -226,6 +221,10 @@ std::optional<int64_t> first_position_for(LoadedModel& model, const c10::Argumen
 }
 
 }  // namespace
+
+bool is_uniform(const at::Tensor& values) {
+  return values.numel() > 0 && values.eq(values.flatten()[0]).all().item<bool>();
+}
 
 std::optional<at::Tensor> sample_rows(LoadedModel& model, const std::string& parameter) {
   const auto sample =

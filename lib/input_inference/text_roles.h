@@ -13,4 +13,7 @@ void add_text_roles(LoadedModel& model, const std::vector<std::string>& flags, T
 // The file's sample for this parameter, with a row for each text. Only an export has one.
 std::optional<at::Tensor> sample_rows(LoadedModel& model, const std::string& parameter);
 
+// Whether it has values, and all are equal.
+bool is_uniform(const at::Tensor& values);
+
 }  // namespace mpsrun
