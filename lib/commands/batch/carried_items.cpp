@@ -27,6 +27,12 @@ int64_t non_finite_values_in(const c10::IValue& state) {
   return count;
 }
 
+// This runs for every item, and nearly every state is finite, so the earlier one is seldom read.
+bool has_gained_non_finite_values(const c10::IValue& before, const c10::IValue& after) {
+  const int64_t count = non_finite_values_in(after);
+  return count > 0 && count > non_finite_values_in(before);
+}
+
 }  // namespace
 
 // Nothing once the CPU has stopped following.
@@ -99,7 +105,7 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   }
   const c10::IValue after = is_watched ? runner_->copy_state() : c10::IValue();
   // A later step would start from such a state on both sides, and match.
-  const bool spoils_state = is_watched && non_finite_values_in(after) > non_finite_values_in(before);
+  const bool spoils_state = is_watched && has_gained_non_finite_values(before, after);
   const bool is_in_doubt = spoils_state || schedule.is_in_doubt(item);
   if (!is_checked && !is_in_doubt) {
     watched_state_ = after;
