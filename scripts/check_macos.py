@@ -88,7 +88,7 @@ class Toolchain:
             f"-idirafter{headers / 'libc/include/any-darwin-any'}",
             # macOS's math.h asks for a part of float.h, after which zig's libc++ skips the rest, which doctest needs.
             "-DDBL_EPSILON=__DBL_EPSILON__",
-            f"-I{ROOT / 'lib'}",
+            *(f"-I{ROOT / 'lib' / part}" for part in ["common", "supervisor", "worker"]),
             *library_flags(configured, out),
         ]
         self.of_torch = symbols([torch / "lib" / f"lib{name}.dylib" for name in ["torch_cpu", "c10"]], "--defined-only")
@@ -101,7 +101,7 @@ class Toolchain:
             "-x",
             "c++-header",
             "-fpch-instantiate-templates",
-            ROOT / "lib/precompiled.h",
+            ROOT / "lib/worker/precompiled.h",
             "-o",
             self.precompiled,
         ]

@@ -4,7 +4,7 @@
 
 For each operator of op_db and each dtype, some samples are traced into one model, which is run on the emulator with no
 fallback. Files that FOLDER already holds are used again. The exit code is 1 if tests/mps_disagreements.txt does not
-explain a disagreement. --suggest prints lines for lib/device/dtype_rules.txt that would foresee more refusals.
+explain a disagreement. --suggest prints lines for lib/worker/device/dtype_rules.txt that would foresee more refusals.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Write the list of operators that have a CPU kernel and none for MPS, for the installed torch.
 
-    python scripts/list_mps_operators.py > lib/device/operators/MAJOR.MINOR.txt
+    python scripts/list_mps_operators.py > lib/worker/device/operators/MAJOR.MINOR.txt
 
 The list comes from torchgen's native_functions.yaml, which is the same on every platform.
 """

@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "base/clock.h"
+#include "data/tensor/nested.h"
 #include "device/device.h"
-#include "tensor/nested.h"
 
 namespace mpsrun {
 namespace {

@@ -4,11 +4,11 @@
 #include "base/whole_file.h"
 #include "commands.h"
 #include "printing.h"
+#include "process/file_guard.h"
+#include "process/supervise.h"
 #include "report/baseline.h"
 #include "report/bench_html.h"
 #include "report/bench_tables.h"
-#include "supervise/file_guard.h"
-#include "supervise/supervise.h"
 
 namespace mpsrun {
 namespace {

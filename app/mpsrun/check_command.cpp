@@ -2,8 +2,8 @@
 
 #include "commands.h"
 #include "printing.h"
-#include "supervise/stop_signals.h"
-#include "supervise/supervise.h"
+#include "process/stop_signals.h"
+#include "process/supervise.h"
 
 namespace mpsrun {
 

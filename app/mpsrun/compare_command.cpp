@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 
-#include "batch/comparing.h"
 #include "commands.h"
+#include "compare/totals.h"
 
 namespace mpsrun {
 namespace {

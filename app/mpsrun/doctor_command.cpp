@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
-#include "batch/self_test_report.h"
 #include "commands.h"
-#include "supervise/doctor.h"
+#include "doctor/self_test_report.h"
+#include "process/doctor.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
-#include "supervise/python_export.h"
+#include "process/python_export.h"
 
 namespace mpsrun {
 

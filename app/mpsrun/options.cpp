@@ -4,8 +4,8 @@
 #include <regex>
 
 #include "base/text.h"
-#include "supervise/file_guard.h"
-#include "supervise/supervise.h"
+#include "process/file_guard.h"
+#include "process/supervise.h"
 
 namespace mpsrun {
 namespace {

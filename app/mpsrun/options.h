@@ -5,8 +5,8 @@
 
 #include "batch/request.h"
 #include "flags.h"
+#include "process/session.h"
 #include "protocol/job.h"
-#include "supervise/session.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
-#include "supervise/assertions.h"
+#include "process/assertions.h"
 
 namespace mpsrun {
 

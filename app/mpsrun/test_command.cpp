@@ -8,11 +8,11 @@
 #include "base/whole_file.h"
 #include "commands.h"
 #include "printing.h"
+#include "process/file_guard.h"
+#include "process/stop_signals.h"
 #include "report/cases.h"
 #include "report/summary.h"
 #include "suite/case_runner.h"
-#include "supervise/file_guard.h"
-#include "supervise/stop_signals.h"
 
 namespace mpsrun {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/whole_file.h"
 #include "device/metal_errors.h"
-#include "ir/source_lines.h"
+#include "graph/ir/source_lines.h"
 #include "protocol/codec.h"
 
 namespace mpsrun {

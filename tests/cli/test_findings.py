@@ -12,8 +12,8 @@ def text_of(*patterns):
 def test_each_documented_kind_is_in_the_code_and_in_a_test():
     assert "group_rejected" in DOCUMENTED_KINDS
     assert "exit_code" not in DOCUMENTED_KINDS
-    named = dict(re.findall(r'FindingKind::(\w+), "(\w+)"', text_of("lib/protocol/finding.cpp")))
-    declared = re.search(r"enum class FindingKind[^{]*{([^}]*)", text_of("lib/protocol/finding.h"))[1]
+    named = dict(re.findall(r'FindingKind::(\w+), "(\w+)"', text_of("lib/common/protocol/finding.cpp")))
+    declared = re.search(r"enum class FindingKind[^{]*{([^}]*)", text_of("lib/common/protocol/finding.h"))[1]
     assert set(named) == set(re.findall(r"\w+", declared))
     assert set(named.values()) == DOCUMENTED_KINDS
     used = re.findall(r"FindingKind::(\w+)", text_of("lib/*/**/*.cpp", "app/**/*.cpp"))

@@ -3,16 +3,16 @@
 
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/json_file.h"
-#include "formats/json_values.h"
-#include "formats/npy.h"
-#include "formats/safetensors.h"
-#include "formats/table.h"
-#include "formats/unpickle.h"
-#include "import/pt2/source.h"
-#include "inputs/value_reader.h"
+#include "data/formats/json_file.h"
+#include "data/formats/json_values.h"
+#include "data/formats/npy.h"
+#include "data/formats/safetensors.h"
+#include "data/formats/table.h"
+#include "data/formats/unpickle.h"
+#include "data/inputs/value_reader.h"
+#include "data/text/tokenizer.h"
+#include "graph/import/pt2/source.h"
 #include "suite/suite.h"
-#include "text/tokenizer.h"
 
 namespace mpsrun {
 namespace {

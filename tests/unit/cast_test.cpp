@@ -1,12 +1,12 @@
 // Casting a program to another floating dtype.
 #include <ATen/ops/ones.h>
 
-#include "adapt/freeze.h"
-#include "adapt/retype.h"
 #include "base/text.h"
-#include "ir/whole_graph.h"
-#include "runtime/interpreter.h"
-#include "tensor/dtype.h"
+#include "data/tensor/dtype.h"
+#include "graph/adapt/freeze.h"
+#include "graph/adapt/retype.h"
+#include "graph/ir/whole_graph.h"
+#include "graph/runtime/interpreter.h"
 #include "testing.h"
 
 namespace mpsrun {

@@ -1,4 +1,4 @@
-#include "runtime/evaluate.h"
+#include "graph/runtime/evaluate.h"
 
 #include <torch/csrc/jit/ir/irparser.h>
 

@@ -1,9 +1,9 @@
 #include <ATen/ops/ones.h>
 
-#include "adapt/freeze.h"
-#include "adapt/hidden_weights.h"
 #include "base/text.h"
-#include "ir/whole_graph.h"
+#include "graph/adapt/freeze.h"
+#include "graph/adapt/hidden_weights.h"
+#include "graph/ir/whole_graph.h"
 #include "testing.h"
 
 namespace mpsrun {

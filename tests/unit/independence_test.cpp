@@ -1,11 +1,11 @@
-#include "grouping/independence.h"
+#include "graph/grouping/independence.h"
 
 #include <ATen/ops/arange.h>
 
-#include "adapt/freeze.h"
 #include "base/text.h"
-#include "ir/whole_graph.h"
-#include "runtime/interpreter.h"
+#include "graph/adapt/freeze.h"
+#include "graph/ir/whole_graph.h"
+#include "graph/runtime/interpreter.h"
 #include "testing.h"
 
 namespace mpsrun {

@@ -1,12 +1,12 @@
 #include <ATen/ops/ones.h>
 
-#include "adapt/freeze.h"
-#include "adapt/placement/place.h"
-#include "adapt/support/probe.h"
 #include "base/text.h"
 #include "device/backends.h"
-#include "ir/whole_graph.h"
-#include "runtime/intercept.h"
+#include "graph/adapt/freeze.h"
+#include "graph/adapt/placement/place.h"
+#include "graph/adapt/support/probe.h"
+#include "graph/ir/whole_graph.h"
+#include "graph/runtime/intercept.h"
 #include "testing.h"
 
 namespace mpsrun {

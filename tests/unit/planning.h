@@ -5,11 +5,11 @@
 #include <ATen/ops/ones.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
-#include "adapt/freeze.h"
 #include "base/text.h"
-#include "ir/whole_graph.h"
-#include "plan/rewrites.h"
-#include "plan/specialize.h"
+#include "graph/adapt/freeze.h"
+#include "graph/ir/whole_graph.h"
+#include "graph/plan/rewrites.h"
+#include "graph/plan/specialize.h"
 #include "testing.h"
 
 namespace mpsrun {

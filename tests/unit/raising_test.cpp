@@ -1,5 +1,5 @@
 // The rewrites that raise, fold and gather, on both sides of the condition under which each is exact.
-#include "plan/formula.h"
+#include "graph/plan/formula.h"
 #include "planning.h"
 
 namespace mpsrun {

@@ -8,7 +8,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include "base/text.h"
-#include "ir/whole_graph.h"
+#include "graph/ir/whole_graph.h"
 #include "testing.h"
 
 namespace mpsrun {

@@ -1,7 +1,0 @@
-#include "supervise/own_path.h"
-
-namespace mpsrun {
-
-std::filesystem::path own_path() { return std::filesystem::canonical("/proc/self/exe"); }
-
-}  // namespace mpsrun

@@ -1,0 +1,12 @@
+// Feeds a batch's items to a worker, writes their lines in order, and replaces the worker if it dies.
+#pragma once
+
+#include "batch/request.h"
+#include "process/session.h"
+
+namespace mpsrun {
+
+// Throws only before it has begun.
+Report supervise_batch(const Job& job, const BatchRequest& request, const LogSink& log);
+
+}  // namespace mpsrun

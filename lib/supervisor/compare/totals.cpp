@@ -1,0 +1,120 @@
+#include "compare/totals.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/text.h"
+#include "base/wording.h"
+#include "batch/dispatch.h"
+#include "protocol/codec.h"
+
+namespace mpsrun {
+namespace {
+
+struct Totals {
+  std::vector<OutputAgreement> outputs;
+  std::set<std::string> with_directions;  // The outputs that were more than one number for some item.
+  bool has_numbers = false;               // Not only booleans.
+};
+
+void add_line(const Json& line, Totals& all) {
+  std::vector<OutputAgreement>& totals = all.outputs;
+  for (OutputAgreement& item : agreements_from_json(line.value("outputs", Json::array()))) {
+    all.has_numbers = all.has_numbers || !line.at("only_booleans").get<bool>();
+    item.worst_item = text_of(line.at("id"));
+    if (std::ranges::count(line.at("single"), Json(item.name)) == 0) all.with_directions.insert(item.name);
+    const auto total = std::ranges::find(totals, item.name, &OutputAgreement::name);
+    if (total == totals.end()) {
+      totals.push_back(item);
+      continue;
+    }
+    if (item.max_abs_error > total->max_abs_error)
+      std::tie(total->max_abs_error, total->worst_item) = std::pair(item.max_abs_error, item.worst_item);
+    total->min_cosine = std::min(total->min_cosine, item.min_cosine);
+    total->rows += item.rows;
+    total->rows_agreeing += item.rows_agreeing;
+  }
+}
+
+std::optional<std::string> breach_of(const OutputAgreement& output, const Thresholds& thresholds) {
+  if (thresholds.max_error && output.max_abs_error > *thresholds.max_error)
+    return concat("an error of ", format_number(output.max_abs_error), " in ", output.worst_item,
+                  ", above --max-error ", *thresholds.max_error);
+  if (thresholds.min_cosine && output.min_cosine < *thresholds.min_cosine)
+    return concat("a cosine similarity of ", format_number(output.min_cosine, 8), ", below --min-cosine ",
+                  *thresholds.min_cosine);
+  if (thresholds.min_agreement && output.top_agreement && *output.top_agreement < *thresholds.min_agreement)
+    return concat("the same top class in ", output.rows_agreeing, " of ", count_of(output.rows, "row"),
+                  ", below --min-agreement ", *thresholds.min_agreement);
+  return std::nullopt;
+}
+
+// The cosine of two positive numbers is 1, whatever they are.
+std::optional<Error> refuse_blind_cosine(const Totals& totals, const Thresholds& thresholds) {
+  if (!thresholds.min_cosine) return std::nullopt;
+  for (const OutputAgreement& output : totals.outputs) {
+    const bool is_judged_otherwise =
+        !totals.with_directions.empty() && (thresholds.max_error || output.max_abs_error == 0);
+    if (totals.with_directions.contains(output.name) || is_judged_otherwise) continue;
+    return Error(ExitCode::BadInput, concat("--min-cosine cannot judge ", output.name, ", which is one number"),
+                 "Use --max-error, or leave it out with --ignore-output.");
+  }
+  return std::nullopt;
+}
+
+// --max-error and --min-cosine apply to every output, or refuse it.
+void warn_of_unjudged_outputs(const Totals& totals, const Thresholds& thresholds, Findings& findings) {
+  if (!thresholds.min_agreement || thresholds.max_error || thresholds.min_cosine) return;
+  for (const OutputAgreement& output : totals.outputs) {
+    if (output.rows > 0 || output.max_abs_error == 0) continue;
+    findings.push_back({.kind = FindingKind::NotJudged,
+                        .severity = Severity::Warning,
+                        .message = concat(output.name, " has no classes, so --min-agreement does not judge it"),
+                        .hint = "--max-error does."});
+  }
+}
+
+std::optional<Error> judge(const Totals& totals, const Thresholds& thresholds) {
+  const std::vector<OutputAgreement>& outputs = totals.outputs;
+  if (outputs.empty()) return Error(ExitCode::BadInput, "there was no output to compare");
+  if (thresholds.min_agreement &&
+      std::ranges::none_of(outputs, [](const OutputAgreement& output) { return output.rows > 0; }))
+    return Error(ExitCode::BadInput, "--min-agreement is about the top class, and no output has classes");
+  if (thresholds.max_error >= 1.0 && !totals.has_numbers)
+    return Error(ExitCode::BadInput, "a --max-error of 1 or more cannot fail, since all outputs are booleans",
+                 "Use --min-agreement.");
+  for (const OutputAgreement& output : outputs) {
+    if (const auto breach = breach_of(output, thresholds))
+      return Error(ExitCode::Mismatch, concat(output.name, " has ", *breach));
+  }
+  return refuse_blind_cosine(totals, thresholds);
+}
+
+}  // namespace
+
+Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds& thresholds, const LogSink& log) {
+  if (thresholds.min_agreement == 0.0)
+    throw Error(ExitCode::BadInput, "--min-agreement 0 cannot fail", "Give the share that must agree, such as 0.99.");
+  Totals totals;
+  std::optional<Error> only_failure;
+  items.is_one_call = items.sources.empty();
+  items.take_line = [&](const std::string& text) {
+    const Json line = Json::parse(text);
+    add_line(line, totals);
+    if (!items.is_one_call || !line.contains("error")) return;
+    only_failure = Error(line.at("exit_code").get<ExitCode>(), text_of(line.at("error").at("message")),
+                         line.at("error").value("hint", ""));
+  };
+  Report report = supervise_batch(job, items, log);
+  for (OutputAgreement& total : totals.outputs) {
+    if (total.rows > 0)
+      total.top_agreement = static_cast<double>(total.rows_agreeing) / static_cast<double>(total.rows);
+  }
+  if (report.compare) report.compare->outputs = totals.outputs;
+  if (only_failure) report.fail(*only_failure);
+  if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
+  if (!report.error) warn_of_unjudged_outputs(totals, thresholds, report.findings);
+  return report;
+}
+
+}  // namespace mpsrun

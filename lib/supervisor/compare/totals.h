@@ -1,0 +1,18 @@
+// The supervisor's half of `compare`: a batch whose lines are added up.
+#pragma once
+
+#include "batch/request.h"
+#include "process/session.h"
+
+namespace mpsrun {
+
+struct Thresholds {
+  std::optional<double> max_error;
+  std::optional<double> min_cosine;
+  std::optional<double> min_agreement;
+};
+
+// Fails with Mismatch if an output is beyond a threshold.
+Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds& thresholds, const LogSink& log);
+
+}  // namespace mpsrun

@@ -1,0 +1,90 @@
+#include "process/supervise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "process/assertions.h"
+#include "process/stop_signals.h"
+
+namespace mpsrun {
+namespace {
+
+// The same call, as far as the CPU reference and no further.
+Job reference_run(Job job) {
+  job.reference_only = true;
+  job.once = false;
+  job.device = "cpu";
+  return job;
+}
+
+// What a worker cannot undo once it has done it.
+std::string needs_of(const Job& job) {
+  return concat(job.device, '\n', job.macos, '\n', job.threads.value_or(0), '\n', job.allow_file_access, '\n',
+                job.libraries.empty() ? "" : job.directory, '\n', join(job.libraries, "\n"));
+}
+
+// A device that has failed may stay in a bad state.
+bool leaves_worker_healthy(ExitCode code) {
+  return code != ExitCode::FailsOnDevice && code != ExitCode::DeviceUnusable && code != ExitCode::InternalFault;
+}
+
+}  // namespace
+
+LastKnown Supervisor::run_worker(const Job& job, double deadline) {
+  const bool shares = std::exchange(needs_, needs_of(job)) == needs_ && session_;
+  Session& session = shares && session_ ? *session_ : session_.emplace(job, log_);
+  if (shares) session.start(job);
+  const Session::Outcome outcome = session.finish_job(deadline);
+  const auto error = outcome == Session::Outcome::Done ? std::nullopt : std::optional(session.stop(outcome));
+  LastKnown last = session.last();
+  if (error && last.stage != Stage::Done) last.report.fail(*error);
+  if (error || !leaves_worker_healthy(last.report.exit_code)) session_.reset();
+  return last;
+}
+
+Report Supervisor::perform(const Job& job) {
+  const double deadline = now_seconds() + job.timeout_seconds.value_or(HUGE_VAL);
+  LastKnown last = run_worker(job, deadline);
+  const bool died_planning = last.stage == Stage::Plan && last.report.exit_code == ExitCode::FailsOnDevice;
+  if (const std::optional<Problem> ending = died_planning ? last.report.error : std::nullopt) {
+    Job unplanned = job;
+    unplanned.without_plans = true;
+    last = run_worker(unplanned, deadline);
+    last.report.findings.push_back(plan_abandoned(*ending));
+  }
+  auto& [stage, report, where] = last;
+
+  // --once has no CPU reference, so it takes a second worker to learn whose fault a failure is.
+  const bool unattributed = report.exit_code == ExitCode::FailsOnDevice ||
+                            (report.exit_code == ExitCode::InternalFault && stage == Stage::Adapt);
+  if (job.once && unattributed) {
+    const Report on_cpu = run_worker(reference_run(job), deadline).report;
+    if (on_cpu.error) report.fail(Error(on_cpu.exit_code, *on_cpu.error));
+  }
+  if (report.error && (report.exit_code == ExitCode::FailsOnCpu || report.exit_code == ExitCode::FailsOnDevice)) {
+    report.error->fails_on_cpu = report.exit_code == ExitCode::FailsOnCpu;
+  }
+  check_assertions(job.assertions, report);
+  return report;
+}
+
+Report report_of_many(std::vector<Report> items, const std::function<bool(const Report&)>& failed,
+                      const std::string& noun) {
+  std::vector<std::string> names;
+  for (const Report& item : items) {
+    if (failed(item)) names.push_back(item.name);
+  }
+  Report report;
+  if (!names.empty()) {
+    report.fail(Error(std::ranges::find_if(items, failed)->exit_code,
+                      concat(names.size(), " of ", count_of(items.size(), noun), " failed: ", list_some(names))));
+  }
+  if (received_stop_signal() != 0) report.fail(explain_signal({.stage = Stage::Done}, received_stop_signal()));
+  report.items = std::move(items);
+  return report;
+}
+
+}  // namespace mpsrun

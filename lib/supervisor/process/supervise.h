@@ -1,0 +1,29 @@
+// Runs jobs in workers, and turns every way in which one can end into a report.
+#pragma once
+
+#include "process/session.h"
+
+namespace mpsrun {
+
+// Jobs share a worker while it is healthy and they need the same of it. There is never more than one.
+class Supervisor {
+ public:
+  explicit Supervisor(LogSink log) : log_(std::move(log)) {}
+
+  Report perform(const Job& job);
+
+ private:
+  LastKnown run_worker(const Job& job, double deadline);
+
+  LogSink log_;
+  std::optional<Session> session_;
+  std::string needs_;
+};
+
+inline Report supervise(const Job& job, const LogSink& log) { return Supervisor(log).perform(job); }
+
+// The report of a command over many. It fails as the first of the `failed` does.
+Report report_of_many(std::vector<Report> items, const std::function<bool(const Report&)>& failed,
+                      const std::string& noun);
+
+}  // namespace mpsrun

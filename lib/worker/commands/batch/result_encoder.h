@@ -1,0 +1,31 @@
+// Turns finished items into their lines and files.
+#pragma once
+
+#include "commands/batch/bound_item.h"
+#include "data/formats/output_file.h"
+#include "protocol/job.h"
+#include "tasks/answerer.h"
+
+namespace mpsrun {
+
+class ResultEncoder {
+ public:
+  ResultEncoder(LoadedModel& model, const Job& job);
+
+  // For any thread. Throws CannotWrite, which ends the batch: an error line would hide the item from --resume.
+  Answer answer(const BoundItem& bound, Findings& findings) const;
+
+ private:
+  std::string line_of(const BoundItem& bound, Findings& findings) const;
+  std::string describe_outputs(const BoundItem& bound, const Leaves& outputs, const Answered& answered,
+                               Findings& findings) const;
+  std::string save(const BoundItem& bound, const Leaves& outputs, size_t index, Findings& findings) const;
+  std::string path_for(const BoundItem& bound, const std::string& part) const;
+  bool draws(const Answered& answered) const;
+
+  const Job& job_;
+  Answerer answerer_;
+  MediaOutput media_;
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,18 @@
+// One device and dtype at one batch size, ready to be timed.
+#pragma once
+
+#include "session/checked_run.h"
+
+namespace mpsrun {
+
+struct BenchVariant {
+  BenchCase result;
+  std::optional<Runner> runner{};  // None if it failed.
+  Comparison comparison{};
+};
+
+// Fills in their results, against the first, which is the CPU. Returns warnings of noise and drift.
+Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds,
+                       const Progress& progress);
+
+}  // namespace mpsrun

@@ -1,0 +1,106 @@
+#include "base/escaping.h"
+#include "base/text.h"
+#include "commands/commands.h"
+#include "commands/compare/side.h"
+#include "graph/runtime/exceptions.h"
+#include "graph/runtime/model_output.h"
+#include "measure/compare/agreement.h"
+#include "protocol/codec.h"
+#include "protocol/statistics.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr Schedule usual_schedule{.warmup_ms = 250, .rounds = 6, .round_ms = 150};
+
+// Whether `own` holds the values that the first model got as `first`, where that may have rounded them.
+bool is_same_input(const at::Tensor& own, const at::Tensor& first) {
+  if (own.sizes() != first.sizes() || own.is_complex() != first.is_complex()) return false;
+  const at::Tensor rounded = own.to(first.scalar_type());
+  const bool may_be_clamped = own.is_floating_point() && first.is_floating_point();
+  const at::Tensor clamped = may_be_clamped ? retyped({own}, {first.scalar_type()}).front().toTensor() : rounded;
+  return rounded.eq(first)
+      .logical_or(clamped.eq(first))
+      .logical_or(own.isnan().logical_and(first.isnan()))
+      .all()
+      .item<bool>();
+}
+
+// Each model reads what the user gave, and prepares a photo, a recording or a text, in its own way. Any other values
+// are the first model's, since two files have other samples.
+Stack inputs_of_second(const Call& first, ComparedSide& second, const Item& item) {
+  if (first.prepared.depends_on_model()) return second.bind(item).inputs;
+  std::vector<at::Tensor> own;
+  try {
+    own = tensors_in(second.bind(item).inputs);
+  } catch (const Error&) {
+    return first.inputs;  // The second file need not tell its inputs.
+  }
+  if (own.size() != tensors_in(first.inputs).size()) return first.inputs;
+  size_t next = 0;
+  return map_tensors(first.inputs, [&](const at::Tensor& tensor) {
+    const at::Tensor& like = own[next++];
+    if (is_same_input(like, tensor)) return like;
+    return like.is_floating_point() && tensor.is_floating_point() ? tensor.to(like.scalar_type()) : tensor;
+  });
+}
+
+bool is_boolean(const Leaf& leaf) {
+  return leaf.value.isBool() || (leaf.value.isTensor() && leaf.value.toTensor().scalar_type() == at::kBool);
+}
+
+Answer compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
+  try {
+    const Call call = first.bind(item);
+    const Leaves outputs = first.run(call.inputs);
+    const auto agreements = measure_agreement(outputs, second.run(inputs_of_second(call, second, item)));
+    return {item.index, concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(agreements), R"(,"single":[)",
+                               join(texts_of(outputs_of_one_number(outputs), json_string), ","),
+                               R"(],"only_booleans":)", std::ranges::all_of(outputs, is_boolean) ? "true}" : "false}")};
+  } catch (const Error& error) {
+    return failed_answer(item, error);
+  } catch (const std::exception& error) {
+    return failed_answer(item, Error(ExitCode::FailsOnDevice, explain_exception(error)));
+  }
+}
+
+void time_both(ComparedSide& first, ComparedSide& second, const TimingOptions& timing, ModelComparison& result) {
+  const std::optional<TimedCall> one = first.timed_call();
+  const std::optional<TimedCall> other = second.timed_call();
+  if (!one || !other) return;
+  Schedule schedule = usual_schedule;
+  schedule.warmup_calls = timing.warmup;
+  schedule.calls = timing.iterations;
+  schedule.rounds = std::clamp(timing.iterations.value_or(schedule.rounds), 2, schedule.rounds);
+  const std::vector<Samples> samples = time_interleaved({*one, *other}, schedule);
+  for (size_t i = 0; i < samples.size(); ++i) result.models[i].median_ms = quantile(samples[i].times_ms, 0.5);
+  result.speedup = paired_ratio(samples[0].round_medians_ms, samples[1].round_medians_ms);
+}
+
+}  // namespace
+
+// It takes items as a batch does, and answers each with how near the outputs are. lib/supervisor/batch adds those up.
+void compare_models(const Job& job, Context& context) {
+  ComparedSide first(job.compared.at(0), context);
+  ComparedSide second(job.compared.at(1), context);
+  Report& report = context.report;
+  report.model.reset();
+  report.device.reset();
+  report.engine.reset();
+  remove_repeats(report.findings);
+  ModelComparison& result = report.compare.emplace(ModelComparison{.models = {first.describe(), second.describe()}});
+  context.enter(Stage::Items);
+  while (const std::optional<Item> item = context.orders().pop().value_or(Order()).item) {
+    if (item->sets_columns) {
+      first.binder().learn_columns(*item);
+      second.binder().learn_columns(*item);
+      continue;
+    }
+    context.send({.answer = compare_on(*item, first, second)});
+    ModelOutput::mute();
+  }
+  for (const ComparedSide* side : {&first, &second}) report_plans(side->plan_uses(), report);
+  time_both(first, second, job.timing, result);
+}
+
+}  // namespace mpsrun

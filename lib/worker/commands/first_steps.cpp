@@ -1,0 +1,90 @@
+#include "commands/first_steps.h"
+
+#include "base/fingerprint.h"
+#include "base/text.h"
+#include "commands/run/race.h"
+#include "device/mps_rules.h"
+#include "engine/mlx/device.h"
+#include "graph/runtime/model_output.h"
+
+namespace mpsrun {
+
+std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Context& context) {
+  context.enter(Stage::Probe);
+  if (!job.macos.empty()) {
+    const std::vector<std::string> parts = split(job.macos + ".0", '.');
+    mps_rules::set_macos_version({std::stoi(parts[0]), std::stoi(parts[1])});
+  }
+  std::unique_ptr<Device> device = open_device(name, context.report.findings);
+  context.report.device = device->info();
+  if (job.engine == "mlx") device = open_mlx(std::move(device));
+  context.report.engine = device->engine();
+  return device;
+}
+
+std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job) {
+  const PlanSettings settings = plan_settings(job);
+  const bool searches = settings.level == Optimization::Tune && settings.tune_seconds > 0;
+  return searches && job.engine.empty() ? open_rival(device) : nullptr;
+}
+
+LoadedModel load_model(const Job& job, Context& context) {
+  OpenedModel opened = open_model(load_options(job), context);
+  context.add(opened.findings);
+  context.report.model = {job.model, job.method, opened.signature,
+                          job.once ? "" : file_fingerprint(opened.file.path())};
+  LoadedModel model(std::move(opened), context);
+  context.add(model.findings());
+  return model;
+}
+
+Call bind_and_run_reference(LoadedModel& model, const InputOptions& options, bool once, Context& context) {
+  context.enter(Stage::Inputs);
+  const std::vector<Arguments> candidates = candidate_arguments(model, options);
+  const bool is_certain = candidates.size() == 1 && !candidates.front().usage_hint;
+
+  std::vector<ErrorWithFindings> failures;
+  for (const Arguments& arguments : candidates) {
+    context.report.inputs = arguments.info;
+    std::optional<Reference> reference;
+    try {
+      if (!once || !is_certain) {
+        context.enter(Stage::Cpu);
+        reference = CpuReference(model).run(arguments.values, options.seed);
+        ModelOutput::mute();
+      }
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      context.log(error.what());
+      failures.push_back(explain_cpu_failure(model, arguments, error));
+      continue;
+    }
+    context.add(arguments.findings);
+    return {arguments.values, once ? std::nullopt : std::move(reference), arguments.prepared};
+  }
+  context.report.inputs = candidates.front().info;
+  throw ErrorWithFindings(failures.front());
+}
+
+FrozenModel freeze_reported(LoadedModel& model, const std::optional<Stack>& inputs, const Device& device,
+                            const Job& job, Context& context) {
+  FrozenModel frozen = freeze_model(model, inputs, device, job.optimize, context);
+  context.add(frozen.findings);
+  return frozen;
+}
+
+void report_run(const CheckedRun& run, Report& report) {
+  report.outputs = describe_contents(run.outputs);
+  report.comparison = run.comparison;
+  report.repair_flags = run.repair_flags;
+  for (const Finding& finding : run.findings) add_once(report.findings, finding);
+}
+
+void report_plans(const std::vector<PlanUse>& uses, Report& report) {
+  if (uses.empty()) return;
+  std::vector<PlanUse>& all = report.plans ? *report.plans : report.plans.emplace();
+  all.insert(all.end(), uses.begin(), uses.end());
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,180 @@
+#include <ATen/Parallel.h>
+
+#include "base/text.h"
+#include "base/whole_file.h"
+#include "commands/commands.h"
+#include "commands/first_steps.h"
+#include "commands/run/expectation.h"
+#include "commands/run/python_sample.h"
+#include "commands/run/race.h"
+#include "commands/run/speed.h"
+#include "measure/diagnose/plain_move.h"
+#include "tasks/answerer.h"
+#include "tasks/media_output.h"
+
+namespace mpsrun {
+namespace {
+
+// Before the model runs, so that no work is lost.
+void require_writable_outputs(const Job& job) {
+  const std::string recorded = job.update ? job.expect : "";
+  for (const std::string& path : {job.output, recorded}) {
+    if (path.empty()) continue;
+    output_format_of(path);
+    if (path == recorded) make_folder(std::filesystem::absolute(path).parent_path());
+    require_writable(path);
+  }
+}
+
+std::optional<Expected> read_expected_outputs(const Job& job) {
+  if (job.expect.empty() || job.update) return std::nullopt;
+  std::error_code unreadable;
+  if (job.in_suite && !std::filesystem::exists(job.expect, unreadable) && !unreadable)
+    throw Error(ExitCode::BadInput, concat("the expected outputs, ", job.expect, ", do not exist"),
+                "mpsrun test --update records them.");
+  return read_expected(job.expect);
+}
+
+Comparison with_more(const CheckedRun& run, const std::vector<LeafComparison>& more, const Criteria& criteria) {
+  Comparison comparison = run.comparison;
+  if (more.empty()) return comparison;
+  comparison.outputs.insert(comparison.outputs.end(), more.begin(), more.end());
+  comparison.precision = criteria.precision.name;
+  comparison.status = overall_status(comparison.outputs);
+  return comparison;
+}
+
+void report_answer(const Answered& answered, Report& report) {
+  report.answer = answered.answer;
+  for (size_t i = 0; report.outputs && i < answered.top.size(); ++i) (*report.outputs)[i].top = answered.top[i];
+}
+
+void save_picture(const std::string& path, const Answered& answered, Context& context) {
+  context.enter(Stage::Write);
+  write_whole_file(path, answered.draw());
+  context.report.saved = path;
+}
+
+void save(const std::string& path, const Leaves& outputs, const MediaOutput& media, Context& context) {
+  if (path.empty()) return;
+  context.enter(Stage::Write);
+  write_outputs(path, outputs, media, context.report.findings);
+  context.report.saved = path;
+}
+
+void time_both(const LoadedModel& model, const Runner& runner, const Call& call, const Job& job, Timings& timings,
+               Context& context) {
+  const Device& device = runner.device();
+  context.enter(Stage::Device);
+  const auto [latency, transfer_ms] = time_device(runner, job.timing);
+  timings.device = latency;
+  timings.transfer_ms = transfer_ms;
+  timings.cpu_threads = at::get_num_threads();
+  if (device.is_reference()) {
+    timings.cpu = latency;
+    return;
+  }
+  const Latency cpu = time_cpu(model, runner.adapted().frozen, call, plan_settings(job), job.timing, context);
+  timings.cpu = cpu;
+  context.enter(Stage::Device);
+  Findings& findings = context.report.findings;
+  findings = with_fallback_shares(findings, runner.adapted());
+  if (!latency || !transfer_ms) return;
+  const double speedup = cpu.median_ms / latency->median_ms;
+  timings.speedup = speedup;
+  timings.speedup_with_transfer = cpu.median_ms / (latency->median_ms + *transfer_ms);
+  if (speedup > 1) return;
+  findings.push_back({.kind = FindingKind::CpuFaster,
+                      .severity = Severity::Warning,
+                      .message = concat("the CPU is faster than ", device.label(), " for these inputs"),
+                      .hint = "A GPU gains on larger batches."});
+}
+
+}  // namespace
+
+void run_model(const Job& job, Context& context) {
+  Report& report = context.report;
+  require_writable_outputs(job);
+  const std::optional<Expected> expected = read_expected_outputs(job);
+
+  const std::shared_ptr<const Device> device = open_reported_device(job.device, job, context);
+  LoadedModel model = load_model(job, context);
+  Timings& timings = report.timings.emplace(Timings{.load_ms = model.load_ms()});
+  const Answerer answerer(model, job.labels, job.top, job.answer);
+  const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
+  if (job.reference_only) return;
+
+  const FrozenModel frozen = freeze_reported(model, call.inputs, *device, job, context);
+  timings.optimize_ms = frozen.freeze_ms;
+  const RunOptions options = run_options(job);
+  const Findings findings_of_any_engine = report.findings;
+  std::unique_ptr<Device> rival;
+  CheckedRun run = run_and_compare(model, frozen.program, call, *device, options, context);
+  report_run(run, report);
+  require_known_outputs(job.comparison, run.outputs);
+
+  // From here on the outputs are the plan's, so that what is timed is what is checked and saved.
+  if (!job.once) {
+    run = with_plan(std::move(run), call, options, context);
+    report_run(run, report);
+    report.optimization = run.runner.take_plan_info();
+  }
+  if (report.optimization) {
+    context.enter(Stage::Plan);
+    rival = open_rival_if_tuning(device, job);
+    if (auto winner = rival ? race(run, *rival, model, call, options, *report.optimization, context) : std::nullopt) {
+      run = std::move(*winner);
+      report.engine = rival->engine();
+      report.findings = findings_of_any_engine;
+      report_run(run, report);
+    }
+    context.enter(Stage::Compare);
+  }
+  report_plans(run.runner.plan_uses(), report);
+  timings.move_ms = run.runner.adapted().first_call.move_ms;
+  timings.first_call_ms = run.runner.adapted().first_call.call_ms;
+
+  const MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
+                                         media_output(model, job.preprocessing, job.output_rate));
+  const Criteria& criteria = run.runner.criteria();
+  Comparison comparison = run.comparison;
+  if (expected) {
+    comparison = with_more(run, compare_with_expected(run.outputs, *expected, media, criteria, *run.noise), criteria);
+  } else if (call.prepared.is_example) {
+    comparison = with_more(run, compare_with_python(model, run.outputs, criteria, *run.noise), criteria);
+  }
+  report.comparison = comparison;
+  const auto require_right_outputs = [&] {
+    require_match(comparison, job.repair, expected ? job.expect : "what Python gave at the export");
+  };
+
+  Answered answered;
+  try {
+    answered = answerer.answer(run.outputs, call.prepared);
+  } catch (const Error&) {
+    require_right_outputs();  // A device's NaN is no fault of the input.
+    throw;
+  }
+  report_answer(answered, report);
+
+  if (job.strict) {
+    context.enter(Stage::Device);
+    if (const auto failure = try_plain_move(model, call.inputs, device->with_libtorch(), report.findings))
+      throw strict_failure(model, *failure, device->with_libtorch());
+  }
+
+  if (answered.draw && !job.output.empty() && output_format_of(job.output) == OutputFormat::Png) {
+    save_picture(job.output, answered, context);
+  } else {
+    save(job.output, run.outputs, media, context);
+  }
+  if (job.update && comparison.status != Status::Mismatch) save(job.expect, run.outputs, media, context);
+  if (job.update && job.expect.empty())
+    report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
+                               "--update records only the cases that name a file in \"expect\""});
+
+  if (!job.once && !job.untimed) time_both(model, run.runner, call, job, timings, context);
+  require_right_outputs();
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,46 @@
+// What a model tells about one of its input tensors.
+#pragma once
+
+#include <c10/core/ScalarType.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/inputs/text_role.h"
+
+namespace mpsrun {
+
+// The operator that an input reaches with its dtype unchanged.
+struct RequiredDtype {
+  c10::ScalarType dtype = c10::ScalarType::Float;
+  std::string op;
+  std::string where;
+};
+
+struct TensorHint {
+  std::optional<c10::ScalarType> dtype;
+  std::optional<RequiredDtype> required;
+  std::optional<int64_t> embedding_rows;
+  std::vector<std::vector<int64_t>> shapes;  // Likeliest first.
+  std::string shape_reason;
+  std::vector<int64_t> traced_shape;
+  bool feeds_classifier = false;  // The model's result has no height and width.
+  bool feeds_detr = false;        // It gives classes and boxes for a fixed number of queries.
+  bool feeds_transcriber = false;
+
+  // What it gets if the model is given a text.
+  std::optional<TextRole> role;
+  c10::ScalarType role_dtype = c10::ScalarType::Long;
+  int64_t first_position = 0;
+
+  std::vector<int64_t> likeliest_shape() const {
+    return traced_shape.empty() && !shapes.empty() ? shapes.front() : traced_shape;
+  }
+};
+
+// By leaf name: "x", "state.0", "batch.input_ids".
+using TensorHints = std::map<std::string, TensorHint>;
+
+}  // namespace mpsrun

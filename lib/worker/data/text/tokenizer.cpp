@@ -1,0 +1,182 @@
+#include "data/text/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/wording.h"
+#include "data/text/token_stream.h"
+#include "data/text/unicode.h"
+
+namespace mpsrun {
+namespace {
+
+// Older files name no type.
+std::string type_of_model(const Json& json) {
+  if (json.contains("type")) return json.at("type").get<std::string>();
+  if (json.contains("merges")) return "BPE";
+  if (json.contains("max_input_chars_per_word")) return "WordPiece";
+  return json.at("vocab").is_array() ? "Unigram" : "WordLevel";
+}
+
+WordEncoder read_model(const Json& json) {
+  const std::string type = type_of_model(json);
+  if (type == "WordPiece") return read_word_piece(json);
+  if (type == "BPE") return read_byte_pairs(json);
+  if (type == "Unigram") return read_unigram(json);
+  throw unsupported("model", type);
+}
+
+// Whether a pattern skips any text to reach something, as "<.*>" and "<[^>]*>" do.
+bool has_far_pattern(const Json& steps) {
+  static const Pattern far(R"(\.[*+]|\[\^[^\]]*\][*+]\??[^|)\[])");
+  if (steps.is_object() && steps.contains("Regex"))
+    return std::ranges::any_of(far.cut(text_of(steps.at("Regex"))), &Stretch::is_match);
+  return steps.is_structured() && std::ranges::any_of(steps, has_far_pattern);
+}
+
+// Neither is counted much beyond the end of the shorter.
+size_t shorter_of_pair(std::vector<TokenStream>& pair) {
+  while (true) {
+    const size_t shorter = pair[0].count() > pair[1].count() ? 1 : 0;
+    if (pair[shorter].ended()) return shorter;
+    pair[shorter].advance();
+  }
+}
+
+std::optional<int64_t> id_of_special_token(const Json& json, const char* token) {
+  for (const Json& entry : member(json, "added_tokens")) {
+    if (entry.at("content") == token) return count_in(entry.at("id"));
+  }
+  const Json& id = member(member(json.at("model"), "vocab"), token);
+  return id.is_null() ? std::nullopt : std::optional(count_in(id));
+}
+
+}  // namespace
+
+Tokenizer::Tokenizer(std::string_view file) {
+  constexpr const char* hint = "It must be a Hugging Face tokenizer.json, as tokenizer.save_pretrained writes one.";
+  if (!looks_like_json(file)) throw Error(ExitCode::BadInput, "it is not JSON", hint);
+  const Json json = parse_json(file);
+  if (!member(json, "model").is_object()) throw Error(ExitCode::BadInput, "it has no tokenizer's model", hint);
+  try {
+    read(json);
+  } catch (const Json::exception& error) {
+    throw Error(ExitCode::BadInput, concat("it is malformed (", excerpt(error.what(), 200), ')'), hint);
+  }
+}
+
+void Tokenizer::read(const Json& json) {
+  normalize_ = read_normalizer(member(json, "normalizer"));
+  split_into_words_ = read_pre_tokenizer(member(json, "pre_tokenizer"));
+  looks_far_ = has_far_pattern(member(json, "normalizer")) || has_far_pattern(member(json, "pre_tokenizer"));
+  encode_word_ = read_model(json.at("model"));
+  templates_ = read_templates(member(json, "post_processor"));
+  read_added_tokens(member(json, "added_tokens"));
+  read_padding(json);
+  const Json& truncation = member(json, "truncation");
+  if (truncation.is_null()) return;
+  const std::string strategy = text_or(truncation, "strategy", "LongestFirst");
+  if (strategy != "LongestFirst") throw unsupported("strategy of truncation", strategy);
+  most_tokens_ = count_in(truncation.at("max_length"));
+  cuts_start_ = text_or(truncation, "direction", "Right") == "Left";
+}
+
+void Tokenizer::read_padding(const Json& json) {
+  const std::optional<int64_t> class_token = id_of_special_token(json, "[CLS]");
+  padding_.starts_with_class_token =
+      class_token && !templates_.single.empty() && templates_.single.front().special_ids == TokenIds{*class_token};
+  const Json& stated = member(json, "padding");
+  if (stated.is_null()) {
+    padding_.id = id_of_special_token(json, "[PAD]");
+    if (!padding_.id) padding_.id = id_of_special_token(json, "<pad>");
+    return;
+  }
+  padding_.id = count_in(stated.at("pad_id"));
+  if (stated.contains("pad_type_id")) padding_.type_id = count_in(stated.at("pad_type_id"));
+  if (stated.contains("direction")) padding_.is_left = stated.at("direction") == "Left";
+  if (const Json& strategy = member(stated, "strategy"); strategy.contains("Fixed"))
+    padding_.fixed_length = count_in(strategy.at("Fixed"));
+  if (const Json& multiple = member(stated, "pad_to_multiple_of"); !multiple.is_null())
+    padding_.multiple = std::max<int64_t>(count_in(multiple), 1);
+}
+
+void Tokenizer::read_added_tokens(const Json& json) {
+  for (const Json& entry : json) {
+    AddedToken token{entry.at("content").get<std::string>(), count_in(entry.at("id")),
+                     flag_or(entry, "single_word", false), flag_or(entry, "lstrip", false),
+                     flag_or(entry, "rstrip", false)};
+    const bool is_normalized = flag_or(entry, "normalized", false);
+    if (is_normalized) token.content = normalize_(token.content);
+    (is_normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));
+  }
+}
+
+TokenIds Tokenizer::encode_plain(std::string_view text) const {
+  require_within(Limit::LineBytes, text.size());
+  characters_of(text);
+  TokenIds ids;
+  for (const TextOrToken& raw : raw_tokens_.cut(text)) {
+    if (raw.id) ids.push_back(*raw.id);
+    const std::string normalized = raw.id ? "" : normalize_(std::string(raw.text));
+    for (const TextOrToken& part : normalized_tokens_.cut(normalized)) {
+      if (part.id) {
+        ids.push_back(*part.id);
+        continue;
+      }
+      const bool starts_text = raw.text.data() == text.data() && part.text.data() == normalized.data();
+      for (const Word& word : split_into_words_({std::string(part.text), starts_text})) encode_word_(word.text, ids);
+    }
+  }
+  return ids;
+}
+
+// The longer is cut first. Where both are, it keeps the odd token.
+void Tokenizer::cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const {
+  const auto keep = [&](TokenIds& ids, size_t count) {
+    const auto excess = static_cast<std::ptrdiff_t>(ids.size() - std::min(count, ids.size()));
+    ids.erase(cuts_start_ ? ids.begin() : ids.end() - excess, cuts_start_ ? ids.begin() + excess : ids.end());
+  };
+  keep(shorter, room / 2);
+  keep(longer, room - shorter.size());
+}
+
+Tokens Tokenizer::encode(const std::vector<TextParts>& texts, std::optional<int64_t> most) const {
+  const std::vector<TemplatePart>& parts = texts.size() == 1 ? templates_.single : templates_.pair;
+  int64_t special_count = 0;
+  for (const TemplatePart& part : parts) special_count += std::ssize(part.special_ids);
+  if (most && *most <= special_count)
+    throw Error(
+        ExitCode::BadInput,
+        concat("a limit of ", count_of(*most, "token"), " leaves no room beside ", special_count, " special ones"),
+        "Raise --max-tokens.");
+  const TokenStream::Options options{most ? static_cast<size_t>(*most - special_count) : SIZE_MAX, cuts_start_,
+                                     !looks_far_};
+  std::vector<TokenStream> streams;
+  streams.reserve(texts.size());
+  for (const TextParts& text : texts) {
+    TokenStream& stream =
+        streams.emplace_back(text, [this](std::string_view part) { return encode_plain(part); }, options);
+    while (!stream.is_settled()) stream.advance();
+  }
+  const size_t shorter = streams.size() == 2 ? shorter_of_pair(streams) : 0;
+
+  Tokens tokens;
+  std::vector<TokenIds> plain;
+  plain.reserve(streams.size());
+  for (TokenStream& stream : streams) {
+    stream.require_utf8_in_rest();
+    plain.push_back(stream.kept());
+    tokens.has_more = tokens.has_more || !stream.ended();
+  }
+  if (plain.size() == 2) cut_pair(plain[shorter], plain[1 - shorter], options.room);
+  for (const TemplatePart& part : parts) {
+    const TokenIds& ids = part.text ? plain.at(*part.text) : part.special_ids;
+    tokens.ids.insert(tokens.ids.end(), ids.begin(), ids.end());
+    tokens.type_ids.resize(tokens.ids.size(), part.type_id);
+    tokens.uncut_length += part.text ? streams.at(*part.text).count() : ids.size();
+  }
+  return tokens;
+}
+
+}  // namespace mpsrun

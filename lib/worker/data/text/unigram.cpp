@@ -1,0 +1,102 @@
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "data/text/components.h"
+#include "data/text/unicode.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr double unknown_penalty = 10;
+
+// Cuts a word into the pieces whose scores have the largest sum.
+class Unigram {
+ public:
+  explicit Unigram(const Json& json) : falls_back_to_bytes_(flag_or(json, "byte_fallback", false)) {
+    vocabulary_.reserve(json.at("vocab").size());
+    for (const Json& entry : json.at("vocab")) {
+      const auto& piece = entry.at(0).get_ref<const std::string&>();
+      vocabulary_[piece] = std::ssize(scores_);
+      scores_.push_back(entry.at(1).get<double>());
+      longest_piece_ = std::max(longest_piece_, piece.size());
+      unknown_score_ = std::min(unknown_score_, scores_.back() - unknown_penalty);
+    }
+    if (!member(json, "unk_id").is_null()) unknown_id_ = count_in(json.at("unk_id"));
+  }
+
+  void operator()(const std::string& word, TokenIds& ids) const {
+    for (const std::string& piece : best_pieces(word)) {
+      const auto known = vocabulary_.find(piece);
+      if (known != vocabulary_.end()) {
+        ids.push_back(known->second);
+      } else if (const auto bytes = falls_back_to_bytes_ ? byte_tokens(vocabulary_, piece) : std::nullopt) {
+        ids.insert(ids.end(), bytes->begin(), bytes->end());
+      } else {
+        ids.push_back(unknown_id());
+      }
+    }
+  }
+
+ private:
+  // The best way to cut a word up to some byte.
+  struct Path {
+    double score = 0;
+    size_t last_start = 0;
+    int64_t last_id = -1;
+  };
+
+  int64_t unknown_id() const {
+    if (!unknown_id_) throw Error(ExitCode::BadInput, "the tokenizer has no token for one of its characters");
+    return *unknown_id_;
+  }
+
+  std::vector<Path> best_paths(const std::string& word) const {
+    std::vector<Path> paths(word.size() + 1);
+    const auto offer = [&](size_t start, size_t end, int64_t id, double score) {
+      const double total = score + paths[start].score;
+      if (paths[end].last_id < 0 || total > paths[end].score) paths[end] = {total, start, id};
+    };
+    const std::vector<std::string_view> characters = split_characters(word);
+    for (size_t first = 0; first < characters.size(); ++first) {
+      const auto start = static_cast<size_t>(characters[first].data() - word.data());
+      std::string piece;
+      for (size_t last = first; last < characters.size() && piece.size() <= longest_piece_; ++last) {
+        piece += characters[last];
+        const auto known = vocabulary_.find(piece);
+        if (known != vocabulary_.end()) offer(start, start + piece.size(), known->second, scores_[known->second]);
+        if (known == vocabulary_.end() && last == first)
+          offer(start, start + piece.size(), unknown_id(), unknown_score_);
+      }
+    }
+    return paths;
+  }
+
+  // Unknown characters in a row are one piece.
+  std::vector<std::string> best_pieces(const std::string& word) const {
+    const std::vector<Path> paths = best_paths(word);
+    std::vector<std::string> pieces;
+    for (size_t end = word.size(); end > 0;) {
+      size_t start = paths[end].last_start;
+      while (paths[end].last_id == unknown_id_ && start > 0 && paths[start].last_id == unknown_id_)
+        start = paths[start].last_start;
+      pieces.push_back(word.substr(start, end - start));
+      end = start;
+    }
+    std::ranges::reverse(pieces);
+    return pieces;
+  }
+
+  Vocabulary vocabulary_;
+  std::vector<double> scores_;
+  size_t longest_piece_ = 0;
+  double unknown_score_ = HUGE_VAL;
+  std::optional<int64_t> unknown_id_;
+  bool falls_back_to_bytes_;
+};
+
+}  // namespace
+
+WordEncoder read_unigram(const Json& json) { return Unigram(json); }
+
+}  // namespace mpsrun

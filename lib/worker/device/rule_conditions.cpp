@@ -1,0 +1,133 @@
+#include "device/rule_conditions.h"
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+
+#include "base/text.h"
+#include "base/wording.h"
+#include "data/tensor/dtype.h"
+
+namespace mpsrun::mps_rules {
+namespace {
+
+using Schema = c10::FunctionSchema;
+using Arguments = c10::ArrayRef<c10::IValue>;
+using Words = std::optional<std::string>;
+
+Words only_if(bool holds, const std::string& words) { return holds ? Words(words) : std::nullopt; }
+
+// None if the operator has no such argument.
+c10::IValue argument_named(const Schema& schema, Arguments arguments, const char* name) {
+  const auto index = schema.argumentIndexWithName(name);
+  return index ? arguments[*index] : c10::IValue();
+}
+
+Words uneven_pooling(Arguments arguments, bool may_grow) {
+  const std::vector<int64_t> target = arguments[1].toIntVector();
+  const at::IntArrayRef sizes = arguments[0].toTensor().sizes();
+  if (sizes.size() < target.size()) return std::nullopt;
+  const std::vector<int64_t> source = sizes.slice(sizes.size() - target.size()).vec();
+  bool shrinks_evenly = true;
+  bool grows_evenly = may_grow;
+  for (size_t i = 0; i < target.size(); ++i) {
+    if (source[i] == 0 || target[i] == 0) return std::nullopt;
+    shrinks_evenly = shrinks_evenly && source[i] % target[i] == 0;
+    grows_evenly = grows_evenly && target[i] % source[i] == 0;
+  }
+  return only_if(!shrinks_evenly && !grows_evenly, concat("adaptive pooling on MPS needs sizes that divide, not ",
+                                                          format_shape(source), " to ", format_shape(target)));
+}
+
+Words transposed_in_3d(const Schema& schema, Arguments arguments) {
+  const c10::IValue transposed = argument_named(schema, arguments, "transposed");
+  const at::Tensor& weight = arguments[1].toTensor();
+  return only_if(weight.dim() == 5 && (transposed.isNone() || transposed.toBool()),
+                 concat("MPS has no ", dtype_name(weight.scalar_type()), " conv_transpose3d"));
+}
+
+Words has_projections(const Schema& schema, Arguments arguments) {
+  const std::vector<at::Tensor> state = argument_named(schema, arguments, "hx").toTensorVector();
+  return only_if(state.size() == 2 && state[0].sizes() != state[1].sizes(), "MPS has no LSTM with projections");
+}
+
+Words has_dropout(const Schema& schema, Arguments arguments) {
+  return only_if(argument_named(schema, arguments, "dropout_p").toDouble() > 0, "MPS has no attention with dropout");
+}
+
+Words strided_above_rank_4(const Schema& /*schema*/, Arguments arguments) {
+  const auto is_it = [](const c10::IValue& operand) {
+    return operand.toTensor().dim() > 4 && !operand.toTensor().is_contiguous();
+  };
+  return only_if(std::ranges::any_of(arguments.slice(0, 3), is_it),
+                 "above 4 dimensions, attention on MPS needs contiguous inputs");
+}
+
+Words has_lowest_mask(const Schema& schema, Arguments arguments) {
+  const c10::IValue given = argument_named(schema, arguments, "attn_mask");
+  if (!given.isTensor() || !given.toTensor().is_floating_point() || given.toTensor().element_size() > 4)
+    return std::nullopt;
+  const at::Tensor mask = given.toTensor().cpu().to(at::kFloat);
+  return only_if(mask.lt(lowest_safe_mask).logical_and(mask.isfinite()).any().item<bool>(),
+                 "a row that a mask of finfo.min closes as a whole");
+}
+
+Words is_bicubic(const Schema& schema, Arguments arguments) {
+  constexpr int64_t bicubic = 2;
+  return only_if(argument_named(schema, arguments, "interpolation_mode").toInt() == bicubic,
+                 "MPS has no bicubic sampling in three dimensions");
+}
+
+Words makes_integers(const Schema& schema, Arguments arguments) {
+  const c10::IValue out = argument_named(schema, arguments, "out");
+  return only_if(out.isTensor() && c10::isIntegralType(out.toTensor().scalar_type(), true),
+                 "on MPS it makes no integers");
+}
+
+Words reduces_by_product(const Schema& schema, Arguments arguments) {
+  return only_if(argument_named(schema, arguments, "reduce").toStringRef() == "prod",
+                 "MPS has no int64 product for it");
+}
+
+Words sums_over_32768(const Schema& schema, Arguments arguments) {
+  const at::Tensor& left = arguments[schema.name().starts_with("aten::addmm") ? 1 : 0].toTensor();
+  return only_if(left.dim() > 0 && left.size(-1) > longest_safe_sum,
+                 "MPS sums more than 32,768 products wrongly on M1 and M2");
+}
+
+Words pads_large_volume(const Schema& schema, Arguments arguments) {
+  const c10::IValue mode = argument_named(schema, arguments, "mode");
+  const at::Tensor& volume = arguments[0].toTensor();
+  return only_if((mode.isNone() || mode.toStringRef() == "constant") && volume.dim() == 5 &&
+                     volume.size(3) * volume.size(4) >= 65536,
+                 "MPS pads 5 dimensions wrongly once height times width reaches 65,536");
+}
+
+Words is_over_512_wide(const Schema& /*schema*/, Arguments arguments) {
+  const at::Tensor& matrix = arguments[0].toTensor();
+  return only_if(matrix.dim() >= 2 && std::min(matrix.size(-1), matrix.size(-2)) > 512,
+                 "MPS takes at most 512 rows or columns");
+}
+
+}  // namespace
+
+Condition condition_named(const std::string& name) {
+  static const std::map<std::string, Condition> conditions{
+      {"sizes_do_not_divide", [](const Schema&, Arguments arguments) { return uneven_pooling(arguments, true); }},
+      {"sizes_grow_or_do_not_divide",
+       [](const Schema&, Arguments arguments) { return uneven_pooling(arguments, false); }},
+      {"transposed_in_3d", transposed_in_3d},
+      {"has_projections", has_projections},
+      {"has_dropout", has_dropout},
+      {"strided_above_rank_4", strided_above_rank_4},
+      {"has_lowest_mask", has_lowest_mask},
+      {"is_bicubic", is_bicubic},
+      {"makes_integers", makes_integers},
+      {"reduces_by_product", reduces_by_product},
+      {"sums_over_32768", sums_over_32768},
+      {"pads_large_volume", pads_large_volume},
+      {"is_over_512_wide", is_over_512_wide}};
+  return conditions.at(name);
+}
+
+}  // namespace mpsrun::mps_rules

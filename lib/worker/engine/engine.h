@@ -1,0 +1,46 @@
+// What computes a plan. A Device says where tensors are; an Engine says how a whole call is run there.
+//
+// docs/architecture.md says how to add one.
+#pragma once
+
+#include "graph/plan/draft.h"
+#include "graph/runtime/executable.h"
+
+namespace mpsrun {
+
+// A model that is compiled for one call signature: these shapes, dtypes and plain values.
+struct Plan {
+  Program program;  // What the profile times operator by operator.
+  std::shared_ptr<Executable> executable;
+  std::vector<std::string> steps;  // Those that changed something.
+  int64_t operators = 0;
+};
+
+using PlanSwitch = bool PlanOptions::*;
+
+int64_t count_operators(Graph& graph);
+
+// The rewrites that save work wherever a plan runs.
+PlanOptions options_for_any_engine(const Program& specialized);
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // What --optimize auto takes for this specialized program.
+  virtual PlanOptions default_options(const Program& specialized) const = 0;
+
+  // What --optimize tune tries the other way, the likeliest gain first.
+  virtual std::vector<PlanSwitch> switches_to_tune() const = 0;
+
+  // While this is on, a new plan may try several kernels for each shape, and keep the fastest.
+  virtual void search_for_kernels(bool /*on*/) const {}
+  virtual bool can_search_for_kernels() const { return false; }
+
+  // `inputs` are on the CPU, and have the draft's signature. The caller checks the plan's outputs, and drops a plan
+  // that is wrong or that throws. Fused attention is exact only within bounds, so an engine whose options allow it must
+  // call insert_guards, and enforce them in its Executable.
+  virtual Plan compile(PlanDraft draft, const PlanOptions& options, const Stack& inputs) const = 0;
+};
+
+}  // namespace mpsrun

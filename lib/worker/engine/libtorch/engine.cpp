@@ -1,0 +1,96 @@
+#include "engine/libtorch/engine.h"
+
+#include "data/tensor/dtype.h"
+#include "engine/libtorch/replay.h"
+#include "engine/libtorch/rewrites.h"
+#include "graph/plan/guards.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr int64_t fewest_convolutions = 8;
+
+// Their replay has not been tried.
+bool is_recurrent_layer(const Node* node) { return named_input(*node, "bidirectional") != nullptr; }
+
+class LibtorchEngine : public Engine {
+ public:
+  LibtorchEngine(const Device& device, bool portable) : device_(device), portable_(portable) {}
+
+  PlanOptions default_options(const Program& specialized) const override {
+    PlanOptions options = options_for_any_engine(specialized);
+    const bool may_copy_weights = options.folded_weights;
+    const VendorKernels vendor = portable_ || !may_copy_weights ? VendorKernels::None : device_.vendor_kernels();
+    const bool suits_cudnn = vendor == VendorKernels::Cudnn && is_dense_network_on_tensor_cores(*specialized.graph);
+    options.channels_last = suits_cudnn;
+    options.vendor_kernels = suits_cudnn || vendor == VendorKernels::OneDnn;
+    options.replay = !portable_;
+    // In float32, CUDA computes grouped heads operator by operator.
+    options.has_grouped_attention = !device_.handle().is_cuda();
+    // MPS has a kernel for the whole layer, and none for a cell.
+    options.prefers_recurrent_cells = !device_.follows_mps_rules();
+    return options;
+  }
+
+  std::vector<PlanSwitch> switches_to_tune() const override {
+    std::vector<PlanSwitch> switches{&PlanOptions::channels_last, &PlanOptions::vendor_kernels,
+                                     &PlanOptions::attention,     &PlanOptions::projections,
+                                     &PlanOptions::gathers,       &PlanOptions::fused_operators};
+    if (portable_) std::erase(switches, &PlanOptions::vendor_kernels);
+    return switches;
+  }
+
+  void search_for_kernels(bool on) const override { device_.search_for_kernels(on); }
+  bool can_search_for_kernels() const override {
+    return !portable_ && device_.vendor_kernels() == VendorKernels::Cudnn;
+  }
+
+  Plan compile(PlanDraft draft, const PlanOptions& options, const Stack& inputs) const override {
+    const Program& program = draft.specialized.program;
+    const VendorKernels vendor = options.vendor_kernels ? device_.vendor_kernels() : VendorKernels::None;
+    if (options.channels_last && vendor != VendorKernels::OneDnn) draft.apply(use_channels_last, "channels-last");
+    if (vendor == VendorKernels::Cudnn) draft.apply(fuse_for_cudnn, "cuDNN fusion");
+    if (vendor == VendorKernels::OneDnn) draft.apply(prepack_for_onednn, "prepacked weights");
+    Guards guards = insert_guards(*program.graph);
+    draft.apply(reuse_operands);
+
+    const auto interpreter = std::make_shared<Interpreter>(program, device_, draft.effects, std::move(guards));
+    Plan plan{.program = program,
+              .executable = interpreter,
+              .steps = draft.steps,
+              .operators = count_operators(*program.graph)};
+    const bool may_replay = options.replay && draft.specialized.replayable && !draft.effects.changes_inputs &&
+                            plan.operators > 1 && std::ranges::none_of(all_nodes(*program.graph), is_recurrent_layer);
+    if (const auto replay = may_replay ? record_replay(interpreter, inputs) : nullptr) {
+      plan.executable = replay;
+      plan.steps.emplace_back("graph replay");
+    }
+    return plan;
+  }
+
+ private:
+  // Tensor cores read channels last, so cuDNN would otherwise transpose around each convolution. With depthwise ones,
+  // or only a few, the gain is not certain.
+  bool is_dense_network_on_tensor_cores(Graph& graph) const {
+    int64_t count = 0;
+    for (Node* node : top_nodes(graph)) {
+      const auto convolution = as_convolution(*node);
+      if (!convolution) continue;
+      const bool is_tf32 = convolution->weight.scalar_type() == at::kFloat && device_.uses_tf32("conv");
+      if (convolution->groups != 1 || (!is_tf32 && !is_half(convolution->weight))) return false;
+      ++count;
+    }
+    return count >= fewest_convolutions;
+  }
+
+  const Device& device_;
+  bool portable_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> open_libtorch_engine(const Device& device, bool portable) {
+  return std::make_unique<LibtorchEngine>(device, portable);
+}
+
+}  // namespace mpsrun

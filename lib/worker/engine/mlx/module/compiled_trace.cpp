@@ -1,0 +1,147 @@
+#include "engine/mlx/module/compiled_trace.h"
+
+#include <mlx/compile.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "engine/mlx/module/devices.h"
+#include "engine/mlx/module/handlers.h"
+#include "engine/mlx/module/host_memory.h"
+#include "engine/mlx/module/step_groups.h"
+#include "engine/mlx/module/view_chains.h"
+
+namespace mpsrun::lowering {
+namespace {
+
+// Most models end in a product.
+Array in_row_major_order(const Array& array) { return is_product(array) ? array : mx::contiguous(array); }
+
+// A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.
+bool has_too_many_buffers(const Array& step) {
+  constexpr size_t most_operands = 28;
+  return maker_of(step).starts_with("Compiled") && step.inputs().size() + step.outputs().size() > most_operands;
+}
+
+struct Recording {
+  Tape tape;
+  int64_t primitives = 0;
+};
+
+// After an assumption has failed, it is tried again, each time after a longer pause.
+class Retries {
+ public:
+  void note_call() { ++calls_since_failure_; }
+  bool is_due() const { return calls_since_failure_ >= pause_; }
+
+  void note_failure() {
+    calls_since_failure_ = 0;
+    pause_ = std::clamp(2 * pause_, 1, longest_pause);
+  }
+
+ private:
+  static constexpr int longest_pause = 256;
+  int pause_ = 0;  // In calls.
+  int64_t calls_since_failure_ = 0;
+};
+
+class CompiledTrace : public Function {
+ public:
+  CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), assuming_(record(true)) {}
+
+  std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
+    for (const IndexBounds& bounds : index_bounds_) {
+      if (!is_within(bounds, trace_.inputs[bounds.input], inputs[bounds.input])) return bounds.violation;
+    }
+    use(target_);
+    // While these are held, MLX cannot take the host's memory for a result.
+    const Arrays arrays = input_arrays(inputs, trace_.inputs, target_);
+    const Arrays results = results_for(arrays);
+    for (size_t i = 0; i < violations_.size(); ++i) {
+      if (!results[outputs.size() + i].item<bool>()) return violations_[i];
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) copy_to_host(results[i], outputs[i], target_);
+    return std::nullopt;
+  }
+
+  int64_t primitives() const override { return primitives_; }
+
+ private:
+  Arrays results_for(const Arrays& arrays) {
+    retries_.note_call();
+    if (retries_.is_due()) {
+      Arrays results = evaluate(assuming_, arrays);
+      if (assumptions_hold(results)) return results;
+      retries_.note_failure();
+    }
+    if (!careful_) careful_ = record(false);
+    return evaluate(*careful_, arrays);
+  }
+
+  Arrays evaluate(const Recording& recording, const Arrays& arrays) {
+    primitives_ = recording.primitives;
+    Arrays results = recording.tape.replay(arrays);
+    wait_for(results, target_);
+    if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
+      throw std::logic_error("MLX gave a result that is not in row-major order");
+    return results;
+  }
+
+  bool assumptions_hold(const Arrays& results) const {
+    const auto first = results.begin() + std::ssize(trace_.outputs) + std::ssize(violations_);
+    return std::all_of(first, results.end(), [](const Array& holds) { return holds.item<bool>(); });
+  }
+
+  Recording record(bool may_assume) {
+    use(target_);
+    Arrays inputs;
+    for (const Tensor& input : trace_.inputs) inputs.push_back(placeholder_for(input));
+    const auto results_when = [&](bool fuses) {
+      mx::set_compile_mode(fuses ? mx::CompileMode::enabled : mx::CompileMode::no_fuse);
+      return mx::compile(std::function([&](const Arrays& tracers) { return lower(tracers, may_assume); }))(inputs);
+    };
+    // On a CPU, fusion runs a C++ compiler for each new kernel. MLX's own variable would be overruled otherwise.
+    Arrays results = results_when(!target_.is_emulated && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
+    if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
+    shorten_view_chains(results);
+    const Arrays steps = steps_after_folding(inputs, results);
+    return {tape_of_groups(inputs, steps, results, target_), std::ranges::count_if(steps, std::not_fn(is_view))};
+  }
+
+  // The outputs, and then whether each requirement and each assumption holds.
+  Arrays lower(const Arrays& inputs, bool may_assume) {
+    Scope scope{.constants = constants_, .target = target_, .readers = Readers(trace_), .inputs = inputs};
+    scope.may_assume = may_assume;
+    for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
+    for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
+    Arrays results;
+    for (const Tensor& output : trace_.outputs)
+      results.push_back(in_row_major_order(scope.tensors.at(output.id).array));
+    index_bounds_ = scope.index_bounds;
+    violations_.clear();
+    for (const auto& [holds, violation] : scope.requirements) {
+      results.push_back(holds);
+      violations_.push_back(violation);
+    }
+    for (const Assumption& assumption : scope.assumptions) results.push_back(assumption.holds);
+    return results;
+  }
+
+  Trace trace_;
+  Target target_;
+  Constants constants_{false};
+  std::vector<IndexBounds> index_bounds_;
+  std::vector<Violation> violations_;
+  Recording assuming_;  // After those that recording it uses.
+  std::optional<Recording> careful_;
+  Retries retries_;
+  int64_t primitives_ = 0;  // Of the last call.
+};
+
+}  // namespace
+
+std::unique_ptr<Function> compile_trace(Trace trace, Target target) {
+  return std::make_unique<CompiledTrace>(std::move(trace), target);
+}
+
+}  // namespace mpsrun::lowering

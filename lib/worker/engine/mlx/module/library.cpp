@@ -1,0 +1,68 @@
+#include "engine/mlx/module/library.h"
+
+#include <mlx/backend/metal/metal.h>
+#include <mlx/memory.h>
+#include <mlx/version.h>
+
+#include <cstdlib>
+
+#include "engine/mlx/module/compiled_trace.h"
+#include "engine/mlx/module/devices.h"
+#include "engine/mlx/module/handlers.h"
+
+namespace mpsrun::lowering {
+namespace {
+
+class MlxLibrary : public Library {
+ public:
+  MlxLibrary() {
+    // Matrix units would otherwise multiply float32 with fewer digits.
+    setenv("MLX_ENABLE_TF32", "0", 1);
+    // Metal's Winograd kernels round their intermediates to the input's dtype, and spread a NaN over a tile.
+    setenv("MLX_CONV_WINOGRAD", "0", 0);
+    // MLX builds each call's CUDA graph anew, which takes longer than launching its kernels.
+    setenv("MLX_USE_CUDA_GRAPHS", "0", 0);
+  }
+
+  std::string version() const override { return mx::version(); }
+
+  std::string gpu() const override {
+    if (!mx::is_available(mx::Device::gpu)) return {};
+    return mx::metal::is_available() ? "mps" : "cuda";
+  }
+
+  bool has_handler(const std::string& name) const override { return all_handlers().find(name) != nullptr; }
+
+  std::string objection_to(const Operation& operation, Target target) const override {
+    use(target);
+    Constants constants(true);
+    Scope scope{constants, target};
+    for (const Tensor& operand : operands_of(operation))
+      scope.tensors.emplace(operand.id, Lowered{placeholder_for(operand)});
+    try {
+      lower_operation(operation, scope);
+      return {};
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  }
+
+  std::unique_ptr<Function> compile(Trace trace, Target target) const override {
+    return compile_trace(std::move(trace), target);
+  }
+
+  int64_t take_peak_bytes() const override {
+    const size_t bytes = mx::get_peak_memory();
+    mx::reset_peak_memory();
+    return static_cast<int64_t>(bytes);
+  }
+};
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) const Library* mpsrun_mlx_library() {
+  static const MlxLibrary library;
+  return &library;
+}
+
+}  // namespace mpsrun::lowering

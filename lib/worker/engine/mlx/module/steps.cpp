@@ -1,0 +1,66 @@
+#include "engine/mlx/module/steps.h"
+
+#include <mlx/primitives.h>
+#include <mlx/transforms.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+namespace mpsrun::lowering {
+
+std::string_view maker_of(const Array& array) { return array.has_primitive() ? array.primitive().name() : ""; }
+
+bool is_product(const Array& step) { return maker_of(step) == "AddMM" || maker_of(step) == "Matmul"; }
+
+bool is_reshape(const Array& step) {
+  static const std::set<std::string_view> reshapes{"ExpandDims", "Flatten", "Reshape", "Squeeze", "Unflatten"};
+  return reshapes.contains(maker_of(step));
+}
+
+bool is_view(const Array& step) {
+  static const std::set<std::string_view> others{"AsStrided", "Broadcast", "Slice", "Split", "Transpose"};
+  return is_reshape(step) || others.contains(maker_of(step));
+}
+
+Arrays steps_towards(const Arrays& results) {
+  struct Visit {
+    Array array;
+    bool has_its_inputs = false;
+  };
+  std::vector<Visit> pending;
+  pending.reserve(results.size());
+  for (const Array& result : results) pending.push_back({result});
+  std::unordered_set<uintptr_t> seen;
+  Arrays steps;
+  while (!pending.empty()) {
+    const auto [array, has_its_inputs] = pending.back();
+    pending.pop_back();
+    if (has_its_inputs) {
+      steps.push_back(array);
+    } else if (array.has_primitive() && seen.insert(array.outputs().front().id()).second) {
+      pending.push_back({array, true});
+      for (const Array& input : array.inputs()) pending.push_back({input});
+    }
+  }
+  return steps;
+}
+
+Arrays steps_after_folding(const Arrays& inputs, const Arrays& results) {
+  std::unordered_set<uintptr_t> varying;
+  for (const Array& input : inputs) varying.insert(input.id());
+  const auto is_constant = [&](const Array& array) { return !varying.contains(array.id()); };
+  Arrays steps;
+  Arrays constants;
+  for (const Array& step : steps_towards(results)) {
+    if (std::ranges::all_of(step.inputs(), is_constant)) continue;
+    for (const Array& output : step.outputs()) varying.insert(output.id());
+    steps.push_back(step);
+    std::ranges::copy_if(step.inputs(), std::back_inserter(constants), is_constant);
+  }
+  std::ranges::copy_if(results, std::back_inserter(constants), is_constant);
+  mx::eval(constants);
+  return steps;
+}
+
+}  // namespace mpsrun::lowering

@@ -1,0 +1,75 @@
+#include "engine/mlx/module/tape.h"
+
+#include <algorithm>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace mpsrun::lowering {
+
+Tape::Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results) {
+  std::unordered_map<uintptr_t, size_t> slots;
+  const auto operands_for = [&](const Arrays& arrays) {
+    Operands operands;
+    for (const Array& array : arrays) {
+      const auto slot = slots.find(array.id());
+      operands.push_back(slot == slots.end() ? Operand{.constant = array} : Operand{.slot = slot->second});
+    }
+    return operands;
+  };
+  for (const Array& input : inputs) slots.emplace(input.id(), slots_++);
+  for (const Array& array : steps) {
+    Step& step = steps_.emplace_back(Step{array.primitive_ptr(), operands_for(array.inputs())});
+    for (const Array& output : array.outputs()) {
+      slots.emplace(output.id(), slots_++);
+      step.shapes.push_back(output.shape());
+      step.dtypes.push_back(output.dtype());
+    }
+  }
+  results_ = operands_for(results);
+  mark_last_uses();
+}
+
+void Tape::mark_last_uses() {
+  std::unordered_set<size_t> used_later;
+  const auto mark = [&](Operands& operands) {
+    for (Operand& operand : std::views::reverse(operands))
+      operand.is_last_use = !operand.constant && used_later.insert(operand.slot).second;
+  };
+  mark(results_);
+  for (Step& step : std::views::reverse(steps_)) mark(step.operands);
+}
+
+// A step may write over an operand that nothing else holds.
+Arrays Tape::take(const Operands& operands, Arrays& slots) {
+  Arrays taken;
+  taken.reserve(operands.size());
+  for (const auto& [constant, slot, is_last_use] : operands) {
+    if (is_last_use) {
+      taken.push_back(std::move(slots[slot]));
+    } else {
+      taken.push_back(constant ? *constant : slots[slot]);
+    }
+  }
+  return taken;
+}
+
+Arrays Tape::replay(const Arrays& inputs, const Observer& observe) const {
+  Arrays slots;
+  slots.reserve(slots_);
+  slots.insert(slots.end(), inputs.begin(), inputs.end());
+  Arrays outputs;
+  for (const auto& [primitive, operands, shapes, dtypes] : steps_) {
+    if (shapes.size() == 1) {
+      outputs.emplace_back(shapes.front(), dtypes.front(), primitive, take(operands, slots));
+    } else {
+      outputs = Array::make_arrays(shapes, dtypes, primitive, take(operands, slots));
+    }
+    if (observe) observe(outputs);
+    std::ranges::move(outputs, std::back_inserter(slots));
+    outputs.clear();
+  }
+  return take(results_, slots);
+}
+
+}  // namespace mpsrun::lowering

@@ -1,0 +1,121 @@
+#include "engine/mlx/plans.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <c10/util/ScopeExit.h>
+
+#include <list>
+
+#include "graph/plan/guards.h"
+
+namespace mpsrun {
+namespace {
+
+class MlxPlan : public Interpreter {
+ public:
+  MlxPlan(const Program& program, const Device& device, Effects effects, Guards guards, const MlxTarget& mlx,
+          FallbackJudge judge)
+      : Interpreter(program, device, effects, std::move(guards)), regions_(program, mlx, std::move(judge)) {}
+
+  std::vector<ForeignStep> steps_of_last_call() const override { return regions_.steps_of_last_call(); }
+
+ protected:
+  void run_graph(Stack& stack) override { regions_.run(stack); }
+
+ private:
+  RegionGraph regions_;
+};
+
+class MlxEngine : public Engine {
+ public:
+  MlxEngine(const Device& device, const MlxTarget& mlx, FallbackJudge judge)
+      : device_(device), mlx_(mlx), judge_(std::move(judge)) {}
+
+  PlanOptions default_options(const Program& specialized) const override {
+    // A rewrite could merge what --cpu-op names into an operator that MLX runs.
+    if (std::ranges::any_of(all_nodes(*specialized.graph), [](const Node* node) { return is_kept_on_host(*node); }))
+      return {};
+    PlanOptions options = options_for_any_engine(specialized);
+    options.has_grouped_attention = true;
+    options.has_pointwise_products = true;
+    options.has_residual_products = true;
+    return options;
+  }
+
+  std::vector<PlanSwitch> switches_to_tune() const override {
+    return {&PlanOptions::attention, &PlanOptions::projections, &PlanOptions::gathers, &PlanOptions::fused_operators};
+  }
+
+  Plan compile(PlanDraft draft, const PlanOptions& /*options*/, const Stack& /*inputs*/) const override {
+    const Program& program = draft.specialized.program;
+    Guards guards = insert_guards(*program.graph);
+    return {.program = program,
+            .executable = std::make_shared<MlxPlan>(program, device_, draft.effects, std::move(guards), mlx_, judge_),
+            .steps = draft.steps,
+            .operators = count_operators(*program.graph)};
+  }
+
+ private:
+  const Device& device_;
+  MlxTarget mlx_;
+  FallbackJudge judge_;
+};
+
+class MlxGeneralGraph : public Interpreter {
+ public:
+  MlxGeneralGraph(const Program& program, const Device& device, const MlxTarget& mlx, FallbackJudge judge)
+      : Interpreter(program, device), mlx_(mlx), judge_(std::move(judge)) {}
+
+  std::unique_ptr<Engine> engine() const { return std::make_unique<MlxEngine>(device(), mlx_, judge_); }
+
+  std::vector<ForeignStep> steps_of_last_call() const override { return recent_.front().second.steps_of_last_call(); }
+
+ protected:
+  void run_graph(Stack& stack) override {
+    const Stack inputs(stack.begin() + 1, stack.end());
+    const std::string signature = region_signature(effects().keeps_state ? stack : inputs);
+    const auto known = std::ranges::find(recent_, signature, &SignedGraph::first);
+    if (known != recent_.end()) {
+      recent_.splice(recent_.begin(), recent_, known);
+    } else {
+      recent_.emplace_front(signature, RegionGraph(with_fixed_shapes(stack.front(), inputs), mlx_, judge_));
+      if (recent_.size() > most_compiled_shapes) recent_.pop_back();
+    }
+    recent_.front().second.run(stack);
+  }
+
+ private:
+  using SignedGraph = std::pair<std::string, RegionGraph>;
+
+  // Regions can do without, and are only smaller then. If the inputs are at fault, they meet that too.
+  Program with_fixed_shapes(const c10::IValue& state, const Stack& inputs) const {
+    at::Generator generator = at::detail::getDefaultCPUGenerator();
+    const auto restore_random_numbers =
+        c10::make_scope_exit([&, saved = generator.get_state()] { generator.set_state(saved); });
+    try {
+      return specialize({program().graph, state.toModule()}, device(), inputs).program;
+    } catch (const std::exception&) {
+      return program();
+    }
+  }
+
+  MlxTarget mlx_;
+  FallbackJudge judge_;
+  std::list<SignedGraph> recent_;  // The last to be used comes first.
+};
+
+}  // namespace
+
+std::shared_ptr<Interpreter> load_general_graph(const Program& program, const Device& device, const MlxTarget& mlx,
+                                                FallbackJudge judge) {
+  if (effects_of(program).calls_autograd)
+    throw Error(ExitCode::FailsOnDevice, "the model calls autograd, which MLX cannot do for it",
+                "Use --engine libtorch.");
+  return std::make_shared<MlxGeneralGraph>(program, device, mlx, std::move(judge));
+}
+
+std::unique_ptr<Engine> open_mlx_engine(const Executable& general) {
+  const auto* on_mlx = dynamic_cast<const MlxGeneralGraph*>(&general);
+  return on_mlx == nullptr ? nullptr : on_mlx->engine();
+}
+
+}  // namespace mpsrun

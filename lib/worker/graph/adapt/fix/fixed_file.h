@@ -1,0 +1,30 @@
+// Writes a model's repairs into a TorchScript file, for all of its methods and any input.
+#pragma once
+
+#include "graph/adapt/adapt.h"
+#include "graph/adapt/fix/fixed_module.h"
+
+namespace mpsrun {
+
+struct FrozenMethods {
+  std::vector<c10::FunctionSchema> schemas;
+  std::vector<Program> programs;  // The method of --method first. They share their state.
+  WeightNames names;
+  torch::jit::Module original;  // Keeps the storages that `names` points to from being reused.
+  Findings findings;
+};
+
+// `inputs` are those of --method.
+FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, const Device& device,
+                                 Optimization level);
+
+struct FixedFile {
+  std::string bytes;
+  Findings findings;
+};
+
+// `adapted` is the first method, after a run. The others get the same treatment, as far as their graphs alone show.
+FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
+                          const Progress& progress);
+
+}  // namespace mpsrun

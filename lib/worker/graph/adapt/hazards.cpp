@@ -1,0 +1,144 @@
+#include "graph/adapt/hazards.h"
+
+#include <torch/version.h>
+
+#include "base/text.h"
+#include "data/tensor/nested.h"
+#include "device/mps_rules.h"
+#include "device/rule_table.h"
+#include "graph/adapt/support/policy.h"
+#include "graph/ir/source_lines.h"
+#include "graph/ir/whole_graph.h"
+#include "graph/runtime/intercept.h"
+
+namespace mpsrun {
+namespace {
+
+constexpr bool macos_has_onednn = TORCH_VERSION_MINOR >= 16;
+
+bool mentions(const Findings& findings, const Node& node) {
+  const std::string where = where_of(node);
+  return std::ranges::any_of(
+      findings, [&](const Finding& finding) { return finding.op == op_name(node) && finding.where == where; });
+}
+
+bool needs_fbgemm(const Node& node) {
+  const std::string op = op_name(node);
+  return op.starts_with("aten::fbgemm_") || (op.starts_with("quantized::") && contains(op, "fp16"));
+}
+
+Finding not_on_macos(const Node& node, const char* library, const char* hint) {
+  const std::string op = op_name(node);
+  return {FindingKind::NotOnMacos,
+          Severity::Error,
+          concat(op, " needs ", library, ", which libtorch for macOS lacks"),
+          where_of(node),
+          op,
+          hint};
+}
+
+// Whether it is in a branch on an attribute, such as `if self.dtype == torch.float16`, that is not taken.
+bool is_ruled_out(const Node& node, const torch::jit::Module& module) {
+  const Node* owner = node.owningBlock()->owningNode();
+  if (owner == nullptr) return false;
+  const Node* test = owner->kind() == c10::prim::If ? owner->input()->node() : nullptr;
+  if (test != nullptr && test->kind() == c10::aten::eq) {
+    const auto left = static_value(test->input(0), module);
+    const auto right = static_value(test->input(1), module);
+    const bool is_first_branch = node.owningBlock() == owner->blocks()[0];
+    if (left && right && left->isInt() && right->isInt() && (left->toInt() == right->toInt()) != is_first_branch)
+      return true;
+  }
+  return is_ruled_out(*owner, module);
+}
+
+// A scripted quantized layer has code for float16 weights, whichever it holds.
+std::optional<Finding> find_call_of_fbgemm(const torch::jit::Module& module) {
+  for (const torch::jit::Method& method : module.get_methods()) {
+    if (method.name() == "__setstate__") continue;
+    const std::shared_ptr<Graph> graph = whole_graph(module, method.name());
+    for (const Node* node : all_nodes(*graph)) {
+      if (needs_fbgemm(*node) && !is_ruled_out(*node, module))
+        return not_on_macos(*node, "FBGEMM", "In Python, quantize it to qint8 with the QNNPACK engine.");
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Findings find_hazards(const AdaptedModel& adapted, uint64_t seed) {
+  Findings findings;
+  const auto watch = [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    const bool on_device = !std::ranges::all_of(tensors_in(stack), &at::Tensor::is_cpu);
+    const std::string op = op_name(node);
+    if (const auto hazard = on_device ? mps_rules::known_hazard(node.schema(), stack) : std::nullopt) {
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                          concat(op, " has given wrong numbers on MPS for ", hazard->description), where_of(node), op,
+                          hazard->remedy});
+    }
+    if (const auto fault =
+            on_device ? mps_rules::objection(node.schema(), stack, mps_rules::Effect::Wrong) : std::nullopt)
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning, concat(op, " may be wrong: ", *fault),
+                          where_of(node), op, "Pass --cpu-op " + op + '.'});
+    kernel(stack);
+    if (!on_device || stack.empty() || !stack[0].isTensor()) return;
+    if (const auto limit = mps_rules::result_limit(node.schema(), stack[0].toTensor())) {
+      add_once(findings,
+               {FindingKind::NeedsNewerMacos, Severity::Warning, concat(op, " depends on the version: ", limit->reason),
+                where_of(node), op, "Name the target with --macos."});
+    }
+  };
+  run_intercepted(adapted.placed.program, *adapted.device, adapted.inputs, seed, watch);
+  return findings;
+}
+
+Findings find_untaken_refusals(const Support& foreseen, const Findings& known) {
+  Findings findings;
+  for (const Refusal& refusal : foreseen.refusals) {
+    const Node& node = *refusal.node;
+    const bool is_in_branch = node.owningBlock()->owningNode() != nullptr;
+    if (refusal.own_choice || !is_in_branch || mentions(known, node)) continue;
+    add_once(findings,
+             {FindingKind::UntakenBranch, Severity::Warning,
+              concat(op_name(node), " is refused in a branch that these inputs do not take: ", refusal.reason),
+              where_of(node), op_name(node), python_remedy(refusal)});
+  }
+  return findings;
+}
+
+Findings find_portability_faults(const torch::jit::Module& module) {
+  Findings findings;
+  const Node* on_onednn = nullptr;
+  bool names_fbgemm = false;
+  for (const Node* node : all_code(module)) {
+    const std::string op = op_name(*node);
+    if (node->kind() == c10::prim::fork) {
+      add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                          "after a plain move, a fork uses MPS from a second thread, which can crash it",
+                          where_of(*node), op, "mpsrun run and fix call it in place."});
+    }
+    const bool needs_onednn = !macos_has_onednn && contains(lowercase(op), "mkldnn") && op != "prim::is_mkldnn";
+    if (needs_onednn && on_onednn == nullptr) on_onednn = node;
+    names_fbgemm = names_fbgemm || needs_fbgemm(*node);
+  }
+  if (on_onednn != nullptr) {
+    findings.push_back(not_on_macos(*on_onednn, "oneDNN", "mpsrun fix, run on Linux, writes a file without it."));
+  } else if (const auto finding = names_fbgemm ? find_call_of_fbgemm(module) : std::nullopt) {
+    findings.push_back(*finding);
+  }
+  return findings;
+}
+
+Findings find_size_hazards(const Program& program, const Findings& known) {
+  Findings findings;
+  for (const Node* node : all_nodes(*program.graph)) {
+    if (!is_operator(*node) || !mps_rules::can_be_silently_wrong(node->schema()) || mentions(known, *node)) continue;
+    add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
+                        op_name(*node) + " is silently wrong on MPS for sizes that do not divide", where_of(*node),
+                        op_name(*node), "Keep the input's size a multiple of the output's."});
+  }
+  return findings;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,22 @@
+// Warnings of what may go wrong on a Mac although the model runs and matches here.
+#pragma once
+
+#include "graph/adapt/adapted_model.h"
+
+namespace mpsrun {
+
+// Runs the model once, for kernels that have been wrong on such arguments, or that need a newer macOS.
+Findings find_hazards(const AdaptedModel& adapted, uint64_t seed);
+
+// These two leave out the operators that a `known` finding is about.
+
+// Refusals that the graph shows and a run did not meet.
+Findings find_untaken_refusals(const Support& foreseen, const Findings& known);
+
+// Operators that are silently wrong for other sizes than the ones that were run.
+Findings find_size_hazards(const Program& program, const Findings& known);
+
+// In the file as it is: forks, and operators that libtorch has on Linux and not on macOS.
+Findings find_portability_faults(const torch::jit::Module& module);
+
+}  // namespace mpsrun

@@ -1,0 +1,36 @@
+// A verified model file of any format, from which independent copies of the model are loaded.
+#pragma once
+
+#include <filesystem>
+
+#include "graph/import/identify.h"
+#include "graph/import/model_source.h"
+
+namespace mpsrun {
+
+// Its members throw BadModelFile.
+class ModelFile {
+ public:
+  // `name` is what messages call the file.
+  ModelFile(std::filesystem::path path, std::string name);
+
+  const std::filesystem::path& path() const { return path_; }
+  const ArchiveFacts& facts() const { return facts_; }
+  const ModelSource& source() const { return *source_; }
+
+  // If the model needs torchvision's operators, they are loaded too.
+  torch::jit::Module load(ModelSource::Purpose purpose = ModelSource::Purpose::Run, Findings* findings = nullptr) const;
+
+ private:
+  torch::jit::Module load_with_torchvision(ModelSource::Purpose purpose, Findings& findings) const;
+  void require_unchanged() const;
+  Error about_file(const Error& error) const;
+
+  std::filesystem::path path_;
+  std::string name_;
+  std::string stamp_;
+  ArchiveFacts facts_;
+  std::unique_ptr<ModelSource> source_;
+};
+
+}  // namespace mpsrun

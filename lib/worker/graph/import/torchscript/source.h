@@ -1,0 +1,13 @@
+// A TorchScript file, as a zip archive or a flatbuffer.
+#pragma once
+
+#include <filesystem>
+
+#include "graph/import/identify.h"
+#include "graph/import/model_source.h"
+
+namespace mpsrun::torchscript {
+
+std::unique_ptr<ModelSource> open_source(const std::filesystem::path& path, const ArchiveFacts& facts);
+
+}  // namespace mpsrun::torchscript

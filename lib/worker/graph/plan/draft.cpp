@@ -1,0 +1,47 @@
+#include "graph/plan/draft.h"
+
+#include <c10/core/InferenceMode.h>
+
+#include "graph/ir/dead_code.h"
+#include "graph/plan/rewrites.h"
+
+namespace mpsrun {
+
+void PlanDraft::apply(bool (*rewrite)(Graph&), const char* step) {
+  const c10::InferenceMode inference;
+  if (specialized.depends_on_layout) return;
+  const bool changed = rewrite(*specialized.program.graph);
+  remove_dead_code(specialized.program.graph);
+  if (changed && step != nullptr && std::ranges::count(steps, step) == 0) steps.emplace_back(step);
+}
+
+PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options) {
+  PlanDraft draft{.specialized = specialized, .effects = effects_of(specialized.program), .steps = {"fixed shapes"}};
+  draft.specialized.program = specialized.program.copy();
+  draft.apply(merge_views);
+  if (options.folded_weights) {
+    draft.apply(raise_linear_layers, "folded weights");
+    if (!options.has_pointwise_products) draft.apply(raise_convolutions_of_one_pixel, "folded weights");
+    draft.apply(merge_views);
+  }
+  if (options.fused_operators) draft.apply(raise_formulas, "fused operators");
+  if (options.folded_weights) draft.apply(fold_scales, "folded weights");
+  if (options.attention) {
+    draft.apply(fuse_attention, "fused attention");
+    draft.apply(merge_views);
+    if (options.has_grouped_attention) draft.apply(share_grouped_heads, "fused attention");
+  }
+  if (options.fused_operators) {
+    if (options.projections) draft.apply(merge_rotated_projections, "merged projections");
+    draft.apply(fuse_rotary_embeddings, "fused operators");
+    draft.apply(fuse_multiply_adds, "fused operators");
+    if (options.prefers_recurrent_cells) draft.apply(use_recurrent_cells, "fused operators");
+  }
+  if (options.gathers) draft.apply(gather_rows, "gathered rows");
+  if (options.projections) draft.apply(merge_projections, "merged projections");
+  if (options.folded_weights && options.has_residual_products) draft.apply(move_residual_biases, "folded weights");
+  draft.apply(merge_views);
+  return draft;
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,63 @@
+// A model on a device, ready to be called. Each way of computing implements this: libtorch's interpreter, a replayed
+// CUDA graph, and what any other engine compiles.
+#pragma once
+
+#include "data/tensor/leaves.h"
+#include "device/device.h"
+#include "graph/ir/effects.h"
+#include "graph/runtime/guard_checks.h"
+
+namespace mpsrun {
+
+// A part of a call on a foreign device: a region that is one compiled function, or one operator on libtorch's CPU.
+struct ForeignStep {
+  const torch::jit::Node* node = nullptr;  // The first.
+  bool is_region = false;
+  bool is_fallback = false;
+  int64_t operators = 1;
+  int64_t kernels = 1;
+  double ms = 0;
+};
+
+class Executable {
+ public:
+  Executable(const Device& device, Effects effects) : device_(device), effects_(effects) {}
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+  virtual ~Executable() = default;
+
+  const Device& device() const { return device_; }
+  const Effects& effects() const { return effects_; }
+
+  // Takes inputs from the CPU to where `call` needs them. Throws OutsideGuards.
+  virtual Stack upload(const Stack& inputs) const = 0;
+
+  // May return before the work is finished. Throws OutsideGuards, or what the model throws.
+  virtual c10::IValue call(Stack uploaded) = 0;
+
+  // Waits until it is.
+  virtual void synchronize() const { device_.synchronize(); }
+
+  // Returns to the state that the model was saved with.
+  virtual void reset_state() = 0;
+
+  // The module that holds the present state, on the device. A plan and the general graph hand it to each other.
+  virtual c10::IValue state() const = 0;
+  virtual void set_state(c10::IValue state) = 0;
+
+  // Valid until the next call. Empty where libtorch computes.
+  virtual std::vector<ForeignStep> steps_of_last_call() const { return {}; }
+
+  // One call from the saved state and the seed, with inputs and outputs on the CPU.
+  Leaves run(const Stack& inputs, uint64_t seed) {
+    reset_state();
+    device_.seed(seed);
+    return leaves_of(call(upload(inputs)));
+  }
+
+ private:
+  const Device& device_;
+  Effects effects_;
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,57 @@
+#include "tasks/arguments/task.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "tasks/arguments/graph_hints.h"
+
+namespace mpsrun {
+namespace {
+
+Spelling parse_spelling(const Json& json) {
+  Spelling spelling;
+  if (json.contains("blank")) spelling.blank = parse_integer(text_of(json.at("blank")));
+  if (json.contains("word_delimiter")) spelling.word_delimiter = text_of(json.at("word_delimiter"));
+  if (json.contains("word_separator")) spelling.word_separator = text_of(json.at("word_separator"));
+  if (json.contains("token_separator")) spelling.token_separator = text_of(json.at("token_separator"));
+  if (!json.contains("replacements")) return spelling;
+  spelling.replacements.clear();
+  for (const Json& pair : json.at("replacements")) {
+    if (!pair.is_array() || pair.size() != 2 || text_of(pair[0]).empty())
+      throw Error(ExitCode::BadInput, "each of its replacements must be a text and what replaces it");
+    spelling.replacements.emplace_back(text_of(pair[0]), text_of(pair[1]));
+  }
+  return spelling;
+}
+
+// It may come from a later release, or from elsewhere, so what is not known is ignored.
+ModelTask parse_task(std::string_view text) {
+  const Json json = parse_json(text);
+  const auto text_at = [&](const char* key) { return json.contains(key) ? text_of(json.at(key)) : ""; };
+  ModelTask parsed;
+  for (size_t i = 0; i < task_names.size(); ++i) {
+    if (text_at("task") == task_names.at(i)) parsed.task = static_cast<Task>(i);
+  }
+  if (text_at("scores") == "softmax") parsed.scores = Scores::Softmax;
+  if (text_at("scores") == "sigmoid") parsed.scores = Scores::Sigmoid;
+  if (text_at("scores") == "none") parsed.scores = Scores::AsGiven;
+  parsed.framing = {text_at("prompt"), text_at("empty_second_text") == "dropped"};
+  if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
+  parsed.clips_boxes = text_at("boxes") != "unclipped";
+  parsed.spelling = parse_spelling(json);
+  if (json.contains("padding"))
+    parsed.padding = text_at("padding") == "harmless" ? Padding::Harmless : Padding::Harmful;
+  return parsed;
+}
+
+}  // namespace
+
+ModelTask task_of(LoadedModel& model, std::optional<Task> flag) {
+  ModelTask found = model.parse_extra_file("task.json", parse_task);
+  if (flag) found.task = flag;
+  if (found.task || !looks_like_detr(model.module(), model.graph())) return found;
+  return {.task = Task::Detect, .is_guess = true};
+}
+
+}  // namespace mpsrun

@@ -1,0 +1,40 @@
+// What a model is for, as --task, its task.json or its graph says.
+#pragma once
+
+#include "data/text/text_parts.h"
+#include "graph/import/loaded_model.h"
+#include "protocol/options.h"
+
+namespace mpsrun {
+
+// How a classifier's or a detector's numbers become probabilities.
+enum class Scores : uint8_t { Unstated, Softmax, Sigmoid, AsGiven };
+
+// How the tokens of a CTC model become text.
+struct Spelling {
+  std::optional<int64_t> blank{};
+  std::string word_delimiter = "|";  // The token between words,
+  std::string word_separator = " ";  // and what is written for it.
+  std::string token_separator{};
+  // Applied to the text, in order. SentencePiece marks a space with U+2581.
+  std::vector<std::pair<std::string, std::string>> replacements{{"\u2581", " "}};
+};
+
+// Whether padding behind a mask changes a text's outputs, as `export` has found it.
+enum class Padding : uint8_t { Unstated, Harmless, Harmful };
+
+struct ModelTask {
+  std::optional<Task> task{};
+  bool is_guess = false;  // Only the graph suggests it.
+  Scores scores = Scores::Unstated;
+  TextFraming framing{};
+  int64_t most_detections = 100;  // Where each class has a score of its own.
+  bool clips_boxes = true;        // To the photo.
+  Spelling spelling{};
+  Padding padding = Padding::Unstated;
+};
+
+// Throws BadModelFile if the task.json is malformed.
+ModelTask task_of(LoadedModel& model, std::optional<Task> flag);
+
+}  // namespace mpsrun
