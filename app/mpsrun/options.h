@@ -5,7 +5,7 @@
 
 #include "batch/request.h"
 #include "flags.h"
-#include "process/session.h"
+#include "process/worker_link.h"
 #include "protocol/job.h"
 
 namespace mpsrun {

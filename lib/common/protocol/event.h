@@ -17,7 +17,7 @@ struct Event {
   std::optional<Report> report{};  // All that is known so far, so that it survives a crash.
   std::string log{};
   std::string where{};  // The model's source line, from a worker that is about to die.
-  std::optional<Answer> answer{};
+  std::optional<ItemResult> answer{};
 };
 
 // With neither, it ends the items of a batch.

@@ -590,7 +590,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("is_whole_call", record.is_whole_call);
 }
 
-void fields(Is<Answer> auto& record, auto&& field) {
+void fields(Is<ItemResult> auto& record, auto&& field) {
   field("index", record.index);
   field("line", record.line);
   field("code", record.code);

@@ -5,7 +5,7 @@
 
 namespace mpsrun {
 
-Answer failed_answer(const Item& item, const Error& error) {
+ItemResult failed_result(const Item& item, const Error& error) {
   return {item.index,
           concat(R"({"id":)", item.id, R"(,"error":)", to_json_line(error.problem()), R"(,"exit_code":)",
                  static_cast<int>(error.code()), '}'),

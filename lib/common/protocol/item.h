@@ -42,7 +42,7 @@ struct Item {
 // The supervisor sends this many items from the oldest unanswered one on, without waiting for any answer.
 inline int64_t items_under_way(int64_t batch_size) { return 64 + 8 * batch_size; }
 
-struct Answer {
+struct ItemResult {
   int64_t index = 0;
   std::string line;  // Without its newline.
   ExitCode code = ExitCode::Success;
@@ -52,6 +52,6 @@ struct Answer {
 };
 
 // The line of an item that failed.
-Answer failed_answer(const Item& item, const Error& error);
+ItemResult failed_result(const Item& item, const Error& error);
 
 }  // namespace mpsrun

@@ -21,7 +21,7 @@
 namespace mpsrun {
 namespace {
 
-using Outcome = Session::Outcome;
+using Outcome = WorkerLink::Outcome;
 
 // The items that have shaped a carried state, kept on disk for a worker that must rebuild it.
 class History {
@@ -37,9 +37,9 @@ class History {
     if (!log_.send(encode(Order{.item = item}))) throw cannot_write("a temporary file", errno);
   }
 
-  void resend_to(Session& session) {
+  void resend_to(WorkerLink& worker) {
     lseek(log_.number(), 0, SEEK_SET);
-    while (const auto message = log_.receive()) session.send(decode_order(*message));
+    while (const auto message = log_.receive()) worker.send(decode_order(*message));
   }
 
  private:
@@ -80,10 +80,10 @@ class Dispatcher {
       dispatch();
     } catch (const Error& error) {
       failure = error;
-      if (session_) session_->stop(Outcome::Signalled);
+      if (worker_) worker_->stop(Outcome::Signalled);
     }
     bar_.reset();
-    Report report = session_ ? session_->last().report : Report();
+    Report report = worker_ ? worker_->last().report : Report();
     for (const Finding& finding : findings_) add_once(report.findings, finding);
     if (failure) report.fail(*failure);
     results_.summarize(report);
@@ -98,7 +98,7 @@ class Dispatcher {
   struct Pending {
     Item item;
     std::string input{};  // Its fingerprint, where results can be resumed.
-    std::optional<Answer> answer{};
+    std::optional<ItemResult> answer{};
   };
 
   // Before any line is added, so that a refusal leaves the results as they were.
@@ -114,47 +114,47 @@ class Dispatcher {
   }
 
   void dispatch() {
-    Session* session = &start_worker();
+    WorkerLink* worker = &start_worker();
     for (bool ending = false; !reader_left_;) {
-      send_more(*session);
+      send_more(*worker);
       if (!ending && !is_retiring_ && pending_.empty() && !ahead_ && sources_.ended()) {
-        session->send({});
+        worker->send({});
         ending = true;
       }
-      const bool waits_for_pipe = pending_.empty() && !ending && !is_retiring_ && session->takes_items();
+      const bool waits_for_pipe = pending_.empty() && !ending && !is_retiring_ && worker->takes_items();
       // The limit starts here, so that time spent waiting for a slow reader of the lines is no item's.
       const double limit = waits_for_pipe ? HUGE_VAL : job_.timeout_seconds.value_or(HUGE_VAL);
-      const Outcome outcome = session->listen(now_seconds() + limit, has_room() && !ahead_ ? sources_.awaited() : -1);
-      collect(*session);
+      const Outcome outcome = worker->listen(now_seconds() + limit, has_room() && !ahead_ ? sources_.awaited() : -1);
+      collect(*worker);
       // After the last answer, a worker that dies or hangs takes nothing with it.
       const bool lost = outcome == Outcome::Died || outcome == Outcome::OutOfTime;
-      if (outcome == Outcome::Done && is_retiring_ && !session->last().report.error) {
-        session = &renew_worker(*session);
+      if (outcome == Outcome::Done && is_retiring_ && !worker->last().report.error) {
+        worker = &renew_worker(*worker);
         continue;
       }
-      if (outcome == Outcome::Done || (ending && lost && session->takes_items())) break;
-      if (outcome != Outcome::Heard) session = &replace_worker(*session, outcome);
+      if (outcome == Outcome::Done || (ending && lost && worker->takes_items())) break;
+      if (outcome != Outcome::Heard) worker = &replace_worker(*worker, outcome);
     }
-    if (reader_left_ || session->last().report.error) return;
+    if (reader_left_ || worker->last().report.error) return;
     if (sources_.met() == 0 && std::ranges::none_of(request_.sources, is_stream))
       throw Error(ExitCode::BadInput, "there are no items in " + list_some(request_.sources));
     results_.complete();
   }
 
-  Session& start_worker() {
+  WorkerLink& start_worker() {
     files_.require_unchanged();
     is_retiring_ = false;
     // The last worker, or the last run, has found the device wrong.
     if (results_.has_mismatch()) job_.batch.check_every = 1;
-    Session& session = session_.emplace(job_, log_);
+    WorkerLink& worker = worker_.emplace(job_, log_);
     tables_sent_ = 0;
-    send_first_tables(session);
-    if (history_) history_->resend_to(session);
-    return session;
+    send_first_tables(worker);
+    if (history_) history_->resend_to(worker);
+    return worker;
   }
 
   // The old one has answered all that it was sent.
-  Session& renew_worker(const Session& retired) {
+  WorkerLink& renew_worker(const WorkerLink& retired) {
     for (const Finding& finding : retired.last().report.findings) add_once(findings_, finding);
     add_once(findings_, {.kind = FindingKind::WorkerRenewed,
                          .message = "a new worker took over, since the memory of the last had grown past its limit",
@@ -162,9 +162,9 @@ class Dispatcher {
     return start_worker();
   }
 
-  void send_first_tables(Session& session) {
+  void send_first_tables(WorkerLink& worker) {
     while (tables_sent_ < sources_.first_tables().size())
-      session.send({.item = sources_.first_tables()[tables_sent_++]});
+      worker.send({.item = sources_.first_tables()[tables_sent_++]});
   }
 
   // A plan and a group only save time, so they are given up if they kill workers. Once may be chance, as when
@@ -186,16 +186,16 @@ class Dispatcher {
   // Any item under way may be to blame. They become suspects, and run one at a time until one does it again. That one
   // gets an error line and clears the others. So each death settles an item, or is followed by a run of suspects that
   // settles them all, and the batch ends.
-  Session& replace_worker(Session& session, Outcome outcome) {
-    const Error error = session.stop(outcome);
-    collect(session);
-    if (received_stop_signal() != 0 || !session.takes_items()) throw Error(error);
-    for (const Finding& finding : session.last().report.findings) add_once(findings_, finding);
-    const Stage stage = session.last().stage;
+  WorkerLink& replace_worker(WorkerLink& worker, Outcome outcome) {
+    const Error error = worker.stop(outcome);
+    collect(worker);
+    if (received_stop_signal() != 0 || !worker.takes_items()) throw Error(error);
+    for (const Finding& finding : worker.last().report.findings) add_once(findings_, finding);
+    const Stage stage = worker.last().stage;
     const bool has_culprit = running_alone_ && pending_.contains(*running_alone_);
     if (has_culprit) {
       unexplained_deaths_ = std::max(unexplained_deaths_ - 1, 0);
-      accept(failed_answer(pending_.at(*running_alone_).item, error));
+      accept(failed_result(pending_.at(*running_alone_).item, error));
     } else {
       give_up_speed_after(stage, error);
     }
@@ -215,13 +215,13 @@ class Dispatcher {
     return !running_alone_ && !is_retiring_ && std::ssize(pending_) < items_under_way(job_.batch.size);
   }
 
-  void resend(Session& session) {
+  void resend(WorkerLink& worker) {
     for (; !to_resend_.empty() && !running_alone_; to_resend_.pop_front()) {
       Item item = pending_.at(to_resend_.front()).item;
       item.more_follows = false;
       item.suspect = resending_ == Resending::OneAtATime;
       if (item.suspect) running_alone_ = item.index;
-      session.send({.item = item});
+      worker.send({.item = item});
     }
   }
 
@@ -243,36 +243,36 @@ class Dispatcher {
 
   static bool shaped_state(ExitCode code) { return code == ExitCode::Success || code == ExitCode::Mismatch; }
 
-  void send_more(Session& session) {
-    resend(session);
+  void send_more(WorkerLink& worker) {
+    resend(worker);
     while (has_room() && (ahead_ || (ahead_ = next_unanswered()))) {
       Pending next = std::exchange(ahead_, next_unanswered()).value_or(Pending());
       Item& item = next.item;
       item.more_follows = ahead_.has_value();
-      send_first_tables(session);
+      send_first_tables(worker);
       if (item.rebuilds_state && history_) {
         history_->add(item);
       } else {
         item.index = next_index_++;
         pending_[item.index] = next;
       }
-      session.send({.item = item});
+      worker.send({.item = item});
     }
   }
 
-  void collect(Session& session) {
+  void collect(WorkerLink& worker) {
     bool has_grown = false;
-    for (const Answer& answer : session.take_answers()) {
+    for (const ItemResult& answer : worker.take_results()) {
       has_grown = has_grown || answer.worker_has_grown;
       accept(answer);
     }
     const bool has_more_to_send = ahead_ || !sources_.ended();
     if (!has_grown || !has_more_to_send || is_retiring_ || !to_resend_.empty()) return;
     is_retiring_ = true;
-    session.send({});
+    worker.send({});
   }
 
-  void accept(const Answer& answer) {
+  void accept(const ItemResult& answer) {
     pending_.at(answer.index).answer = answer;
     if (running_alone_ == answer.index) running_alone_.reset();
     while (!pending_.empty() && !reader_left_) {
@@ -295,7 +295,7 @@ class Dispatcher {
   Sources sources_;
   std::optional<History> history_;
   std::optional<ProgressBar> bar_;
-  std::optional<Session> session_;
+  std::optional<WorkerLink> worker_;
   LongTexts long_texts_;
   std::optional<Pending> ahead_;
   std::map<int64_t, Pending> pending_;  // Sent, and not yet written.

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/wording.h"
-#include "process/session.h"
+#include "process/worker_link.h"
 
 namespace mpsrun {
 namespace {

@@ -101,7 +101,7 @@ bool Results::print(const std::string& line) {
   return true;
 }
 
-bool Results::add(const Item& item, const std::string& input, const Answer& answer) {
+bool Results::add(const Item& item, const std::string& input, const ItemResult& answer) {
   // Now, and not after all the work.
   if (!files_.ids.empty() && answer.code == ExitCode::Success && !std::exchange(has_seen_outputs_, true))
     array_output_in(Json::parse(answer.line), request_.array_output);

@@ -31,7 +31,7 @@ class Results {
   bool has_mismatch() const { return kept_.has_mismatch || added_.has_mismatch; }
 
   // `input` is the item's fingerprint. Returns false if the reader has left.
-  bool add(const Item& item, const std::string& input, const Answer& answer);
+  bool add(const Item& item, const std::string& input, const ItemResult& answer);
 
   // Puts the lines into the order of the items, makes them durable, and writes the table or the array if one was asked
   // for.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batch/request.h"
-#include "process/session.h"
+#include "process/worker_link.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 // The end of `doctor --self-test`: whole models, the verdict, and the file for a bug report.
 #pragma once
 
-#include "process/session.h"
+#include "process/worker_link.h"
 
 namespace mpsrun {
 

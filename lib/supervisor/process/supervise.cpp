@@ -34,14 +34,14 @@ bool leaves_worker_healthy(ExitCode code) {
 }  // namespace
 
 LastKnown Supervisor::run_worker(const Job& job, double deadline) {
-  const bool shares = std::exchange(needs_, needs_of(job)) == needs_ && session_;
-  Session& session = shares && session_ ? *session_ : session_.emplace(job, log_);
-  if (shares) session.start(job);
-  const Session::Outcome outcome = session.finish_job(deadline);
-  const auto error = outcome == Session::Outcome::Done ? std::nullopt : std::optional(session.stop(outcome));
-  LastKnown last = session.last();
+  const bool shares = std::exchange(needs_, needs_of(job)) == needs_ && worker_;
+  WorkerLink& worker = shares && worker_ ? *worker_ : worker_.emplace(job, log_);
+  if (shares) worker.start(job);
+  const WorkerLink::Outcome outcome = worker.finish_job(deadline);
+  const auto error = outcome == WorkerLink::Outcome::Done ? std::nullopt : std::optional(worker.stop(outcome));
+  LastKnown last = worker.last();
   if (error && last.stage != Stage::Done) last.report.fail(*error);
-  if (error || !leaves_worker_healthy(last.report.exit_code)) session_.reset();
+  if (error || !leaves_worker_healthy(last.report.exit_code)) worker_.reset();
   return last;
 }
 

@@ -1,7 +1,7 @@
 // Runs jobs in workers, and turns every way in which one can end into a report.
 #pragma once
 
-#include "process/session.h"
+#include "process/worker_link.h"
 
 namespace mpsrun {
 
@@ -16,7 +16,7 @@ class Supervisor {
   LastKnown run_worker(const Job& job, double deadline);
 
   LogSink log_;
-  std::optional<Session> session_;
+  std::optional<WorkerLink> worker_;
   std::string needs_;
 };
 

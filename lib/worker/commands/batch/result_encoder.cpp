@@ -88,13 +88,14 @@ std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) c
   return line + '}';
 }
 
-Answer ResultEncoder::answer(const BoundItem& bound, Findings& findings) const {
-  Answer answer;
+ItemResult ResultEncoder::answer(const BoundItem& bound, Findings& findings) const {
+  ItemResult answer;
   try {
-    answer = bound.error ? failed_answer(bound.sent, *bound.error) : Answer{bound.sent.index, line_of(bound, findings)};
+    answer =
+        bound.error ? failed_result(bound.sent, *bound.error) : ItemResult{bound.sent.index, line_of(bound, findings)};
   } catch (const Error& error) {
     if (error.code() == ExitCode::CannotWrite) throw;
-    answer = failed_answer(bound.sent, error);
+    answer = failed_result(bound.sent, error);
   }
   answer.checked = bound.checked;
   answer.worker_has_grown = bound.worker_has_grown;

@@ -13,7 +13,7 @@ class ResultEncoder {
   ResultEncoder(LoadedModel& model, const Job& job);
 
   // For any thread. Throws CannotWrite, which ends the batch: an error line would hide the item from --resume.
-  Answer answer(const BoundItem& bound, Findings& findings) const;
+  ItemResult answer(const BoundItem& bound, Findings& findings) const;
 
  private:
   std::string line_of(const BoundItem& bound, Findings& findings) const;

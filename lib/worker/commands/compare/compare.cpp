@@ -49,7 +49,7 @@ bool is_boolean(const Leaf& leaf) {
   return leaf.value.isBool() || (leaf.value.isTensor() && leaf.value.toTensor().scalar_type() == at::kBool);
 }
 
-Answer compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
+ItemResult compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
   try {
     const Call call = first.bind(item);
     const Leaves outputs = first.run(call.inputs);
@@ -58,9 +58,9 @@ Answer compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
                                join(texts_of(outputs_of_one_number(outputs), json_string), ","),
                                R"(],"only_booleans":)", std::ranges::all_of(outputs, is_boolean) ? "true}" : "false}")};
   } catch (const Error& error) {
-    return failed_answer(item, error);
+    return failed_result(item, error);
   } catch (const std::exception& error) {
-    return failed_answer(item, Error(ExitCode::FailsOnDevice, explain_exception(error)));
+    return failed_result(item, Error(ExitCode::FailsOnDevice, explain_exception(error)));
   }
 }
 

@@ -10,12 +10,12 @@ namespace mpsrun {
 
 using LogSink = std::function<void(const std::string&)>;
 
-class Session {
+class WorkerLink {
  public:
   enum class Outcome : uint8_t { Heard, Done, Died, Signalled, OutOfTime };
 
   // `job` sets the worker's environment, and is its first.
-  Session(const Job& job, LogSink log);
+  WorkerLink(const Job& job, LogSink log);
 
   // A further job, after one that is done.
   void start(const Job& job);
@@ -31,7 +31,7 @@ class Session {
   Error stop(Outcome outcome);
 
   const LastKnown& last() const { return last_; }
-  std::vector<Answer> take_answers() { return std::exchange(answers_, {}); }
+  std::vector<ItemResult> take_results() { return std::exchange(answers_, {}); }
 
   // Whether it got as far as taking the items of a batch.
   bool takes_items() const { return takes_items_; }
@@ -45,7 +45,7 @@ class Session {
   int signals_;
   WorkerProcess worker_;
   LastKnown last_;
-  std::vector<Answer> answers_;
+  std::vector<ItemResult> answers_;
   bool takes_items_ = false;
 };
 

@@ -1,4 +1,4 @@
-#include "process/session.h"
+#include "process/worker_link.h"
 
 #include <algorithm>
 
@@ -25,20 +25,21 @@ void remove_unfinished_files(const Job& job) {
 
 }  // namespace
 
-Session::Session(const Job& job, LogSink log) : log_(std::move(log)), signals_(stop_signal_descriptor()), worker_(job) {
+WorkerLink::WorkerLink(const Job& job, LogSink log)
+    : log_(std::move(log)), signals_(stop_signal_descriptor()), worker_(job) {
   log_("started a worker");
   start(job);
 }
 
-void Session::start(const Job& job) {
+void WorkerLink::start(const Job& job) {
   job_ = job;
   last_ = {};
   send({job});
 }
 
-void Session::send(const Order& order) { worker_.channel().send(encode(order)); }
+void WorkerLink::send(const Order& order) { worker_.channel().send(encode(order)); }
 
-void Session::absorb(Event event) {
+void WorkerLink::absorb(Event event) {
   if (event.report) last_.report = std::move(*event.report);
   if (event.answer) answers_.push_back(std::move(*event.answer));
   if (!event.where.empty()) last_.where = event.where;
@@ -50,7 +51,7 @@ void Session::absorb(Event event) {
   }
 }
 
-Session::Outcome Session::poll_once(double deadline, int signals, int other) {
+WorkerLink::Outcome WorkerLink::poll_once(double deadline, int signals, int other) {
   Channel& channel = worker_.channel();
   std::vector<bool> ready;
   while (std::ranges::count(ready, true) == 0) {
@@ -64,15 +65,15 @@ Session::Outcome Session::poll_once(double deadline, int signals, int other) {
   return last_.stage == Stage::Done ? Outcome::Done : Outcome::Heard;
 }
 
-Session::Outcome Session::listen(double deadline, int other) { return poll_once(deadline, signals_, other); }
+WorkerLink::Outcome WorkerLink::listen(double deadline, int other) { return poll_once(deadline, signals_, other); }
 
-Session::Outcome Session::finish_job(double deadline) {
+WorkerLink::Outcome WorkerLink::finish_job(double deadline) {
   Outcome outcome = Outcome::Heard;
   while (outcome == Outcome::Heard) outcome = listen(deadline);
   return outcome;
 }
 
-Error Session::stop(Outcome outcome) {
+Error WorkerLink::stop(Outcome outcome) {
   if (outcome != Outcome::Died) {
     worker_.ask_to_stop();
     const double deadline = now_seconds() + grace_seconds;
