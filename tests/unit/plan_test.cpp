@@ -8,9 +8,9 @@
 namespace mpsrun {
 namespace {
 
-constexpr PlanOptions every_portable_step{.attention = true, .projections = true};
+constexpr PlanSteps every_portable_step{.attention = true, .projections = true};
 
-Plan plan_of(const std::string& body, const PlanOptions& options = every_portable_step) {
+Plan plan_of(const std::string& body, const PlanSteps& options = every_portable_step) {
   return open_libtorch_engine(cpu_device(), false)
       ->compile(draft_plan(specialized(body), options), options, {filled(1)});
 }

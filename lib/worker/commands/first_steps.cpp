@@ -23,7 +23,7 @@ std::unique_ptr<Device> open_reported_device(const std::string& name, const Job&
 }
 
 std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job) {
-  const PlanSettings settings = plan_settings(job);
+  const TuningOptions settings = tuning_options(job);
   const bool searches = settings.level == Optimization::Tune && settings.tune_seconds > 0;
   return searches && job.engine.empty() ? open_rival(device) : nullptr;
 }

@@ -25,7 +25,7 @@ AdaptOptions adapt_options(const Job& job) {
   return {.dtype = job.dtype, .policy = {job.float64, job.fallback}, .workarounds = job.workarounds, .seed = job.seed};
 }
 
-PlanSettings plan_settings(const Job& job) {
+TuningOptions tuning_options(const Job& job) {
   return {.level = job.without_plans ? Optimization::Off : job.optimize,
           .tune_seconds = job.tune_seconds,
           .portable = job.portable,
@@ -35,7 +35,8 @@ PlanSettings plan_settings(const Job& job) {
 }
 
 RunOptions run_options(const Job& job) {
-  return {.adapt = adapt_options(job), .plans = plan_settings(job), .comparison = job.comparison, .repair = job.repair};
+  return {
+      .adapt = adapt_options(job), .plans = tuning_options(job), .comparison = job.comparison, .repair = job.repair};
 }
 
 }  // namespace mpsrun

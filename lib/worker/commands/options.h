@@ -9,7 +9,7 @@ namespace mpsrun {
 LoadOptions load_options(const Job& job);
 InputOptions input_options(const Job& job);
 AdaptOptions adapt_options(const Job& job);
-PlanSettings plan_settings(const Job& job);
+TuningOptions tuning_options(const Job& job);
 RunOptions run_options(const Job& job);
 
 }  // namespace mpsrun

@@ -21,7 +21,7 @@ int64_t count_operators(Graph& graph) {
   return std::ranges::count_if(all_nodes(graph), [](const Node* node) { return is_operator(*node); });
 }
 
-PlanOptions options_for_any_engine(const Program& specialized) {
+PlanSteps steps_for_any_engine(const Program& specialized) {
   const bool may_copy_weights = constant_bytes(*specialized.graph) <= most_copied_bytes;
   return {.fused_operators = true,
           .folded_weights = may_copy_weights,

@@ -16,19 +16,19 @@ struct Plan {
   int64_t operators = 0;
 };
 
-using PlanSwitch = bool PlanOptions::*;
+using PlanSwitch = bool PlanSteps::*;
 
 int64_t count_operators(Graph& graph);
 
 // The rewrites that save work wherever a plan runs.
-PlanOptions options_for_any_engine(const Program& specialized);
+PlanSteps steps_for_any_engine(const Program& specialized);
 
 class Engine {
  public:
   virtual ~Engine() = default;
 
   // What --optimize auto takes for this specialized program.
-  virtual PlanOptions default_options(const Program& specialized) const = 0;
+  virtual PlanSteps default_steps(const Program& specialized) const = 0;
 
   // What --optimize tune tries the other way, the likeliest gain first.
   virtual std::vector<PlanSwitch> switches_to_tune() const = 0;
@@ -40,7 +40,7 @@ class Engine {
   // `inputs` are on the CPU, and have the draft's signature. The caller checks the plan's outputs, and drops a plan
   // that is wrong or that throws. Fused attention is exact only within bounds, so an engine whose options allow it must
   // call insert_guards, and enforce them in its Executable.
-  virtual Plan compile(PlanDraft draft, const PlanOptions& options, const Stack& inputs) const = 0;
+  virtual Plan compile(PlanDraft draft, const PlanSteps& options, const Stack& inputs) const = 0;
 };
 
 }  // namespace mpsrun

@@ -9,7 +9,7 @@ namespace mpsrun {
 
 struct RunOptions {
   AdaptOptions adapt;
-  PlanSettings plans;
+  TuningOptions plans;
   ComparisonOptions comparison;
   bool repair = false;  // On a mismatch, try workarounds until the outputs match or none is left.
 };

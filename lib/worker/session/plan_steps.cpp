@@ -5,15 +5,15 @@ namespace {
 
 // In the order of `plan_step_names`. Without the first there is no plan.
 constexpr std::array<PlanSwitch, plan_step_names.size()> switches{nullptr,
-                                                                  &PlanOptions::fused_operators,
-                                                                  &PlanOptions::folded_weights,
-                                                                  &PlanOptions::attention,
-                                                                  &PlanOptions::projections,
-                                                                  &PlanOptions::gathers,
-                                                                  &PlanOptions::channels_last,
-                                                                  &PlanOptions::vendor_kernels,
-                                                                  &PlanOptions::kernel_search,
-                                                                  &PlanOptions::replay};
+                                                                  &PlanSteps::fused_operators,
+                                                                  &PlanSteps::folded_weights,
+                                                                  &PlanSteps::attention,
+                                                                  &PlanSteps::projections,
+                                                                  &PlanSteps::gathers,
+                                                                  &PlanSteps::channels_last,
+                                                                  &PlanSteps::vendor_kernels,
+                                                                  &PlanSteps::kernel_search,
+                                                                  &PlanSteps::replay};
 
 bool names(const std::vector<std::string>& steps, PlanSwitch step) {
   return std::ranges::count(steps, plan_step_names.at(std::ranges::find(switches, step) - switches.begin())) > 0;
@@ -23,7 +23,7 @@ bool names(const std::vector<std::string>& steps, PlanSwitch step) {
 
 bool allows_plan(const StepChoice& choice) { return !names(choice.without, nullptr); }
 
-PlanOptions with_choice(PlanOptions options, const StepChoice& choice) {
+PlanSteps with_choice(PlanSteps options, const StepChoice& choice) {
   for (const PlanSwitch step : switches) {
     if (step != nullptr && decides(choice, step)) options.*step = !names(choice.without, step);
   }
@@ -34,7 +34,7 @@ bool decides(const StepChoice& choice, PlanSwitch step) {
   return names(choice.with, step) || names(choice.without, step);
 }
 
-std::vector<std::string> flags_between(const PlanOptions& usual, const std::optional<PlanOptions>& chosen) {
+std::vector<std::string> flags_between(const PlanSteps& usual, const std::optional<PlanSteps>& chosen) {
   if (!chosen) return {"--without-step", plan_step_names.front()};
   std::vector<std::string> flags;
   for (size_t i = 1; i < switches.size(); ++i) {

@@ -52,13 +52,13 @@ std::string role_of(const TimedOperator& step, const Runner& runner) {
 
 // A region is one evaluation, so its operators have no times of their own.
 std::vector<Slice> foreign_slices_of(const LoadedModel& model, const Runner& runner) {
-  std::vector<std::vector<ForeignStep>> all(runs);
-  for (std::vector<ForeignStep>& steps : all) steps = runner.foreign_steps();
+  std::vector<std::vector<CallPart>> all(runs);
+  for (std::vector<CallPart>& steps : all) steps = runner.call_parts();
   std::vector<Slice> slices;
   std::map<const Node*, size_t> numbers;
-  for (const ForeignStep& step : all.back()) {
+  for (const CallPart& step : all.back()) {
     std::vector<double> times;
-    for (const std::vector<ForeignStep>& steps : all) {
+    for (const std::vector<CallPart>& steps : all) {
       if (slices.size() < steps.size()) times.push_back(steps[slices.size()].ms);
     }
     Slice slice{profiled_name(*step.node), step.is_fallback ? "fallback" : "",

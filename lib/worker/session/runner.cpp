@@ -35,7 +35,7 @@ Leaves finished(Leaves outputs, const Device& device) {
 
 }  // namespace
 
-Runner::Runner(AdaptedModel adapted, PlanSettings settings, const Progress& progress)
+Runner::Runner(AdaptedModel adapted, TuningOptions settings, const Progress& progress)
     : adapted_(std::move(adapted)),
       settings_(std::move(settings)),
       progress_(&progress),
@@ -223,10 +223,10 @@ double Runner::time_transfers() const {
   return as_foreign(device()) != nullptr ? 0 : mpsrun::time_transfers(executable_in_use(), adapted_.inputs);
 }
 
-std::vector<ForeignStep> Runner::foreign_steps() const {
+std::vector<CallPart> Runner::call_parts() const {
   Executable& executable = executable_in_use();
   executable.run(adapted_.inputs, settings_.seed);
-  return executable.steps_of_last_call();
+  return executable.parts_of_last_call();
 }
 
 }  // namespace mpsrun

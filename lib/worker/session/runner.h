@@ -13,7 +13,7 @@ namespace mpsrun {
 // Its inputs are on the CPU, as the user gave them, and so are its outputs. Calls throw what the device throws.
 class Runner {
  public:
-  Runner(AdaptedModel adapted, PlanSettings settings, const Progress& progress);
+  Runner(AdaptedModel adapted, TuningOptions settings, const Progress& progress);
 
   const AdaptedModel& adapted() const { return adapted_; }
   const Device& device() const { return *adapted_.device; }
@@ -71,7 +71,7 @@ class Runner {
   TimedCall timed_call() const;
   double time_transfers() const;
   const Program& program_in_use() const;
-  std::vector<ForeignStep> foreign_steps() const;  // Of one more call.
+  std::vector<CallPart> call_parts() const;  // Of one more call.
 
  private:
   struct PlanInUse {
@@ -91,7 +91,7 @@ class Runner {
   Executable& executable_in_use() const;
 
   AdaptedModel adapted_;
-  PlanSettings settings_;
+  TuningOptions settings_;
   const Progress* progress_;
   std::unique_ptr<Engine> engine_;
   std::map<std::string, PlanInUse> plans_;  // By the signature of the cast inputs and the state, as the counts are.

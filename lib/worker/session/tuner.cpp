@@ -34,16 +34,16 @@ Stack other_inputs(const Stack& inputs) {
 void count_regions(Executable& executable, const Stack& inputs, PlanInfo& info) {
   if (as_foreign(executable.device()) == nullptr) return;
   executable.run(inputs, 0);
-  const std::vector<ForeignStep> steps = executable.steps_of_last_call();
-  info.regions = std::ranges::count(steps, true, &ForeignStep::is_region);
+  const std::vector<CallPart> steps = executable.parts_of_last_call();
+  info.regions = std::ranges::count(steps, true, &CallPart::is_region);
   int64_t kernels = 0;
-  for (const ForeignStep& step : steps) kernels += step.kernels;
+  for (const CallPart& step : steps) kernels += step.kernels;
   info.kernels_after = kernels;
 }
 
 class Tuner {
  public:
-  Tuner(const Engine& engine, const PlanRequest& request, const PlanSettings& settings, PlanInfo& info)
+  Tuner(const Engine& engine, const PlanTarget& request, const TuningOptions& settings, PlanInfo& info)
       : engine_(engine),
         request_(request),
         settings_(settings),
@@ -54,7 +54,7 @@ class Tuner {
   }
 
   std::optional<Plan> run() {
-    const PlanOptions usual = engine_.default_options(specialized_.program);
+    const PlanSteps usual = engine_.default_steps(specialized_.program);
     options_ = with_choice(usual, settings_.steps);
     best_ = build(options_);
     if (!best_ && was_outside_guards_) {
@@ -110,7 +110,7 @@ class Tuner {
     }
   }
 
-  std::optional<Plan> build(const PlanOptions& options) {
+  std::optional<Plan> build(const PlanSteps& options) {
     Candidate candidate;
     std::optional<Plan> plan;
     engine_.search_for_kernels(options.kernel_search);
@@ -155,8 +155,8 @@ class Tuner {
     for (const PlanSwitch flipped : engine_.switches_to_tune()) {
       if (!has_time()) break;
       if (decides(settings_.steps, flipped)) continue;
-      PlanOptions options = options_;
-      if (!decides(settings_.steps, &PlanOptions::kernel_search))
+      PlanSteps options = options_;
+      if (!decides(settings_.steps, &PlanSteps::kernel_search))
         options.kernel_search = engine_.can_search_for_kernels();
       options.*flipped = !(options.*flipped);
       std::optional<Plan> plan = build(options);
@@ -170,20 +170,20 @@ class Tuner {
   }
 
   const Engine& engine_;
-  const PlanRequest& request_;
-  const PlanSettings& settings_;
+  const PlanTarget& request_;
+  const TuningOptions& settings_;
   PlanInfo& info_;
   double deadline_ms_;
   Specialized specialized_;
   std::optional<Leaves> other_outputs_;
-  PlanOptions options_;
+  PlanSteps options_;
   bool was_outside_guards_ = false;
   std::optional<Plan> best_;
 };
 
 }  // namespace
 
-PlanChoice choose_plan(const Engine& engine, const PlanRequest& request, const PlanSettings& settings) {
+PlanChoice choose_plan(const Engine& engine, const PlanTarget& request, const TuningOptions& settings) {
   PlanChoice choice;
   const double start_ms = now_milliseconds();
   try {

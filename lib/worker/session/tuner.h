@@ -6,7 +6,7 @@
 
 namespace mpsrun {
 
-struct PlanSettings {
+struct TuningOptions {
   Optimization level = Optimization::Auto;
   double tune_seconds = 0;
   bool portable = false;
@@ -15,7 +15,7 @@ struct PlanSettings {
   ComparisonOptions comparison{};
 };
 
-struct PlanRequest {
+struct PlanTarget {
   const Program& placed;
   Executable& general;   // Runs `placed`, for inputs of any shape.
   const Stack& inputs;   // On the CPU.
@@ -29,6 +29,6 @@ struct PlanChoice {
 };
 
 // Never fails: a plan that the device refuses or gets wrong is dropped.
-PlanChoice choose_plan(const Engine& engine, const PlanRequest& request, const PlanSettings& settings);
+PlanChoice choose_plan(const Engine& engine, const PlanTarget& request, const TuningOptions& settings);
 
 }  // namespace mpsrun

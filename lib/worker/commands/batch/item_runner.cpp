@@ -37,7 +37,7 @@ ItemRunner::ItemRunner(LoadedModel& model, CpuReference& reference, Program froz
       stateful_(effects_of(frozen_).keeps_state),
       carries_state_(stateful_ && job.batch.carry_state),
       checker_(model, reference, job, stateful_ && !carries_state_, context),
-      plan_settings_(plan_settings(job)),
+      tuning_(tuning_options(job)),
       has_branches_(has_branches(frozen_)),
       has_silent_limit_in_branch_(has_silent_limit_in_branch(frozen_, device)) {
   if (stateful_ && !carries_state_) {
@@ -71,7 +71,7 @@ void ItemRunner::adapt_for(const Stack& inputs) {
   try {
     AdaptedModel adapted = adapt(model_, frozen_, inputs, device_, options, context_);
     if (runner_) report_plans(runner_->plan_uses(), context_.report);
-    runner_ = std::make_unique<Runner>(std::move(adapted), plan_settings_, context_);
+    runner_ = std::make_unique<Runner>(std::move(adapted), tuning_, context_);
   } catch (const Error& error) {
     report_once(findings_of(error));
     // Where there are branches, the next item of this signature may not meet what was refused.
@@ -191,7 +191,7 @@ void ItemRunner::give_up_padding() {
 void ItemRunner::abandon_plans() {
   if (!runner_->has_plans()) return;
   runner_->drop_plans();
-  plan_settings_.level = Optimization::Off;
+  tuning_.level = Optimization::Off;
   context_.report.findings.push_back(
       {.kind = FindingKind::PlanAbandoned,
        .severity = Severity::Warning,

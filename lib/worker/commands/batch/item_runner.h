@@ -70,7 +70,7 @@ class ItemRunner {
   bool stateful_;
   bool carries_state_;
   ItemChecker checker_;
-  PlanSettings plan_settings_;
+  TuningOptions tuning_;
   std::unique_ptr<Runner> runner_;  // Null until the first item.
   std::vector<Stack> inputs_with_fallbacks_;
   bool has_branches_;

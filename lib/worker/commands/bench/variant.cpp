@@ -36,7 +36,7 @@ int64_t peak_bytes_of(const Runner& runner) {
   const ForeignDevice* foreign = as_foreign(runner.device());
   if (foreign == nullptr) return peak_tensor_bytes(runner.program_in_use(), runner.device(), runner.adapted().inputs);
   foreign->take_peak_bytes();
-  runner.foreign_steps();
+  runner.call_parts();
   return foreign->take_peak_bytes();
 }
 

@@ -32,7 +32,7 @@ Leaves ComparedSide::call(const Stack& inputs) {
     }
   }
   runner_ = std::make_shared<Runner>(adapt(model_, frozen_, inputs, *device_, adapt_options(job_), context_),
-                                     plan_settings(job_), context_);
+                                     tuning_options(job_), context_);
   for (const Finding& finding : runner_->adapted().findings) add_once(context_.report.findings, finding);
   runner_->plan_frequent_calls();
   if (!first_runner_) {

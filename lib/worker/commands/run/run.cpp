@@ -74,7 +74,7 @@ void time_both(const LoadedModel& model, const Runner& runner, const Call& call,
     timings.cpu = latency;
     return;
   }
-  const Latency cpu = time_cpu(model, runner.adapted().frozen, call, plan_settings(job), job.timing, context);
+  const Latency cpu = time_cpu(model, runner.adapted().frozen, call, tuning_options(job), job.timing, context);
   timings.cpu = cpu;
   context.enter(Stage::Device);
   Findings& findings = context.report.findings;

@@ -18,7 +18,7 @@ DeviceSpeed time_device(const Runner& runner, const TimingOptions& timing) {
   return speed;
 }
 
-Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const PlanSettings& plans,
+Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const TuningOptions& plans,
                  const TimingOptions& timing, const Progress& progress) {
   progress.enter(Stage::Cpu);
   Runner runner(adapt(model, frozen, call.inputs, cpu_device(), {.seed = plans.seed}, progress), plans, progress);

@@ -13,7 +13,7 @@ struct DeviceSpeed {
 DeviceSpeed time_device(const Runner& runner, const TimingOptions& timing);
 
 // With a plan of its own, in the file's own dtype.
-Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const PlanSettings& plans,
+Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const TuningOptions& plans,
                  const TimingOptions& timing, const Progress& progress);
 
 // The findings, with each fallback's share of a call's time. That takes one more run.

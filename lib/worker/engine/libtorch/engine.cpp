@@ -17,8 +17,8 @@ class LibtorchEngine : public Engine {
  public:
   LibtorchEngine(const Device& device, bool portable) : device_(device), portable_(portable) {}
 
-  PlanOptions default_options(const Program& specialized) const override {
-    PlanOptions options = options_for_any_engine(specialized);
+  PlanSteps default_steps(const Program& specialized) const override {
+    PlanSteps options = steps_for_any_engine(specialized);
     const bool may_copy_weights = options.folded_weights;
     const VendorKernels vendor = portable_ || !may_copy_weights ? VendorKernels::None : device_.vendor_kernels();
     const bool suits_cudnn = vendor == VendorKernels::Cudnn && is_dense_network_on_tensor_cores(*specialized.graph);
@@ -33,10 +33,10 @@ class LibtorchEngine : public Engine {
   }
 
   std::vector<PlanSwitch> switches_to_tune() const override {
-    std::vector<PlanSwitch> switches{&PlanOptions::channels_last, &PlanOptions::vendor_kernels,
-                                     &PlanOptions::attention,     &PlanOptions::projections,
-                                     &PlanOptions::gathers,       &PlanOptions::fused_operators};
-    if (portable_) std::erase(switches, &PlanOptions::vendor_kernels);
+    std::vector<PlanSwitch> switches{&PlanSteps::channels_last, &PlanSteps::vendor_kernels,
+                                     &PlanSteps::attention,     &PlanSteps::projections,
+                                     &PlanSteps::gathers,       &PlanSteps::fused_operators};
+    if (portable_) std::erase(switches, &PlanSteps::vendor_kernels);
     return switches;
   }
 
@@ -45,7 +45,7 @@ class LibtorchEngine : public Engine {
     return !portable_ && device_.vendor_kernels() == VendorKernels::Cudnn;
   }
 
-  Plan compile(PlanDraft draft, const PlanOptions& options, const Stack& inputs) const override {
+  Plan compile(PlanDraft draft, const PlanSteps& options, const Stack& inputs) const override {
     const Program& program = draft.specialized.program;
     const VendorKernels vendor = options.vendor_kernels ? device_.vendor_kernels() : VendorKernels::None;
     if (options.channels_last && vendor != VendorKernels::OneDnn) draft.apply(use_channels_last, "channels-last");

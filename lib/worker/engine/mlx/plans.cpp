@@ -16,7 +16,7 @@ class MlxPlan : public Interpreter {
           FallbackJudge judge)
       : Interpreter(program, device, effects, std::move(guards)), regions_(program, mlx, std::move(judge)) {}
 
-  std::vector<ForeignStep> steps_of_last_call() const override { return regions_.steps_of_last_call(); }
+  std::vector<CallPart> parts_of_last_call() const override { return regions_.parts_of_last_call(); }
 
  protected:
   void run_graph(Stack& stack) override { regions_.run(stack); }
@@ -30,11 +30,11 @@ class MlxEngine : public Engine {
   MlxEngine(const Device& device, const MlxTarget& mlx, FallbackJudge judge)
       : device_(device), mlx_(mlx), judge_(std::move(judge)) {}
 
-  PlanOptions default_options(const Program& specialized) const override {
+  PlanSteps default_steps(const Program& specialized) const override {
     // A rewrite could merge what --cpu-op names into an operator that MLX runs.
     if (std::ranges::any_of(all_nodes(*specialized.graph), [](const Node* node) { return is_kept_on_host(*node); }))
       return {};
-    PlanOptions options = options_for_any_engine(specialized);
+    PlanSteps options = steps_for_any_engine(specialized);
     options.has_grouped_attention = true;
     options.has_pointwise_products = true;
     options.has_residual_products = true;
@@ -42,10 +42,10 @@ class MlxEngine : public Engine {
   }
 
   std::vector<PlanSwitch> switches_to_tune() const override {
-    return {&PlanOptions::attention, &PlanOptions::projections, &PlanOptions::gathers, &PlanOptions::fused_operators};
+    return {&PlanSteps::attention, &PlanSteps::projections, &PlanSteps::gathers, &PlanSteps::fused_operators};
   }
 
-  Plan compile(PlanDraft draft, const PlanOptions& /*options*/, const Stack& /*inputs*/) const override {
+  Plan compile(PlanDraft draft, const PlanSteps& /*options*/, const Stack& /*inputs*/) const override {
     const Program& program = draft.specialized.program;
     Guards guards = insert_guards(*program.graph);
     return {.program = program,
@@ -67,7 +67,7 @@ class MlxGeneralGraph : public Interpreter {
 
   std::unique_ptr<Engine> engine() const { return std::make_unique<MlxEngine>(device(), mlx_, judge_); }
 
-  std::vector<ForeignStep> steps_of_last_call() const override { return recent_.front().second.steps_of_last_call(); }
+  std::vector<CallPart> parts_of_last_call() const override { return recent_.front().second.parts_of_last_call(); }
 
  protected:
   void run_graph(Stack& stack) override {

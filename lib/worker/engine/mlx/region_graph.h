@@ -19,7 +19,7 @@ class RegionGraph {
   // The stack holds `self` and the inputs, and then the graph's outputs.
   void run(Stack& stack);
 
-  const std::vector<ForeignStep>& steps_of_last_call() const { return steps_; }
+  const std::vector<CallPart>& parts_of_last_call() const { return steps_; }
 
  private:
   Stack run_block(Block& block, Stack inputs, CallValues& values);
@@ -34,7 +34,7 @@ class RegionGraph {
   MlxTarget mlx_;
   FallbackJudge judge_;
   std::unordered_map<const Node*, std::deque<MlxRegion>> regions_;  // By their first node, the newest first.
-  std::vector<ForeignStep> steps_;
+  std::vector<CallPart> steps_;
   std::vector<Fallback> unjudged_;
   std::set<const Node*> accepted_;
 };

@@ -15,7 +15,7 @@ void PlanDraft::apply(bool (*rewrite)(Graph&), const char* step) {
   if (changed && step != nullptr && std::ranges::count(steps, step) == 0) steps.emplace_back(step);
 }
 
-PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options) {
+PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options) {
   PlanDraft draft{.specialized = specialized, .effects = effects_of(specialized.program), .steps = {"fixed shapes"}};
   draft.specialized.program = specialized.program.copy();
   draft.apply(merge_views);

@@ -7,7 +7,7 @@
 namespace mpsrun {
 
 // The steps that do not always win, and that --optimize tune therefore tries both ways.
-struct PlanOptions {
+struct PlanSteps {
   bool fused_operators = false;
   bool folded_weights = false;
   bool attention = false;
@@ -35,6 +35,6 @@ struct PlanDraft {
 };
 
 // Applies the rewrites that serve every engine.
-PlanDraft draft_plan(const Specialized& specialized, const PlanOptions& options);
+PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options);
 
 }  // namespace mpsrun

@@ -10,7 +10,7 @@
 namespace mpsrun {
 
 // A part of a call on a foreign device: a region that is one compiled function, or one operator on libtorch's CPU.
-struct ForeignStep {
+struct CallPart {
   const torch::jit::Node* node = nullptr;  // The first.
   bool is_region = false;
   bool is_fallback = false;
@@ -46,7 +46,7 @@ class Executable {
   virtual void set_state(c10::IValue state) = 0;
 
   // Valid until the next call. Empty where libtorch computes.
-  virtual std::vector<ForeignStep> steps_of_last_call() const { return {}; }
+  virtual std::vector<CallPart> parts_of_last_call() const { return {}; }
 
   // One call from the saved state and the seed, with inputs and outputs on the CPU.
   Leaves run(const Stack& inputs, uint64_t seed) {

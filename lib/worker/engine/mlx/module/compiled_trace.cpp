@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "engine/mlx/module/bundles.h"
 #include "engine/mlx/module/devices.h"
 #include "engine/mlx/module/handlers.h"
 #include "engine/mlx/module/host_memory.h"
-#include "engine/mlx/module/step_groups.h"
 #include "engine/mlx/module/view_chains.h"
 
 namespace mpsrun::lowering {
@@ -18,9 +18,10 @@ namespace {
 Array in_row_major_order(const Array& array) { return is_product(array) ? array : mx::contiguous(array); }
 
 // A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.
-bool has_too_many_buffers(const Array& step) {
+bool has_too_many_buffers(const Array& operation) {
   constexpr size_t most_operands = 28;
-  return maker_of(step).starts_with("Compiled") && step.inputs().size() + step.outputs().size() > most_operands;
+  return maker_of(operation).starts_with("Compiled") &&
+         operation.inputs().size() + operation.outputs().size() > most_operands;
 }
 
 struct Recording {
@@ -102,10 +103,11 @@ class CompiledTrace : public Function {
     };
     // On a CPU, fusion runs a C++ compiler for each new kernel. MLX's own variable would be overruled otherwise.
     Arrays results = results_when(!target_.is_emulated && std::getenv("MLX_DISABLE_COMPILE") == nullptr);
-    if (std::ranges::any_of(steps_towards(results), has_too_many_buffers)) results = results_when(false);
+    if (std::ranges::any_of(primitives_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
-    const Arrays steps = steps_after_folding(inputs, results);
-    return {tape_of_groups(inputs, steps, results, target_), std::ranges::count_if(steps, std::not_fn(is_view))};
+    const Arrays operations = primitives_after_folding(inputs, results);
+    return {tape_of_bundles(inputs, operations, results, target_),
+            std::ranges::count_if(operations, std::not_fn(is_view))};
   }
 
   // The outputs, and then whether each requirement and each assumption holds.

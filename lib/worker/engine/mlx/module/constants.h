@@ -5,7 +5,7 @@
 #include <map>
 
 #include "engine/mlx/module/library.h"
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/mlx/module/library.h"
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 

@@ -37,7 +37,7 @@ bool is_spelled_attention(const Operation& operation) {
   // For one key, the scores would be a product of one column.
   if (key.shape(0) != 1 || key.shape(2) == 1) return false;
   const Array by_mlx = mx::fast::scaled_dot_product_attention(operand(0), key, operand(2), 1, -1);
-  return std::ranges::count(steps_towards({by_mlx}), "Softmax", maker_of) > 0;
+  return std::ranges::count(primitives_towards({by_mlx}), "Softmax", maker_of) > 0;
 }
 
 Array spelled_attention(Call& call, const AttentionOperands& operands, float scale, const std::optional<Array>& mask,

@@ -7,7 +7,7 @@
 
 namespace mpsrun::lowering {
 
-Tape::Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results) {
+Tape::Tape(const Arrays& inputs, const Arrays& operations, const Arrays& results) {
   std::unordered_map<uintptr_t, size_t> slots;
   const auto operands_for = [&](const Arrays& arrays) {
     Operands operands;
@@ -18,12 +18,12 @@ Tape::Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results) {
     return operands;
   };
   for (const Array& input : inputs) slots.emplace(input.id(), slots_++);
-  for (const Array& array : steps) {
-    Step& step = steps_.emplace_back(Step{array.primitive_ptr(), operands_for(array.inputs())});
+  for (const Array& array : operations) {
+    Recorded& operation = operations_.emplace_back(Recorded{array.primitive_ptr(), operands_for(array.inputs())});
     for (const Array& output : array.outputs()) {
       slots.emplace(output.id(), slots_++);
-      step.shapes.push_back(output.shape());
-      step.dtypes.push_back(output.dtype());
+      operation.shapes.push_back(output.shape());
+      operation.dtypes.push_back(output.dtype());
     }
   }
   results_ = operands_for(results);
@@ -37,10 +37,10 @@ void Tape::mark_last_uses() {
       operand.is_last_use = !operand.constant && used_later.insert(operand.slot).second;
   };
   mark(results_);
-  for (Step& step : std::views::reverse(steps_)) mark(step.operands);
+  for (Recorded& operation : std::views::reverse(operations_)) mark(operation.operands);
 }
 
-// A step may write over an operand that nothing else holds.
+// A operation may write over an operand that nothing else holds.
 Arrays Tape::take(const Operands& operands, Arrays& slots) {
   Arrays taken;
   taken.reserve(operands.size());
@@ -59,7 +59,7 @@ Arrays Tape::replay(const Arrays& inputs, const Observer& observe) const {
   slots.reserve(slots_);
   slots.insert(slots.end(), inputs.begin(), inputs.end());
   Arrays outputs;
-  for (const auto& [primitive, operands, shapes, dtypes] : steps_) {
+  for (const auto& [primitive, operands, shapes, dtypes] : operations_) {
     if (shapes.size() == 1) {
       outputs.emplace_back(shapes.front(), dtypes.front(), primitive, take(operands, slots));
     } else {

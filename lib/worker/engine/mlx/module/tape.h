@@ -1,20 +1,20 @@
-// A run of MLX's steps, recorded so that it can be made again for other inputs.
+// A run of MLX's operations, recorded so that it can be made again for other inputs.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 
 class Tape {
  public:
-  // Is given the outputs of each step, before the next one is made.
+  // Is given the outputs of each operation, before the next one is made.
   using Observer = std::function<void(Arrays& outputs)>;
 
-  // Whatever the steps read that is neither an input nor made by one of them is kept as a constant.
-  Tape(const Arrays& inputs, const Arrays& steps, const Arrays& results);
+  // Whatever the operations read that is neither an input nor made by one of them is kept as a constant.
+  Tape(const Arrays& inputs, const Arrays& operations, const Arrays& results);
 
   // The results for these inputs. The tape itself evaluates nothing.
   Arrays replay(const Arrays& inputs, const Observer& observe = {}) const;
@@ -22,12 +22,12 @@ class Tape {
  private:
   struct Operand {
     std::optional<Array> constant{};
-    size_t slot = 0;  // A replay numbers its arrays: the inputs, and then the outputs of each step.
+    size_t slot = 0;  // A replay numbers its arrays: the inputs, and then the outputs of each operation.
     bool is_last_use = false;
   };
   using Operands = std::vector<Operand>;
 
-  struct Step {
+  struct Recorded {
     std::shared_ptr<mx::Primitive> primitive;
     Operands operands;
     std::vector<mx::Shape> shapes{};
@@ -37,7 +37,7 @@ class Tape {
   void mark_last_uses();
   static Arrays take(const Operands& operands, Arrays& slots);
 
-  std::vector<Step> steps_;
+  std::vector<Recorded> operations_;
   Operands results_;
   size_t slots_ = 0;
 };

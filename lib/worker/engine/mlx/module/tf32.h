@@ -2,7 +2,7 @@
 // MLX has one setting for both.
 #pragma once
 
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 

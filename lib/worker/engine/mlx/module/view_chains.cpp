@@ -121,7 +121,7 @@ class Shortener {
 void shorten_view_chains(const Arrays& results) {
   Shortener shortener;
   // While these are held, no new array gets the id of one that is replaced.
-  const Arrays steps = steps_towards(results);
+  const Arrays steps = primitives_towards(results);
   for (const Array& step : steps) shortener.take(step);
 }
 

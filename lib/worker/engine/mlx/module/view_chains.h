@@ -1,7 +1,7 @@
 // A view moves no element, but MLX takes a quarter as long for one as it takes to start a kernel.
 #pragma once
 
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 namespace mpsrun::lowering {
 

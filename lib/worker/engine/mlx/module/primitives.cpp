@@ -1,4 +1,4 @@
-#include "engine/mlx/module/steps.h"
+#include "engine/mlx/module/primitives.h"
 
 #include <mlx/primitives.h>
 #include <mlx/transforms.h>
@@ -11,19 +11,19 @@ namespace mpsrun::lowering {
 
 std::string_view maker_of(const Array& array) { return array.has_primitive() ? array.primitive().name() : ""; }
 
-bool is_product(const Array& step) { return maker_of(step) == "AddMM" || maker_of(step) == "Matmul"; }
+bool is_product(const Array& primitive) { return maker_of(primitive) == "AddMM" || maker_of(primitive) == "Matmul"; }
 
-bool is_reshape(const Array& step) {
+bool is_reshape(const Array& primitive) {
   static const std::set<std::string_view> reshapes{"ExpandDims", "Flatten", "Reshape", "Squeeze", "Unflatten"};
-  return reshapes.contains(maker_of(step));
+  return reshapes.contains(maker_of(primitive));
 }
 
-bool is_view(const Array& step) {
+bool is_view(const Array& primitive) {
   static const std::set<std::string_view> others{"AsStrided", "Broadcast", "Slice", "Split", "Transpose"};
-  return is_reshape(step) || others.contains(maker_of(step));
+  return is_reshape(primitive) || others.contains(maker_of(primitive));
 }
 
-Arrays steps_towards(const Arrays& results) {
+Arrays primitives_towards(const Arrays& results) {
   struct Visit {
     Array array;
     bool has_its_inputs = false;
@@ -32,35 +32,35 @@ Arrays steps_towards(const Arrays& results) {
   pending.reserve(results.size());
   for (const Array& result : results) pending.push_back({result});
   std::unordered_set<uintptr_t> seen;
-  Arrays steps;
+  Arrays primitives;
   while (!pending.empty()) {
     const auto [array, has_its_inputs] = pending.back();
     pending.pop_back();
     if (has_its_inputs) {
-      steps.push_back(array);
+      primitives.push_back(array);
     } else if (array.has_primitive() && seen.insert(array.outputs().front().id()).second) {
       pending.push_back({array, true});
       for (const Array& input : array.inputs()) pending.push_back({input});
     }
   }
-  return steps;
+  return primitives;
 }
 
-Arrays steps_after_folding(const Arrays& inputs, const Arrays& results) {
+Arrays primitives_after_folding(const Arrays& inputs, const Arrays& results) {
   std::unordered_set<uintptr_t> varying;
   for (const Array& input : inputs) varying.insert(input.id());
   const auto is_constant = [&](const Array& array) { return !varying.contains(array.id()); };
-  Arrays steps;
+  Arrays primitives;
   Arrays constants;
-  for (const Array& step : steps_towards(results)) {
-    if (std::ranges::all_of(step.inputs(), is_constant)) continue;
-    for (const Array& output : step.outputs()) varying.insert(output.id());
-    steps.push_back(step);
-    std::ranges::copy_if(step.inputs(), std::back_inserter(constants), is_constant);
+  for (const Array& primitive : primitives_towards(results)) {
+    if (std::ranges::all_of(primitive.inputs(), is_constant)) continue;
+    for (const Array& output : primitive.outputs()) varying.insert(output.id());
+    primitives.push_back(primitive);
+    std::ranges::copy_if(primitive.inputs(), std::back_inserter(constants), is_constant);
   }
   std::ranges::copy_if(results, std::back_inserter(constants), is_constant);
   mx::eval(constants);
-  return steps;
+  return primitives;
 }
 
 }  // namespace mpsrun::lowering

@@ -1,0 +1,13 @@
+// For each primitive of each call, MLX would sort, count and track its arrays. For a small model, that is a sixth of
+// the time. Here, consecutive primitives become one primitive of MLX's, which evaluates them in a fixed order.
+#pragma once
+
+#include "engine/mlx/module/library.h"
+#include "engine/mlx/module/tape.h"
+
+namespace mpsrun::lowering {
+
+// The primitives come after those that they read, and their constants are evaluated.
+Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target);
+
+}  // namespace mpsrun::lowering
