@@ -57,7 +57,7 @@ void read_pt2(std::string_view text) {
                 {"m/data/constants/model_constants_config.json", R"({"config": {}})"},
                 {"m/data/weights/weight_0", std::string(16, '\1')},
                 {"m/data/weights/weight_1", std::string(16, '\1')}});
-  const std::unique_ptr<ModelSource> source = pt2::open_source(ZipReader::in_memory(archive));
+  const std::unique_ptr<ModelSource> source = pt2::open_source(ZipReader::in_memory(archive), {}, "forward");
   Inspection inspection;
   source->describe(inspection);
   if (const auto example = source->example_shapes("forward")) source->objection_to(example->arguments);

@@ -15,6 +15,11 @@ std::string read_file(const std::filesystem::path& path, ExitCode code, uintmax_
 // A text that changes when the file is written, replaced or removed.
 std::string file_stamp(const std::filesystem::path& path);
 
+// For a model's file.
+inline Error changed_in_use(const std::string& name) {
+  return {ExitCode::BadModelFile, name + " changed while it was in use", "Repeat the command."};
+}
+
 // A shell leaves the tilde alone in x=~/a.npy and inside JSON.
 std::filesystem::path expand_home(const std::string& text);
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "base/descriptor.h"
+#include "base/open_file.h"
 
 namespace mpsrun {
 
@@ -32,9 +32,8 @@ class FileWindow {
   void move_to(uint64_t offset);
 
   std::string name_;
-  Descriptor file_;
+  OpenFile file_;
   uint64_t size_ = 0;
-  int64_t written_ = 0;  // In nanoseconds.
   std::string block_;
   uint64_t block_start_ = 0;
 };

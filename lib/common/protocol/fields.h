@@ -310,6 +310,8 @@ void fields(Is<PlanInfo> auto& record, auto&& field) {
   field("kernels_before", record.kernels_before);
   field("kernels_after", record.kernels_after);
   field("regions", record.regions);
+  field("transferred_bytes", record.transferred_bytes);
+  field("copied_state_bytes", record.copied_state_bytes);
   field("candidates", record.candidates);
   field("seconds", record.seconds);
   field("flags", record.flags);

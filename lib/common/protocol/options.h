@@ -15,8 +15,8 @@ enum class Optimization : uint8_t { Off, Auto, Tune };
 
 // The steps of a plan, as --with-step and --without-step name them.
 inline constexpr std::array plan_step_names{
-    "fixed-shapes",  "fused-operators", "folded-weights", "fused-attention", "merged-projections",
-    "gathered-rows", "channels-last",   "vendor-kernels", "kernel-search",   "graph-replay"};
+    "fixed-shapes",  "fused-operators", "folded-weights", "fused-attention", "merged-projections", "gathered-rows",
+    "channels-last", "vendor-kernels",  "kernel-search",  "graph-replay",    "bundled-primitives"};
 
 struct StepChoice {
   std::vector<std::string> with;

@@ -32,7 +32,9 @@ struct PlanInfo {
   std::optional<int64_t> operators_after;
   std::optional<int64_t> kernels_before;  // The operators that compute or copy, without the views.
   std::optional<int64_t> kernels_after;
-  std::optional<int64_t> regions;  // The compiled functions that a call on MLX evaluates.
+  std::optional<int64_t> regions;             // The compiled functions that a call on MLX evaluates.
+  std::optional<int64_t> transferred_bytes;   // To and from the host in a call, beside its inputs and outputs.
+  std::optional<int64_t> copied_state_bytes;  // Of the state and the inputs that a call does not update in place.
   std::vector<Candidate> candidates;
   double seconds = 0;
   std::optional<std::vector<std::string>> flags;  // They repeat what --optimize tune chose.

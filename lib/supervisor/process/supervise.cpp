@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "base/wording.h"
 #include "process/assertions.h"
@@ -47,7 +48,14 @@ LastKnown Supervisor::run_worker(const Job& job, double deadline) {
 
 Report Supervisor::perform(const Job& job) {
   const double deadline = now_seconds() + job.timeout_seconds.value_or(HUGE_VAL);
+  const std::filesystem::path model = std::filesystem::path(job.directory) / job.model;
+  const std::string stamp = file_stamp(model);
   LastKnown last = run_worker(job, deadline);
+  // The worker maps the file, so a change to it can end in any failure, and a cut in a bus error.
+  if (last.report.error && !job.model.empty() && received_stop_signal() == 0 && file_stamp(model) != stamp) {
+    last.report.fail(changed_in_use(job.model));
+    return last.report;
+  }
   const bool died_planning = last.stage == Stage::Plan && last.report.exit_code == ExitCode::FailsOnDevice;
   if (const std::optional<Problem> ending = died_planning ? last.report.error : std::nullopt) {
     Job unplanned = job;

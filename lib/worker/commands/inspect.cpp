@@ -10,7 +10,7 @@ namespace {
 // What the archive tells stays in the report if the model does not load.
 Inspection& describe_file(const Job& job, Report& report) {
   for (const std::string& library : job.libraries) load_operator_library(library);
-  const ModelFile file(job.model, job.model);
+  const ModelFile file(job.model, job.model, job.method);
   Inspection& found = report.inspection.emplace(describe_archive(file));
   try {
     found = describe_model(file, job.inspect_code);

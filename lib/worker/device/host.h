@@ -15,9 +15,14 @@ std::string system_name();
 // Whether this process is an Intel program under Rosetta.
 bool is_translated();
 
-// What this process holds in memory now, and the most that it has held. On a Mac, Metal's buffers count.
+// What this process holds in memory now, without the pages of mapped files. On a Mac, Metal's buffers count.
 int64_t memory_bytes();
+
+// The most that it has held. On Linux, the pages of mapped files count.
 int64_t peak_memory_bytes();
+
+// Gives the system the memory that was freed, which the allocator would keep.
+void return_free_memory();
 
 // What the dynamic loader replaces with the folder of this program.
 const char* loader_origin();

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -26,11 +27,14 @@ std::string system_name() {
 bool is_translated() { return false; }
 
 int64_t memory_bytes() {
-  int64_t mapped_pages = 0;
+  int64_t virtual_pages = 0;
   int64_t resident_pages = 0;
-  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
-  return resident_pages * sysconf(_SC_PAGESIZE);
+  int64_t file_pages = 0;
+  std::ifstream("/proc/self/statm") >> virtual_pages >> resident_pages >> file_pages;
+  return (resident_pages - file_pages) * sysconf(_SC_PAGESIZE);
 }
+
+void return_free_memory() { malloc_trim(0); }
 
 int64_t peak_memory_bytes() {
   rusage usage{};

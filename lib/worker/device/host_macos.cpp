@@ -1,4 +1,5 @@
 #include <libproc.h>
+#include <malloc/malloc.h>
 #include <sys/resource.h>
 #include <sys/sysctl.h>
 #include <unistd.h>
@@ -38,6 +39,8 @@ bool is_translated() {
 int64_t memory_bytes() { return static_cast<int64_t>(own_usage().ri_phys_footprint); }
 
 int64_t peak_memory_bytes() { return static_cast<int64_t>(own_usage().ri_lifetime_max_phys_footprint); }
+
+void return_free_memory() { malloc_zone_pressure_relief(nullptr, 0); }
 
 const char* loader_origin() { return "@loader_path"; }
 

@@ -93,6 +93,12 @@ uint64_t ZipReader::size_of(const std::string& name) const {
   return stat.size;
 }
 
+bool ZipReader::is_stored(const std::string& name) const {
+  zip_stat_t stat;
+  return has(name) && zip_stat_index(archive_.get(), indices_.at(name), 0, &stat) == 0 &&
+         stat.comp_method == ZIP_CM_STORE;
+}
+
 void ZipReader::read_into(const std::string& name, std::span<char> bytes) const {
   stream(indices_.at(name),
          [&](std::string_view part) { bytes = bytes.subspan(part.copy(bytes.data(), bytes.size())); });

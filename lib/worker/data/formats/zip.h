@@ -46,6 +46,9 @@ class ZipReader {
   uint64_t size_of(const std::string& name) const;
   void read_into(const std::string& name, std::span<char> bytes) const;
 
+  // Whether the entry lies in the archive as it is, without compression.
+  bool is_stored(const std::string& name) const;
+
   bool has_checksums() const { return has_checksums_; }
 
   // Reads every entry and compares it with its checksum.

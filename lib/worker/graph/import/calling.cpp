@@ -29,11 +29,13 @@ c10::IValue call_with_forks_in_place(torch::jit::Method method, std::vector<c10:
 
 }  // namespace
 
-torch::jit::Method require_method(const torch::jit::Module& module, const std::string& name, const std::string& flag) {
+torch::jit::Method require_method(const torch::jit::Module& module, const std::string& name, const std::string& flag,
+                                  const std::vector<std::string>& others) {
   if (auto method = module.find_method(name)) return *method;
   std::vector<std::string> signatures;
   for (const auto& method : module.get_methods())
     signatures.push_back("  " + signature_of(method.function().getSchema()));
+  for (const std::string& other : others) signatures.push_back("  " + other);
   throw Error(ExitCode::BadInput, concat("the model has no method '", name, '\''),
               signatures.empty() ? "It has no methods at all: it only holds data."
                                  : concat("Choose one with ", flag, " NAME:\n", join(signatures, "\n")));

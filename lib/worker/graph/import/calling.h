@@ -12,9 +12,9 @@ enum class Executor : uint8_t {
   Unoptimized,  // Each operator runs as it stands.
 };
 
-// Throws BadInput, listing the methods there are.
+// Throws BadInput, listing the methods there are, and the signatures of `others`.
 torch::jit::Method require_method(const torch::jit::Module& module, const std::string& name,
-                                  const std::string& flag = "--method");
+                                  const std::string& flag = "--method", const std::vector<std::string>& others = {});
 
 // Calls a method as Python does: under the default executor, `forward` runs with the module's hooks.
 c10::IValue call_method(torch::jit::Module module, const std::string& name, std::vector<c10::IValue> arguments,

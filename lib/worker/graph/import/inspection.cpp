@@ -74,6 +74,7 @@ Inspection describe_model(const ModelFile& file, bool with_code) {
     found.methods.push_back({method.name(), signature_of(schema), type_name(schema.returns()[0].type())});
     graphs.push_back(whole_graph(module, method.name()));
   }
+  std::ranges::copy(file.source().other_methods(), std::back_inserter(found.methods));
   found.weights = total_by_dtype(every_weight(module, graphs));
   if (with_code) found.code = code_of(module);
   return found;

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "data/tensor/schema.h"
 #include "device/device.h"
 #include "graph/import/missing_operator.h"
@@ -40,12 +41,16 @@ void refuse_file_access(Graph& graph) {
 OpenedModel open_model(const LoadOptions& options, const Progress& progress) {
   progress.enter(Stage::Load);
   const double start_ms = now_milliseconds();
-  ModelFile file(options.path, options.name);
+  ModelFile file(options.path, options.name, options.method);
   for (const std::string& library : options.libraries) load_operator_library(library);
   Findings findings;
   const torch::jit::Module module = file.load(ModelSource::Purpose::Run, &findings);
   const double load_ms = now_milliseconds() - start_ms;
-  const torch::jit::Method method = keeping_findings(findings, [&] { return require_method(module, options.method); });
+  const torch::jit::Method method = keeping_findings(findings, [&] {
+    if (const auto found = module.find_method(options.method)) return *found;
+    return require_method(module, options.method, "--method",
+                          texts_of(file.source().other_methods(), &MethodInfo::signature));
+  });
   flag_file_access(module, findings);
   return {options, std::move(file), module, signature_of(method.function().getSchema()), load_ms, findings};
 }
@@ -113,7 +118,9 @@ void LoadedModel::set_up(const torch::jit::Module& module) const {
 Leaves LoadedModel::call(const torch::jit::Module& module, const Stack& arguments, Executor executor) const {
   const at::AutoGradMode grad_mode(needs_autograd_);
   const torch::jit::GraphOptimizerEnabledGuard optimizer(is_safe_to_optimize_);
-  return leaves_of(call_method(module, options_.method, arguments, executor));
+  Leaves outputs = leaves_of(call_method(module, options_.method, arguments, executor));
+  file_.require_unchanged();
+  return outputs;
 }
 
 void LoadedModel::require_accepted(const Stack& arguments) const {

@@ -1,5 +1,7 @@
 #include "graph/import/model_file.h"
 
+#include <fcntl.h>
+
 #include "base/file.h"
 #include "base/text.h"
 #include "graph/import/missing_operator.h"
@@ -8,21 +10,40 @@
 
 namespace mpsrun {
 
-ModelFile::ModelFile(std::filesystem::path path, std::string name)
-    : path_(std::move(path)), name_(std::move(name)), stamp_(file_stamp(path_)), facts_(identify_model(path_, name_)) {
+namespace {
+
+// Null if it cannot be opened, which identifying it then explains.
+std::shared_ptr<const OpenFile> open_for_mapping(const std::filesystem::path& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  return file.number() < 0 ? nullptr : std::make_shared<OpenFile>(std::move(file));
+}
+
+}  // namespace
+
+ModelFile::ModelFile(std::filesystem::path path, std::string name, const std::string& method)
+    : path_(std::move(path)),
+      name_(std::move(name)),
+      stamp_(file_stamp(path_)),
+      file_(open_for_mapping(path_)),
+      facts_(identify_model(path_, name_)) {
+  require_same_file();
   try {
-    source_ = facts_.format == ModelFormat::Exported ? pt2::open_source(ZipReader(path_))
-                                                     : torchscript::open_source(path_, facts_);
+    source_ = facts_.format == ModelFormat::Exported ? pt2::open_source(ZipReader(path_), {path_, file_}, method)
+                                                     : torchscript::open_source({path_, file_}, facts_);
   } catch (const Error& error) {
-    require_unchanged();
+    require_same_file();
     throw about_file(error);
   }
 }
 
-// The device and the CPU each load the file, and the device would be blamed for a difference.
 void ModelFile::require_unchanged() const {
-  if (file_stamp(path_) != stamp_)
-    throw Error(ExitCode::BadModelFile, name_ + " changed while it was in use", "Repeat the command.");
+  if (!file_ || file_->has_changed()) throw changed_in_use(name_);
+}
+
+// Each load opens the path again, and the device would be blamed for a difference.
+void ModelFile::require_same_file() const {
+  require_unchanged();
+  if (file_stamp(path_) != stamp_) throw changed_in_use(name_);
 }
 
 Error ModelFile::about_file(const Error& error) const {
@@ -56,10 +77,10 @@ torch::jit::Module ModelFile::load(ModelSource::Purpose purpose, Findings* findi
   try {
     module = load_with_torchvision(purpose, found);
   } catch (const Error& error) {
-    require_unchanged();
+    require_same_file();
     throw about_file(error);
   }
-  require_unchanged();
+  require_same_file();
   if (findings != nullptr) std::ranges::copy(found, std::back_inserter(*findings));
   return module;
 }

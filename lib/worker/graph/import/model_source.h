@@ -56,6 +56,9 @@ class ModelSource {
     return std::nullopt;
   }
 
+  // Those that the file has and a loaded module lacks: the programs of a .pt2 beside the chosen one.
+  virtual std::vector<MethodInfo> other_methods() const { return {}; }
+
   // Adds what the module does not tell.
   virtual void describe(Inspection& /*inspection*/) const {}
 

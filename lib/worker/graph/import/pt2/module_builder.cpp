@@ -151,9 +151,10 @@ class Builder {
     for (size_t i = 1; i < arguments.size(); ++i) {
       if (is_identifier(arguments[i].name())) graph_->inputs()[i]->setDebugName(arguments[i].name());
     }
-    torch::jit::Function* forward = unit_->create_function(root.type()->annotation_str() + ".forward", graph_);
+    torch::jit::Function* forward =
+        unit_->create_function(root.type()->annotation_str() + '.' + options_.method, graph_);
     const c10::Argument result("", c10::unshapedType(graph_->outputs()[0]->type()));
-    forward->setSchema(c10::FunctionSchema("forward", "", arguments, {result}));
+    forward->setSchema(c10::FunctionSchema(options_.method, "", arguments, {result}));
     root.type()->addMethod(forward);
     if (find_hidden_write(*graph_) != nullptr || std::ranges::any_of(all_nodes(*graph_), holds_negative_zero)) {
       // The graph for inlining is made once, and optimizing it would lose the write, or the zero's sign.

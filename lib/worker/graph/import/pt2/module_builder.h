@@ -14,6 +14,7 @@ struct BuildOptions {
 
   // The module is to refuse by itself the inputs that break these.
   const InputRules* checked_rules = nullptr;
+  std::string method = "forward";
 };
 
 // Its submodules and weights have the original's paths. Throws BadModelFile.

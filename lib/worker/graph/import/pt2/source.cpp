@@ -26,8 +26,8 @@ auto as_reading(const Work& work) {
   }
 }
 
-// torch.export.save names it "model", and package_pt2 may choose other names.
-std::string program_name(const ZipReader& archive) {
+// torch.export.save names its one program "model". package_pt2 may hold several, under any names.
+std::vector<std::string> program_names(const ZipReader& archive) {
   const std::string folder = archive.top_folder() + "models/";
   const std::string extension = ".json";
   std::vector<std::string> names;
@@ -35,11 +35,34 @@ std::string program_name(const ZipReader& archive) {
     if (entry.starts_with(folder) && entry.ends_with(extension))
       names.push_back(entry.substr(folder.size(), entry.size() - folder.size() - extension.size()));
   }
-  if (std::ranges::count(names, "model") > 0) return "model";
-  if (names.size() == 1) return names.front();
   if (names.empty()) throw damaged("it holds no model");
-  throw Error(ExitCode::BadModelFile, "holds several models: " + list_some(names),
-              "Save each to a file of its own, with torch.export.save.");
+  std::ranges::stable_partition(names, [](const std::string& name) { return name == "model"; });
+  return names;
+}
+
+// The method that a program is known as.
+std::string method_of(const std::string& program, const ZipReader& archive) {
+  const std::vector<std::string> all = program_names(archive);
+  const bool is_main = all.size() == 1 || (program == "model" && std::ranges::count(all, "forward") == 0);
+  return is_main ? "forward" : replace_all(program, ".", "_");
+}
+
+// The first, if none is that method.
+std::string program_for(const std::string& method, const ZipReader& archive) {
+  const std::vector<std::string> all = program_names(archive);
+  const auto named = std::ranges::find(all, method, [&](const std::string& name) { return method_of(name, archive); });
+  return named == all.end() ? all.front() : *named;
+}
+
+Program read_program(const ZipReader& archive, const std::string& name) {
+  return parse_program(archive.read(concat(archive.top_folder(), "models/", name, ".json")));
+}
+
+MethodInfo describe_method(const std::string& method, const Signature& signature) {
+  std::vector<c10::Argument> arguments{c10::Argument("self")};
+  for (const c10::Argument& parameter : signature.parameters())
+    arguments.emplace_back(parameter.name(), parameter.type());
+  return {method, signature_of(c10::FunctionSchema(method, "", arguments, {})), ""};
 }
 
 StoredTensors stored_tensors_of(const ZipReader& archive, const std::string& program) {
@@ -63,10 +86,11 @@ StoredTensors stored_tensors_of(const ZipReader& archive, const std::string& pro
 
 class Source : public ModelSource {
  public:
-  explicit Source(ZipReader archive)
-      : archive_(std::move(archive)),
-        name_(program_name(archive_)),
-        program_(parse_program(archive_.read(concat(archive_.top_folder(), "models/", name_, ".json")))),
+  Source(ZipReader archive, ModelArchive file, const std::string& method)
+      : file_(std::move(file)),
+        archive_(std::move(archive)),
+        name_(program_for(method, archive_)),
+        program_(read_program(archive_, name_)),
         stored_(stored_tensors_of(archive_, name_)),
         signature_(program_),
         rules_(program_, signature_.inputs()) {}
@@ -136,11 +160,23 @@ class Source : public ModelSource {
     inspection.conditions = rules_.conditions();
   }
 
+  std::vector<MethodInfo> other_methods() const override {
+    std::vector<MethodInfo> methods;
+    for (const std::string& name : program_names(archive_)) {
+      if (name == name_) continue;
+      const std::string method = method_of(name, archive_);
+      try {
+        methods.push_back(describe_method(method, Signature(read_program(archive_, name))));
+      } catch (const Error&) {
+        methods.push_back({method, method + "(...)", ""});  // Choosing it says what is wrong.
+      }
+    }
+    return methods;
+  }
+
   void describe_unloadable(Inspection& inspection) const override {
-    std::vector<c10::Argument> arguments{c10::Argument("self")};
-    for (const c10::Argument& parameter : signature_.parameters())
-      arguments.emplace_back(parameter.name(), parameter.type());
-    inspection.methods = {{"forward", signature_of(c10::FunctionSchema("forward", "", arguments, {})), ""}};
+    inspection.methods = other_methods();
+    inspection.methods.insert(inspection.methods.begin(), describe_method(method_of(name_, archive_), signature_));
     std::set<std::string> missing;
     visit_calls(program_.graph, [&](const Call& call) {
       if (const auto op = missing_operator(call)) missing.insert(*op);
@@ -149,10 +185,15 @@ class Source : public ModelSource {
   }
 
  private:
-  torch::jit::Module build(const BuildOptions& options) const {
-    return as_reading([&] { return build_module(program_, signature_, read_weights(archive_, stored_), options); });
+  torch::jit::Module build(BuildOptions options) const {
+    options.method = method_of(name_, archive_);
+    return as_reading([&] {
+      const Weights weights = read_weights(archive_, MappedRecords(file_, archive_), stored_);
+      return build_module(program_, signature_, weights, options);
+    });
   }
 
+  ModelArchive file_;
   ZipReader archive_;
   std::string name_;
   Program program_;
@@ -163,8 +204,8 @@ class Source : public ModelSource {
 
 }  // namespace
 
-std::unique_ptr<ModelSource> open_source(ZipReader archive) {
-  return as_reading([&] { return std::make_unique<Source>(std::move(archive)); });
+std::unique_ptr<ModelSource> open_source(ZipReader archive, const ModelArchive& file, const std::string& method) {
+  return as_reading([&] { return std::make_unique<Source>(std::move(archive), file, method); });
 }
 
 }  // namespace mpsrun::pt2

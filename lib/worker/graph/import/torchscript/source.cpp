@@ -5,6 +5,9 @@
 #include <torch/version.h>
 
 #include "base/text.h"
+#include "data/tensor/nested.h"
+#include "data/tensor/storage.h"
+#include "device/host.h"
 #include "graph/import/missing_operator.h"
 #include "graph/import/torchscript/examples.h"
 #include "graph/import/torchscript/outline.h"
@@ -71,9 +74,23 @@ void replace_gpus_in_attributes(const torch::jit::Module& root) {
   }
 }
 
+// libtorch's loader reads each weight into memory. Afterwards, the file's own pages can take its place.
+void map_weights(const torch::jit::Module& module, MappedRecords mapped) {
+  std::vector<at::Tensor> weights = tensors_in(c10::IValue(module._ivalue()));
+  for (const Node* node : all_code(module)) {
+    if (const auto constant = constant_tensor(*node)) weights.push_back(*constant);
+  }
+  std::set<const void*> seen{nullptr};
+  for (const at::Tensor& weight : weights) {
+    const bool is_new = weight.defined() && weight.is_cpu() && seen.insert(storage_of(weight)).second;
+    if (is_new) mapped.replace_memory_of(weight.storage());
+  }
+  return_free_memory();
+}
+
 class Source : public ModelSource {
  public:
-  Source(std::filesystem::path path, ArchiveFacts facts) : path_(std::move(path)), facts_(std::move(facts)) {}
+  Source(ModelArchive file, ArchiveFacts facts) : file_(std::move(file)), facts_(std::move(facts)) {}
 
   ModelFormat format() const override { return ModelFormat::TorchScript; }
 
@@ -127,7 +144,7 @@ class Source : public ModelSource {
   void describe_unloadable(Inspection& inspection) const override {
     if (facts_.is_flatbuffer) return;
     try {
-      const ZipReader archive(path_);
+      const ZipReader archive(file_.path);
       inspection.missing_operators = missing_operators_in_code(archive);
       inspection.methods = methods_in_code(archive);
     } catch (const std::exception&) {
@@ -139,8 +156,11 @@ class Source : public ModelSource {
   torch::jit::Module read() const {
     select_quantized_engine();
     try {
-      torch::jit::Module module = torch::jit::load(path_.string(), at::kCPU);
-      if (!facts_.is_flatbuffer) return module;
+      torch::jit::Module module = torch::jit::load(file_.path.string(), at::kCPU);
+      if (!facts_.is_flatbuffer) {
+        map_weights(module, MappedRecords(file_, ZipReader(file_.path)));
+        return module;
+      }
       // A flatbuffer's tensors point into memory that ends with this one handle.
       std::istringstream archive(serialize(module, {}));
       return torch::jit::load(archive, at::kCPU);
@@ -149,14 +169,14 @@ class Source : public ModelSource {
     }
   }
 
-  std::filesystem::path path_;
+  ModelArchive file_;
   ArchiveFacts facts_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelSource> open_source(const std::filesystem::path& path, const ArchiveFacts& facts) {
-  return std::make_unique<Source>(path, facts);
+std::unique_ptr<ModelSource> open_source(const ModelArchive& archive, const ArchiveFacts& facts) {
+  return std::make_unique<Source>(archive, facts);
 }
 
 }  // namespace mpsrun::torchscript
