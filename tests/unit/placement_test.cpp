@@ -21,7 +21,9 @@ std::string steps_of(const std::string& body) {
   const Program program = freeze_and_fold({whole_graph(module, "forward"), module}, Optimization::Auto, findings);
   const auto device = open_emulated_mps();
   const Stack inputs{at::ones({4, 4})};
-  const PlacedProgram placed = place(program, inputs, *device, probe_support(program, inputs, *device).constraints);
+  WeightStore weights(*device);
+  const PlacedProgram placed =
+      place(program, inputs, *device, probe_support(program, inputs, *device).constraints, weights);
 
   std::vector<std::string> steps;
   run_intercepted(

@@ -12,7 +12,7 @@ constexpr PlanSteps every_portable_step{.attention = true, .projections = true};
 
 Plan plan_of(const std::string& body, const PlanSteps& options = every_portable_step) {
   return open_libtorch_engine(cpu_device(), false)
-      ->compile(draft_plan(specialized(body), options), options, {filled(1)});
+      ->compile(draft_plan(specialized(body), options, rewrite_context().weights), options, {filled(1)});
 }
 
 bool serves(const Plan& plan, double value) {
@@ -112,8 +112,9 @@ TEST_CASE("nothing is rewritten in a model that reads strides") {
 }
 
 TEST_CASE("a convolution becomes channels-last if its weights are constant") {
-  CHECK(use_channels_last(*specialized("return torch.conv2d(x, self.kernel)").program.graph));
-  CHECK_FALSE(use_channels_last(*specialized("return torch.conv2d(x, self.kernel * x.sum())").program.graph));
+  CHECK(use_channels_last(*specialized("return torch.conv2d(x, self.kernel)").program.graph, rewrite_context()));
+  CHECK_FALSE(use_channels_last(*specialized("return torch.conv2d(x, self.kernel * x.sum())").program.graph,
+                                rewrite_context()));
 }
 
 TEST_CASE("cuDNN takes a ReLU in if the weights are finite") {

@@ -43,12 +43,27 @@ inline std::string after_specializing(const std::string& body) {
   return operators_of(*specialized(body).program.graph);
 }
 
-inline std::string after(bool (*rewrite)(Graph&), const std::string& body) {
+// With the steps of a device that has every kernel.
+inline RewriteContext rewrite_context() {
+  static const PlanSteps steps{.has_grouped_attention = true};
+  static WeightStore weights(cpu_device());
+  return {steps, weights};
+}
+
+inline std::string after_any(const std::function<bool(Graph&)>& rewrite, const std::string& body) {
   const Program program = specialized(body).program;
-  if (rewrite != merge_views) merge_views(*program.graph);
+  merge_views(*program.graph);
   rewrite(*program.graph);
   torch::jit::EliminateDeadCode(program.graph);
   return operators_of(*program.graph);
+}
+
+inline std::string after(bool (*rewrite)(Graph&), const std::string& body) {
+  return after_any([&](Graph& graph) { return rewrite != merge_views && rewrite(graph); }, body);
+}
+
+inline std::string after(bool (*rewrite)(Graph&, const RewriteContext&), const std::string& body) {
+  return after_any([&](Graph& graph) { return rewrite(graph, rewrite_context()); }, body);
 }
 
 }  // namespace mpsrun

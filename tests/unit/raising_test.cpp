@@ -5,9 +5,7 @@
 namespace mpsrun {
 namespace {
 
-bool is_kept_by(bool (*rewrite)(Graph&), const std::string& body) {
-  return after(rewrite, body) == after(merge_views, body);
-}
+bool is_kept_by(auto rewrite, const std::string& body) { return after(rewrite, body) == after(merge_views, body); }
 
 TEST_CASE("formulas are alike if they multiply out alike, and nothing cancels") {
   const Formula x = Formula::variable("x");

@@ -53,7 +53,7 @@ bool Device::holds(c10::ScalarType dtype) const {
 }
 
 bool Device::holds(const at::Tensor& tensor) const {
-  if (is_cpu() || !tensor.defined()) return true;
+  if (!needs_placement() || !tensor.defined()) return true;
   if (tensor.is_mkldnn() || !holds(tensor.scalar_type())) return false;
   return !follows_mps_rules() ||
          (tensor.layout() == at::kStrided && !tensor.is_nested() && tensor.dim() <= mps_rules::largest_rank);
@@ -62,7 +62,7 @@ bool Device::holds(const at::Tensor& tensor) const {
 at::Tensor Device::upload(const at::Tensor& tensor) const {
   if (!tensor.defined()) return tensor;
   const at::Tensor detached = tensor.detach();
-  at::Tensor copy = is_cpu() || !holds(tensor) ? detached.clone() : detached.to(handle_);
+  at::Tensor copy = !needs_placement() || !holds(tensor) ? detached.clone() : detached.to(handle_);
   return tensor.requires_grad() ? copy.set_requires_grad(true) : copy;
 }
 

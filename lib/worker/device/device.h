@@ -30,16 +30,18 @@ class Device {
   c10::Device handle() const { return handle_; }
   const DeviceInfo& info() const { return info_; }
   const std::string& type() const { return info_.type; }
-  bool is_cpu() const { return handle_.is_cpu(); }
+
+  // Whether it is libtorch's CPU, which every other is compared with.
+  virtual bool is_cpu() const { return handle_.is_cpu(); }
+
+  // Whether libtorch computes there, away from the host, so that a graph needs copies between the two.
+  bool needs_placement() const { return !handle_.is_cpu(); }
 
   // What computes there.
   virtual EngineInfo engine() const;
 
   // "mps", or "mps with mlx".
   std::string label() const { return device_label(type(), engine().name); }
-
-  // Whether it is libtorch's CPU, which every other is compared with.
-  virtual bool is_reference() const { return is_cpu(); }
 
   // The same hardware, with libtorch computing.
   virtual const Device& with_libtorch() const { return *this; }
@@ -75,6 +77,9 @@ class Device {
   // A copy of a CPU tensor on this device, or on the CPU if the device cannot hold it.
   at::Tensor upload(const at::Tensor& tensor) const;
 
+  // A large weight in the memory from which this device reads it. It is not copied if it is there already.
+  virtual at::Tensor keep_weight(const at::Tensor& weight) const { return needs_placement() ? upload(weight) : weight; }
+
   // Seeds the CPU's random numbers and this device's.
   void seed(uint64_t seed) const;
 
@@ -88,7 +93,7 @@ class Device {
 
 const Device& cpu_device();
 
-inline Stage stage_of_work_on(const Device& device) { return device.is_reference() ? Stage::Cpu : Stage::Device; }
+inline Stage stage_of_work_on(const Device& device) { return device.is_cpu() ? Stage::Cpu : Stage::Device; }
 
 bool mps_is_present();
 

@@ -21,7 +21,7 @@ using PlanSwitch = bool PlanSteps::*;
 int64_t count_operators(Graph& graph);
 
 // The rewrites that save work wherever a plan runs.
-PlanSteps steps_for_any_engine(const Program& specialized);
+PlanSteps steps_for_any_engine();
 
 class Engine {
  public:

@@ -27,7 +27,7 @@ Verdict judge_last_call(const CheckedRun& run, const Leaves& outputs, const Call
     const Rerun on_device = run.runner.rerun_on_device(call.inputs, call.reference->seed);
     Verdict verdict =
         compare_with_cpu({outputs, *call.reference, on_device, *run.noise}, run.runner.criteria(), progress);
-    if (!verdict.differs() && on_device.effects.keeps_state && !on_device.device->is_reference())
+    if (!verdict.differs() && on_device.effects.keeps_state && !on_device.device->is_cpu())
       add_wrong_state(verdict, judge_new_state(on_device, run.noise->on_cpu(), run.runner.criteria(), progress));
     return verdict;
   } catch (const std::exception& error) {

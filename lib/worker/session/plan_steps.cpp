@@ -13,7 +13,8 @@ constexpr std::array<PlanSwitch, plan_step_names.size()> switches{nullptr,
                                                                   &PlanSteps::channels_last,
                                                                   &PlanSteps::vendor_kernels,
                                                                   &PlanSteps::kernel_search,
-                                                                  &PlanSteps::replay};
+                                                                  &PlanSteps::replay,
+                                                                  &PlanSteps::bundles};
 
 bool names(const std::vector<std::string>& steps, PlanSwitch step) {
   return std::ranges::count(steps, plan_step_names.at(std::ranges::find(switches, step) - switches.begin())) > 0;

@@ -93,13 +93,13 @@ void add_time(std::vector<ProfileRow>& rows, const std::string& name, const Slic
   auto row = std::ranges::find(rows, name, &ProfileRow::name);
   if (row == rows.end()) row = rows.insert(row, {name});
   if (with_role && !slice.role.empty()) row->role = slice.role;
-  ++(device.is_reference() ? row->cpu_calls : row->device_calls);
-  std::optional<double>& ms = device.is_reference() ? row->cpu_ms : row->device_ms;
+  ++(device.is_cpu() ? row->cpu_calls : row->device_calls);
+  std::optional<double>& ms = device.is_cpu() ? row->cpu_ms : row->device_ms;
   if (device.is_timed()) ms = ms.value_or(0) + slice.ms;
 }
 
 void add_to_trace(const std::vector<Slice>& slices, const Device& device, std::vector<std::string>& events) {
-  const int process = device.is_reference() ? 1 : 2;
+  const int process = device.is_cpu() ? 1 : 2;
   events.push_back(concat(R"({"ph":"M","name":"process_name","pid":)", process, R"(,"args":{"name":)",
                           json_string(concat(device.label(), " (", device.info().name, ')')), "}}"));
   int64_t start_ns = 0;
@@ -119,7 +119,7 @@ void add_to_trace(const std::vector<Slice>& slices, const Device& device, std::v
 Profiled profile_both(const LoadedModel& model, const Runner& cpu, const Runner& device) {
   Profile profile;
   std::vector<std::string> events;
-  for (const Runner* runner : device.device().is_reference() ? std::vector{&cpu} : std::vector{&cpu, &device}) {
+  for (const Runner* runner : device.device().is_cpu() ? std::vector{&cpu} : std::vector{&cpu, &device}) {
     const std::vector<Slice> slices = slices_of(model, *runner);
     for (const Slice& slice : slices) {
       add_time(profile.operators, slice.op, slice, runner->device(), true);

@@ -27,6 +27,11 @@ constexpr size_t most_signatures_counted = 1000;
 constexpr int64_t cost_of_refusal = 4;
 constexpr int64_t largest_debt = 100;
 
+bool was_cast_to_half(const AdaptedModel& adapted) {
+  return std::ranges::count(adapted.casts, at::kHalf, &DtypeCast::to) > 0 &&
+         precision_of(adapted.frozen, {}, cpu_device()).name != "float16";
+}
+
 // Copying the outputs back waits for the device, but does not ask whether it failed.
 Leaves finished(Leaves outputs, const Device& device) {
   device.synchronize();
@@ -174,7 +179,8 @@ std::string Runner::plan_from(const Program& placed, Executable& general, const 
                             : general.run(cast, settings_.seed);
 
   progress_->enter(Stage::Plan);
-  PlanChoice choice = choose_plan(*engine_, {placed, general, cast, wanted, criteria()}, settings_);
+  PlanChoice choice = choose_plan(
+      *engine_, {placed, general, cast, wanted, criteria(), *adapted_.weights, was_cast_to_half(adapted_)}, settings_);
   progress_->enter(stage_of_work_on(device()));
   if (choice.plan) {
     plans_.insert_or_assign(signature, PlanInUse{std::move(*choice.plan), uses_.size()});

@@ -56,6 +56,7 @@ class Tuner {
   std::optional<Plan> run() {
     const PlanSteps usual = engine_.default_steps(specialized_.program);
     options_ = with_choice(usual, settings_.steps);
+    options_.has_wider_reference = request_.was_cast;
     best_ = build(options_);
     if (!best_ && was_outside_guards_) {
       // These bring the kernels that need guards.
@@ -116,7 +117,7 @@ class Tuner {
     engine_.search_for_kernels(options.kernel_search);
     const auto end_search = c10::make_scope_exit([&] { engine_.search_for_kernels(false); });
     try {
-      plan = engine_.compile(draft_plan(specialized_, options), options, request_.inputs);
+      plan = engine_.compile(draft_plan(specialized_, options, request_.weights), options, request_.inputs);
       if (std::ranges::count(info_.candidates, plan->steps, &Candidate::steps) > 0) return std::nullopt;
       candidate.steps = plan->steps;
       candidate.dropped = fault_of(*plan);
@@ -197,6 +198,7 @@ PlanChoice choose_plan(const Engine& engine, const PlanTarget& request, const Tu
   } catch (const std::exception& error) {
     choice.info.candidates.push_back({.steps = {"fixed shapes"}, .dropped = explain_exception(error).message});
   }
+  request.weights.release_unused();
   choice.info.seconds = (now_milliseconds() - start_ms) / 1000;
   if (choice.plan) {
     choice.info.steps = choice.plan->steps;

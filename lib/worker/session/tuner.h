@@ -21,6 +21,8 @@ struct PlanTarget {
   const Stack& inputs;   // On the CPU.
   const Leaves& wanted;  // What a plan must agree with.
   Criteria criteria;
+  WeightStore& weights;
+  bool was_cast = false;
 };
 
 struct PlanChoice {

@@ -4,6 +4,7 @@
 #include "base/escaping.h"
 #include "base/text.h"
 #include "base/wording.h"
+#include "data/tensor/leaves.h"
 #include "graph/ir/source_lines.h"
 #include "graph/runtime/exceptions.h"
 #include "measure/compare/draws.h"
@@ -56,12 +57,6 @@ void warn_of_shared_nans(const Leaves& outputs, const std::vector<LeafComparison
   }
 }
 
-bool are_identical(const c10::IValue& a, const c10::IValue& b) {
-  if (a.isTensor() != b.isTensor()) return false;
-  if (!a.isTensor()) return a == b;
-  return a.toTensor().dtype() == b.toTensor().dtype() && a.toTensor().equal(b.toTensor());
-}
-
 bool asks_about_device(const Node* node) {
   static const std::set<std::string> questions{"prim::is_cpu", "prim::is_cuda", "prim::is_mps", "prim::type"};
   return questions.contains(op_name(*node));
@@ -92,8 +87,8 @@ class Judge {
     results_ = evidence_.noise.compare(actual_, wanted_, criteria_);
     if (differs()) explain_by_ties();
     const bool wants_kernels = excuse_state() || evidence_.kernel_check != KernelCheck::Never;
-    if (!differs() && wants_kernels && !on_device_.device->is_reference()) check_kernels();
-    if (differs() && !on_device_.device->is_cpu())
+    if (!differs() && wants_kernels && !on_device_.device->is_cpu()) check_kernels();
+    if (differs() && on_device_.device->needs_placement())
       warn_of_questions_about_device(*on_cpu_.program.graph, verdict_.findings);
     warn_of_shared_nans(actual_, results_, verdict_.findings);
     judge_own_draws();

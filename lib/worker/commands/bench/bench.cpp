@@ -31,14 +31,14 @@ Devices open_devices(const Job& job, Context& context) {
     if (std::ranges::none_of(devices, [&](const auto& other) { return other->handle() == device->handle(); }))
       devices.push_back(std::move(device));
   }
-  std::ranges::stable_partition(devices, [](const auto& device) { return !device->is_cpu(); });
+  std::ranges::stable_partition(devices, [](const auto& device) { return device->needs_placement(); });
   Devices with_engines;
   for (const auto& device : devices) {
     const std::vector<std::string>& engines = job.bench.engines;
     if (engines.empty() || std::ranges::count(engines, "libtorch") > 0) with_engines.push_back(device);
     if (std::ranges::count(engines, "mlx") > 0) with_engines.push_back(open_mlx(device));
   }
-  std::ranges::stable_partition(with_engines, [](const auto& device) { return !device->is_reference(); });
+  std::ranges::stable_partition(with_engines, [](const auto& device) { return !device->is_cpu(); });
   context.report.device = with_engines.front()->info();
   context.report.engine = with_engines.front()->engine();
   return with_engines;
@@ -109,7 +109,7 @@ class Bench {
                           device.engine().name}};
     RunOptions options = run_options(job_);
     options.adapt.dtype = dtype;
-    if (device.is_reference()) options.adapt.workarounds = {};
+    if (device.is_cpu()) options.adapt.workarounds = {};
     try {
       CheckedRun run = run_and_compare(model_, frozen_.program, call, device, options, context_);
       require_known_outputs(job_.comparison, run.outputs);
@@ -130,7 +130,7 @@ class Bench {
     variants.push_back(prepare(cpu_device(), "", call, size));
     for (const auto& device : devices_) {
       for (const std::string& dtype : job_.bench.dtypes.empty() ? std::vector<std::string>{""} : job_.bench.dtypes) {
-        if (!device->is_reference() || (!dtype.empty() && dtype != own_dtype_))
+        if (!device->is_cpu() || (!dtype.empty() && dtype != own_dtype_))
           variants.push_back(prepare(*device, dtype, call, size));
       }
     }

@@ -52,7 +52,7 @@ void summarize(const Samples& samples, const Runner& runner, BenchCase& result) 
 
 void add_speedups(const BenchCase& cpu, const Runner& runner, BenchCase& result) {
   result.speedup = paired_ratio(cpu.round_medians_ms, result.round_medians_ms);
-  if (runner.device().is_reference()) return;
+  if (runner.device().is_cpu()) return;
   const double transfer = runner.time_transfers();
   std::vector<double> with_transfer = result.round_medians_ms;
   for (double& time : with_transfer) time += transfer;

@@ -37,7 +37,7 @@ std::optional<CheckedRun> race(const CheckedRun& holder, const Device& rival, Lo
     const std::vector<Samples> samples =
         time_interleaved({run.runner.timed_call(), holder.runner.timed_call()}, race_schedule);
     const double rival_ms = quantile(samples[0].round_medians_ms, 0.5);
-    const double transfer_ms = holder.runner.device().is_reference() ? 0 : holder.runner.time_transfers();
+    const double transfer_ms = holder.runner.device().is_cpu() ? 0 : holder.runner.time_transfers();
     candidate.median_ms = rival_ms;
     if (rival_ms * least_gain_of_rival >= quantile(samples[1].round_medians_ms, 0.5) + transfer_ms) return std::nullopt;
 

@@ -70,7 +70,7 @@ void time_both(const LoadedModel& model, const Runner& runner, const Call& call,
   timings.device = latency;
   timings.transfer_ms = transfer_ms;
   timings.cpu_threads = at::get_num_threads();
-  if (device.is_reference()) {
+  if (device.is_cpu()) {
     timings.cpu = latency;
     return;
   }

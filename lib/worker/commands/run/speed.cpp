@@ -11,7 +11,7 @@ DeviceSpeed time_device(const Runner& runner, const TimingOptions& timing) {
   DeviceSpeed speed;
   try {
     if (device.is_timed()) speed.latency = measure_latency(runner.timed_call(), timing);
-    if (device.is_timed() && !device.is_reference()) speed.transfer_ms = runner.time_transfers();
+    if (device.is_timed() && !device.is_cpu()) speed.transfer_ms = runner.time_transfers();
   } catch (const std::exception& error) {
     throw device_failure(error, device);
   }

@@ -75,4 +75,10 @@ std::vector<ValueInfo> describe_contents(const Leaves& leaves) {
   return described;
 }
 
+bool are_identical(const c10::IValue& a, const c10::IValue& b) {
+  if (a.isTensor() != b.isTensor()) return false;
+  if (!a.isTensor()) return a == b;
+  return a.toTensor().dtype() == b.toTensor().dtype() && a.toTensor().equal(b.toTensor());
+}
+
 }  // namespace mpsrun

@@ -20,4 +20,7 @@ ValueInfo describe_shape_and_dtype(const std::string& name, const c10::IValue& v
 // The same for each leaf, with a small tensor's values or a large one's range.
 std::vector<ValueInfo> describe_contents(const Leaves& leaves);
 
+// For the values of two leaves. NaN is not identical to itself.
+bool are_identical(const c10::IValue& a, const c10::IValue& b);
+
 }  // namespace mpsrun

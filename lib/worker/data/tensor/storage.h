@@ -14,4 +14,22 @@ inline const void* storage_of(const at::Tensor& tensor) {
 // All of the storage under this view, in one dimension.
 inline at::Tensor whole_storage(const at::Tensor& view) { return at::empty({0}, view.options()).set_(view.storage()); }
 
+template <class Owner>
+void delete_attached(void* owner) {
+  delete static_cast<Owner*>(owner);
+}
+
+// The tensor's storage gets this memory, and keeps `owner` for as long as it lives.
+template <class Owner>
+void attach(const at::Tensor& tensor, void* memory, Owner owner) {
+  tensor.storage().set_data_ptr_noswap({memory, new Owner(std::move(owner)), delete_attached<Owner>, tensor.device()});
+}
+
+// Null unless its storage has an owner of this type.
+template <class Owner>
+Owner* attached(const at::Tensor& tensor) {
+  const bool has_storage = tensor.defined() && tensor.has_storage();
+  return has_storage ? tensor.storage().data_ptr().cast_context<Owner>(delete_attached<Owner>) : nullptr;
+}
+
 }  // namespace mpsrun

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "data/tensor/dtype.h"
 #include "data/tensor/nested.h"
+#include "data/tensor/slices.h"
 #include "device/emulator/backend.h"
 #include "device/emulator/faults.h"
 #include "device/emulator/host_views.h"
@@ -88,6 +89,33 @@ void overflow_mask(c10::IValue& mask) {
   mask = values.masked_fill(values.to(at::kFloat).mul(std::numbers::log2e).isneginf(), -HUGE_VAL);
 }
 
+// mm.out and addmm.out end in the matrix and the result, apart from two numbers. A float32 copy of a whole weight would
+// take memory that no GPU does.
+bool multiply_in_slices(const c10::OperatorHandle& op, torch::jit::Stack& stack, size_t first) {
+  const bool adds = op.schema().name() == "aten::addmm";
+  if ((!adds && op.schema().name() != "aten::mm") || op.schema().overload_name() != "out") return false;
+  const size_t right = first + (adds ? 2 : 1);
+  const at::Tensor matrix = stack[right].toTensor();
+  if (matrix.dim() != 2 || matrix.numel() <= elements_in_a_slice) return false;
+  const at::Tensor left = stack[right - 1].toTensor().to(at::kFloat);
+  const at::Tensor result = stack.back().toTensor().resize_({left.size(0), matrix.size(1)});
+  int64_t start = 0;
+  for (const at::Tensor& columns : slices_of(matrix, 1)) {
+    const auto part_of = [&](const at::Tensor& whole) { return whole.narrow(1, start, columns.size(1)); };
+    Stack part(stack.begin() + static_cast<std::ptrdiff_t>(first), stack.end());
+    if (adds) part.front() = part_of(part.front().toTensor().expand_as(result)).to(at::kFloat);
+    part[right - first - 1] = left;
+    part[right - first] = columns.to(at::kFloat);
+    part.back() = left.new_empty({0});
+    op.callBoxed(part);
+    part_of(result).copy_(part.back().toTensor());
+    start += columns.size(1);
+  }
+  stack.resize(first);
+  stack.emplace_back(result);
+  return true;
+}
+
 // A GPU sums a product of halves in float32. So do the CPU's kernels for halves, but up to fifty times more slowly.
 void call_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack& stack, size_t first) {
   static const std::set<std::string> products{"aten::addmm",        "aten::baddbmm",     "aten::bmm",
@@ -101,6 +129,7 @@ void call_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack& stack, si
     op.callBoxed(stack);
     return;
   }
+  if (multiply_in_slices(op, stack, first)) return;
   for (size_t i = first; i < stack.size(); ++i)
     stack[i] = map_tensors(stack[i], [](const at::Tensor& operand) { return operand.to(at::kFloat); });
   op.callBoxed(stack);

@@ -18,9 +18,11 @@ class LibtorchEngine : public Engine {
   LibtorchEngine(const Device& device, bool portable) : device_(device), portable_(portable) {}
 
   PlanSteps default_steps(const Program& specialized) const override {
-    PlanSteps options = steps_for_any_engine(specialized);
-    const bool may_copy_weights = options.folded_weights;
-    const VendorKernels vendor = portable_ || !may_copy_weights ? VendorKernels::None : device_.vendor_kernels();
+    PlanSteps options = steps_for_any_engine();
+    // The CPU starts a kernel at once, and would gain nothing for a copy of the weights that it reads from the file.
+    options.projections = !device_.is_cpu();
+    options.has_scaled_products = !device_.is_cpu();
+    const VendorKernels vendor = portable_ ? VendorKernels::None : device_.vendor_kernels();
     const bool suits_cudnn = vendor == VendorKernels::Cudnn && is_dense_network_on_tensor_cores(*specialized.graph);
     options.channels_last = suits_cudnn;
     options.vendor_kernels = suits_cudnn || vendor == VendorKernels::OneDnn;

@@ -45,9 +45,15 @@ void add_activation(Graph& graph, const Activation& activation, std::vector<Valu
                                graph.insertConstant(activation.algorithm)});
 }
 
-at::Tensor pack(const char* function, Stack arguments) {
-  c10::Dispatcher::singleton().findSchemaOrThrow(function, "").callBoxed(arguments);
-  return arguments.front().toTensor();
+// Plans for other shapes share the result, which oneDNN reorders in a call that wants another layout.
+std::optional<at::Tensor> pack(const char* function, const at::Tensor& weight, Stack geometry, const c10::IValue& shape,
+                               WeightStore& store) {
+  return store.repacked(weight, function + call_signature(geometry), [&](const at::Tensor& source) {
+    geometry.insert(geometry.begin(), source);
+    geometry.push_back(shape);
+    c10::Dispatcher::singleton().findSchemaOrThrow(function, "").callBoxed(geometry);
+    return geometry.front().toTensor();
+  });
 }
 
 // oneDNN's activations drop NaN. Clamps can exceed their input, by little.
@@ -66,7 +72,11 @@ Node& finish(Node& node, const char* function, const std::vector<Value*>& inputs
   return *fused->node();
 }
 
-void prepack_convolution(Node& node, const Convolution& convolution) {
+bool prepack_convolution(Node& node, const Convolution& convolution, WeightStore& store) {
+  const Stack geometry{convolution.padding, convolution.stride, convolution.dilation, convolution.groups};
+  const auto packed =
+      pack("mkldnn::_reorder_convolution_weight", convolution.weight, geometry, sizes_of(convolution.input), store);
+  if (!packed) return false;
   Graph& graph = *node.owningGraph();
   const auto residual = residual_after(node.output());
   const Growth growth = growth_of(convolution);
@@ -77,12 +87,7 @@ void prepack_convolution(Node& node, const Convolution& convolution) {
   const torch::jit::WithInsertPoint before(absorbed.back());
   std::vector<Value*> inputs{convolution.input};
   if (residual) inputs.push_back(residual->other);
-  const Stack geometry{convolution.padding, convolution.stride, convolution.dilation, convolution.groups};
-  Stack packing = geometry;
-  packing.insert(packing.begin(), convolution.weight);
-  packing.emplace_back(sizes_of(convolution.input));
-  inputs.insert(inputs.end(),
-                {insert_tensor(graph, pack("mkldnn::_reorder_convolution_weight", packing)), node.input(2)});
+  inputs.insert(inputs.end(), {insert_tensor(graph, *packed), node.input(2)});
   for (const c10::IValue& value : geometry) inputs.push_back(graph.insertConstant(value));
   if (residual) inputs.insert(inputs.end(), {graph.insertConstant("add"), graph.insertConstant(1.0)});
   add_activation(graph, activation, inputs);
@@ -90,26 +95,29 @@ void prepack_convolution(Node& node, const Convolution& convolution) {
   if (residual && !activation.node) inputs.end()[-3] = graph.insertConstant(c10::IValue());
   guard(finish(node, "mkldnn::_convolution_pointwise", inputs, absorbed), growth, activation,
         residual ? std::optional<size_t>(1) : std::nullopt);
+  return true;
 }
 
-void prepack_linear(Node& node, const Layer& layer, int64_t rows) {
+bool prepack_linear(Node& node, const Layer& layer, int64_t rows, WeightStore& store) {
+  const auto packed = pack("mkldnn::_reorder_linear_weight", layer.weight, {}, rows, store);
+  if (!packed) return false;
   Graph& graph = *node.owningGraph();
   const Growth growth = growth_of(layer);
   const Activation activation = activation_after(node.output(), growth);
   std::vector<Node*> absorbed{&node, activation.node};
   std::erase(absorbed, nullptr);
   const torch::jit::WithInsertPoint before(absorbed.back());
-  std::vector<Value*> inputs{
-      layer.input, insert_tensor(graph, pack("mkldnn::_reorder_linear_weight", {layer.weight, rows})), node.input(2)};
+  std::vector<Value*> inputs{layer.input, insert_tensor(graph, *packed), node.input(2)};
   add_activation(graph, activation, inputs);
   guard(finish(node, "mkldnn::_linear_pointwise", inputs, absorbed), growth, activation, std::nullopt);
+  return true;
 }
 
 bool is_float32_on_cpu(const Layer& layer) { return layer.weight.scalar_type() == at::kFloat && layer.weight.is_cpu(); }
 
 }  // namespace
 
-bool prepack_for_onednn(Graph& graph) {
+bool prepack_for_onednn(Graph& graph, const RewriteContext& context) {
   std::vector<Node*> nodes = top_nodes(graph);
   std::erase_if(nodes, [](Node* node) { return !as_convolution(*node) && !as_linear(*node); });
   bool changed = false;
@@ -118,12 +126,10 @@ bool prepack_for_onednn(Graph& graph) {
     if (std::ranges::count(sizes, 0) > 0) continue;
     const int64_t rows = c10::multiply_integers(sizes) / sizes.back();
     if (const auto convolution = as_convolution(*node); convolution && is_float32_on_cpu(*convolution)) {
-      prepack_convolution(*node, *convolution);
-      changed = true;
+      changed = prepack_convolution(*node, *convolution, context.weights) || changed;
     } else if (const auto layer = as_linear(*node);
                layer && is_float32_on_cpu(*layer) && rows > 1 && rows * layer->weight.numel() >= least_work) {
-      prepack_linear(*node, *layer, rows);
-      changed = true;
+      changed = prepack_linear(*node, *layer, rows, context.weights) || changed;
     }
   }
   return changed;

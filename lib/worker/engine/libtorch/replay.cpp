@@ -29,6 +29,10 @@ class RecordedCall : public Executable {
         interpreter_(std::move(interpreter)),
         buffers_(std::move(buffers)),
         first_state_(interpreter_->saved_state()) {
+    for (const Node* node : all_nodes(*interpreter_->program().graph)) {
+      const auto constant = constant_tensor(*node);
+      if (constant && constant->has_storage()) recorded_weights_.push_back(constant->storage());
+    }
     device().synchronize();
     replay_ = device().record([&] {
       interpreter_->set_state(with_same_tensors(first_state_));
@@ -84,7 +88,8 @@ class RecordedCall : public Executable {
     }
   }
 
-  std::shared_ptr<Interpreter> interpreter_;  // Holds the weights that the recording reads.
+  std::shared_ptr<Interpreter> interpreter_;
+  std::vector<c10::Storage> recorded_weights_;  // A later plan may move a weight to other memory.
   Stack buffers_;
   c10::IValue first_state_;
   c10::IValue next_state_;

@@ -89,7 +89,8 @@ lowering::Tensor lowered_constant(const at::Tensor& tensor) {
   std::shared_ptr<RowMajorCopy> copy = copies[key].lock();
   if (!copy) {
     std::erase_if(copies, [](const auto& entry) { return entry.second.expired(); });
-    copies[key] = copy = std::make_shared<RowMajorCopy>(RowMajorCopy{tensor, tensor.resolve_neg().contiguous()});
+    copies[key] = copy =
+        std::make_shared<RowMajorCopy>(RowMajorCopy{tensor.alias(), tensor.alias().resolve_neg().contiguous()});
   }
   lowering::Tensor lowered = lowered_variable(tensor, 0);
   // An empty tensor has no address, and without one would pass for a variable.

@@ -34,7 +34,7 @@ class MlxEngine : public Engine {
     // A rewrite could merge what --cpu-op names into an operator that MLX runs.
     if (std::ranges::any_of(all_nodes(*specialized.graph), [](const Node* node) { return is_kept_on_host(*node); }))
       return {};
-    PlanSteps options = steps_for_any_engine(specialized);
+    PlanSteps options = steps_for_any_engine();
     options.has_grouped_attention = true;
     options.has_pointwise_products = true;
     options.has_residual_products = true;

@@ -146,7 +146,7 @@ class Adapter {
 
   void place_and_call() {
     const double move_ms = time_once([&] {
-      adapted_.placed = place(adapted_.program, adapted_.inputs, device_, adapted_.constraints);
+      adapted_.placed = place(adapted_.program, adapted_.inputs, device_, adapted_.constraints, *adapted_.weights);
       adapted_.general = std::make_shared<Interpreter>(adapted_.placed.program, device_);
       device_.synchronize();
     });
@@ -182,7 +182,7 @@ class Adapter {
 Program inline_method(const torch::jit::Module& module, const std::string& method, const std::optional<Stack>& inputs,
                       const Device& device, const ModelSource& source, Findings& findings) {
   Program program{whole_graph(module, method), module};
-  if (device.is_cpu()) return program;
+  if (!device.needs_placement()) return program;
   const DeviceAnalysis analysis(program, inputs.value_or(assumed_inputs(program)), device, {},
                                 DeviceAnalysis::Reading::Unfrozen);
   // An export that was saved on this kind of device has been moved there already.
@@ -209,6 +209,7 @@ FrozenModel freeze_model(LoadedModel& model, const std::optional<Stack>& inputs,
 AdaptedModel adapt(const LoadedModel& model, const Program& frozen, const std::optional<Stack>& inputs,
                    const Device& device, const AdaptOptions& options, const Progress& progress) {
   AdaptedModel adapted{.device = &device,
+                       .weights = options.weights ? options.weights : std::make_shared<WeightStore>(device),
                        .frozen = frozen,
                        .program = frozen,
                        .inputs = inputs.value_or(Stack()),

@@ -26,8 +26,9 @@ struct AdaptOptions {
   RefusalPolicy policy{};
   Workarounds workarounds{};
   uint64_t seed = 0;
-  std::vector<DtypeCast> casts{};       // Those that are decided already.
-  std::vector<Stack> earlier_inputs{};  // The fallbacks that these need are made too.
+  std::vector<DtypeCast> casts{};          // Those that are decided already.
+  std::vector<Stack> earlier_inputs{};     // The fallbacks that these need are made too.
+  std::shared_ptr<WeightStore> weights{};  // Of an earlier adaptation, if there was one.
 };
 
 // Once for each device, dtype and set of workarounds. With inputs, it ends with a first call, and throws FailsOnDevice

@@ -17,6 +17,7 @@ struct FirstCall {
 
 struct AdaptedModel {
   const Device* device = nullptr;
+  std::shared_ptr<WeightStore> weights;
   Program frozen;   // What it was made from.
   Program program;  // Cast, but not placed. `support` and `constraints` name its nodes.
   Stack inputs{};   // Cast, and on the CPU.

@@ -93,7 +93,7 @@ void replace(Node& node, const std::string& source) {
 }  // namespace
 
 Program with_equivalents(const Program& program, const Device& device, Findings& findings) {
-  if (device.is_cpu()) return program;
+  if (!device.needs_placement()) return program;
   Program changed = program.copy();
   const std::vector<Node*> nodes = all_nodes(*changed.graph);
   // The fused layers also take nested tensors, and the equivalents do not.

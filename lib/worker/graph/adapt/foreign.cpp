@@ -29,7 +29,7 @@ Refusal refusal_for(const Fallback& fallback) {
 
 void load_on_foreign_device(AdaptedModel& adapted, const LoadedModel& model, RefusalPolicy policy) {
   const Device& device = *adapted.device;
-  adapted.placed = place(adapted.program.copy(), adapted.inputs, device, {});
+  adapted.placed = place(adapted.program.copy(), adapted.inputs, device, {}, *adapted.weights);
   mark_own_choices(adapted.placed.program, adapted.inputs, device);
   Graph& graph = *adapted.placed.program.graph;
   const std::vector<const Node*> requested =

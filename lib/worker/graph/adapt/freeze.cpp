@@ -6,9 +6,11 @@
 #include <torch/csrc/jit/passes/remove_dropout.h>
 
 #include "base/text.h"
+#include "data/tensor/storage.h"
 #include "graph/adapt/constants.h"
 #include "graph/adapt/hidden_weights.h"
 #include "graph/ir/dead_code.h"
+#include "graph/ir/deferred_weights.h"
 #include "graph/ir/hidden_aliases.h"
 #include "graph/ir/operator_kinds.h"
 #include "graph/ir/whole_graph.h"
@@ -17,17 +19,49 @@
 namespace mpsrun {
 namespace {
 
+c10::Symbol own_kernel_attribute() { return c10::Symbol::attr("mpsrun_own_kernel"); }
+
+// Folding only scales each filter, so it can work on one 1 for each, and leave the kernel in the file.
+void put_ones_for_kernels(Graph& graph) {
+  static const OperatorNames convolutions("conv1d conv2d conv3d _convolution");
+  for (Node* node : all_nodes(graph)) {
+    const auto kernel = convolutions.has(*node) ? constant_tensor(node->input(1)) : std::nullopt;
+    if (!kernel || !is_large_weight(*kernel) || kernel->scalar_type() != at::kFloat) continue;
+    std::vector<int64_t> one_for_each_filter(kernel->dim(), 1);
+    one_for_each_filter.front() = kernel->size(0);
+    const torch::jit::WithInsertPoint before(node);
+    node->t_(own_kernel_attribute(), *kernel);
+    node->replaceInput(1, graph.insertConstant(kernel->new_ones(one_for_each_filter)));
+  }
+}
+
+void put_scaled_kernels_back(Graph& graph) {
+  for (Node* node : all_nodes(graph)) {
+    if (!node->hasAttribute(own_kernel_attribute())) continue;
+    const at::Tensor kernel = node->t(own_kernel_attribute());
+    const at::Tensor scales = node->input(1)->node()->t(c10::attr::value);
+    const auto scale = [scales](const at::Tensor& source) { return source.mul(scales); };
+    const std::string name = concat("times ", storage_of(scales));
+    const torch::jit::WithInsertPoint before(node);
+    node->removeAttribute(own_kernel_attribute());
+    node->replaceInput(
+        1, graph.insertConstant(scales.eq(1).all().item<bool>() ? kernel : deferred(kernel, at::kFloat, name, scale)));
+  }
+}
+
 // libtorch's folding of linear layers is left out: it assumes 2-dim inputs, and leaves results that are not contiguous.
 void fold_into_convolutions(std::shared_ptr<Graph>& graph) {
   torch::jit::removeDropout(graph);
   // The pass would fold a batch norm in training mode too, with statistics that it does not use.
   const bool fold_norms = std::ranges::none_of(nodes_in_training_mode(*graph),
                                                [](const Node* node) { return node->kind() == c10::aten::batch_norm; });
+  put_ones_for_kernels(*graph);
   for (bool changed = true; changed;) {
     changed = fold_norms && torch::jit::FoldFrozenConvBatchnorm(graph);
     changed = torch::jit::FoldFrozenConvAddOrSub(graph) || changed;
     changed = torch::jit::FoldFrozenConvMulOrDiv(graph) || changed;
   }
+  put_scaled_kernels_back(*graph);
 }
 
 std::optional<std::string> hidden_write_in(const std::vector<Program>& methods) {

@@ -9,6 +9,7 @@
 #include "data/tensor/nested.h"
 #include "device/transfer.h"
 #include "graph/ir/dead_code.h"
+#include "graph/ir/deferred_weights.h"
 #include "graph/ir/operator_kinds.h"
 #include "graph/runtime/intercept.h"
 
@@ -111,6 +112,15 @@ class Caster {
     return clamped.value_or(tensor.detach()).to(target).set_requires_grad(tensor.requires_grad());
   }
 
+  at::Tensor cast_constant(const at::Tensor& constant) {
+    const c10::ScalarType target = dtype_cast_(constant.scalar_type());
+    if (target == constant.scalar_type() || !is_large_weight(constant)) return (*this)(constant);
+    const at::Tensor values = materialized(constant);
+    if (clamped_for(values, dtype_cast_)) return (*this)(values);
+    return deferred(constant, target, dtype_name(target),
+                    [target](const at::Tensor& source) { return source.to(target); });
+  }
+
   void cast_arguments(Node& node) {
     static const std::set<std::string> fills{"masked_fill", "masked_fill_", "fill_",     "full",
                                              "full_like",   "new_full",     "where",     "scalar_tensor",
@@ -165,6 +175,10 @@ std::optional<at::Tensor> clamped_for(const at::Tensor& tensor, const DtypeCast&
   const double largest = largest_value(dtype_cast(tensor.scalar_type()));
   if (largest_value(tensor.scalar_type()) <= largest) return std::nullopt;
   const at::Tensor source = tensor.detach();
+  if (source.numel() == 0) return std::nullopt;
+  // Most tensors are spared the temporaries below.
+  const auto [lowest, highest] = source.aminmax();
+  if (lowest.item<double>() >= -largest && highest.item<double>() <= largest) return std::nullopt;
   const at::Tensor overflows = source.abs().gt(largest).logical_and(source.isfinite());
   if (!overflows.any().item<bool>()) return std::nullopt;
   return at::where(overflows, source.clamp(-largest, largest), source);
@@ -189,7 +203,8 @@ void retype(Program& program, Stack* inputs, const Device& device, const DtypeCa
         // A traced plain number keeps float32's range, as it would have in Python.
         const bool is_number =
             constant->dim() == 0 && constant->scalar_type() == at::kDouble && constant->abs().item<double>() < 1e38;
-        result->replaceAllUsesWith(graph.insertConstant(is_number ? constant->to(at::kFloat) : cast(*constant)));
+        result->replaceAllUsesWith(
+            graph.insertConstant(is_number ? constant->to(at::kFloat) : cast.cast_constant(*constant)));
       } else if (sources.found.contains(result)) {
         Value* converted = graph.insert(c10::aten::to, {result, static_cast<int64_t>(sources.found.at(result))}, {},
                                         node->sourceRange());

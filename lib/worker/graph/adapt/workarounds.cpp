@@ -4,6 +4,7 @@
 #include "graph/adapt/placement/left_behind.h"
 #include "graph/adapt/selector.h"
 #include "graph/ir/dead_code.h"
+#include "graph/ir/deferred_weights.h"
 #include "graph/ir/source_lines.h"
 #include "graph/runtime/intercept.h"
 
@@ -106,7 +107,7 @@ Finding requested_fallback(const Node& node) {
 std::vector<const Node*> direct_to_host(const Program& program, const Stack& inputs, const Device& device,
                                         const Workarounds& workarounds, PlacementConstraints& constraints,
                                         Findings& findings) {
-  if (device.is_cpu() || workarounds.cpu_ops.empty()) return {};
+  if (!device.needs_placement() || workarounds.cpu_ops.empty()) return {};
   std::vector<const Node*> nodes = select_operators(*program.graph, workarounds.cpu_ops, "--cpu-op", findings);
   const DeviceAnalysis analysis(program, inputs, device);
   std::erase_if(nodes, [&](const Node* node) { return !analysis.is_meant_for_device(*node); });
@@ -128,7 +129,8 @@ Program with_workarounds(const Program& program, const Stack* inputs, const Devi
   for (Node* node : select(graph, workarounds.contiguous_ops, "--contiguous-op", " gets contiguous inputs", findings)) {
     convert_operands(*node, [&](Value* operand) {
       const auto constant = constant_tensor(operand);
-      return constant ? graph.insertConstant(constant->contiguous()) : graph.insert(c10::aten::contiguous, {operand});
+      return constant ? graph.insertConstant(materialized(*constant).contiguous())
+                      : graph.insert(c10::aten::contiguous, {operand});
     });
   }
   remove_dead_code(changed.graph);

@@ -1,10 +1,12 @@
 #include "graph/plan/bounds.h"
 
+#include <ATen/ops/atleast_1d.h>
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <cmath>
 
 #include "data/tensor/dtype.h"
+#include "data/tensor/slices.h"
 #include "graph/ir/operator_kinds.h"
 
 namespace mpsrun {
@@ -18,9 +20,13 @@ c10::Symbol added_input_attribute() { return c10::Symbol::attr("mpsrun_added_inp
 double largest_magnitude(const at::Tensor& tensor) {
   if (tensor.numel() == 0) return 0;
   if (!tensor.is_floating_point() || !tensor.has_storage()) return unbounded;
-  const auto [least, most] = tensor.cpu().aminmax();
-  const double found = std::max(-least.item<double>(), most.item<double>());
-  return std::isnan(found) ? unbounded : found;
+  double found = 0;
+  for (const at::Tensor& slice : slices_of(at::atleast_1d(tensor))) {
+    const auto [least, most] = slice.cpu().aminmax();
+    if (std::isnan(least.item<double>())) return unbounded;
+    found = std::max({found, -least.item<double>(), most.item<double>()});
+  }
+  return found;
 }
 
 // The bound of one node's results.
@@ -123,8 +129,10 @@ double safe_magnitude(const Value* value) { return dtype_of(value) == at::kHalf 
 
 Growth growth_of(const Layer& layer) {
   if (!layer.weight.is_floating_point() || layer.weight.numel() == 0) return {unbounded, unbounded};
-  const at::Tensor rows = layer.weight.cpu().flatten(1).to(at::kFloat);
-  return {largest_magnitude(rows.abs().sum(1)), layer.bias ? largest_magnitude(*layer.bias) : 0};
+  Growth growth{.offset = layer.bias ? largest_magnitude(*layer.bias) : 0};
+  for (const at::Tensor& rows : slices_of(layer.weight))
+    growth.gain = std::max(growth.gain, largest_magnitude(rows.cpu().flatten(1).to(at::kFloat).abs().sum(1)));
+  return growth;
 }
 
 void set_growth(Node& fused, const Growth& growth, std::optional<size_t> residual) {

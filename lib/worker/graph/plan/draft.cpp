@@ -7,7 +7,14 @@
 
 namespace mpsrun {
 
-void PlanDraft::apply(bool (*rewrite)(Graph&), const char* step) {
+void PlanDraft::apply(bool (*rewrite)(Graph&), const char* step) { apply_any(rewrite, step); }
+
+void PlanDraft::apply(bool (*rewrite)(Graph&, const RewriteContext&), const char* step) {
+  context.weights.follow(*specialized.program.graph);
+  apply_any([&](Graph& graph) { return rewrite(graph, context); }, step);
+}
+
+void PlanDraft::apply_any(const std::function<bool(Graph&)>& rewrite, const char* step) {
   const c10::InferenceMode inference;
   if (specialized.depends_on_layout) return;
   const bool changed = rewrite(*specialized.program.graph);
@@ -15,9 +22,13 @@ void PlanDraft::apply(bool (*rewrite)(Graph&), const char* step) {
   if (changed && step != nullptr && std::ranges::count(steps, step) == 0) steps.emplace_back(step);
 }
 
-PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options) {
-  PlanDraft draft{.specialized = specialized, .effects = effects_of(specialized.program), .steps = {"fixed shapes"}};
+PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, WeightStore& weights) {
+  PlanDraft draft{.specialized = specialized,
+                  .effects = effects_of(specialized.program),
+                  .context = {options, weights},
+                  .steps = {"fixed shapes"}};
   draft.specialized.program = specialized.program.copy();
+  weights.follow(*specialized.program.graph);
   draft.apply(merge_views);
   if (options.folded_weights) {
     draft.apply(raise_linear_layers, "folded weights");
@@ -26,10 +37,11 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options) {
   }
   if (options.fused_operators) draft.apply(raise_formulas, "fused operators");
   if (options.folded_weights) draft.apply(fold_scales, "folded weights");
+  if (options.fused_operators && options.has_scaled_products) draft.apply(scale_products, "fused operators");
   if (options.attention) {
     draft.apply(fuse_attention, "fused attention");
     draft.apply(merge_views);
-    if (options.has_grouped_attention) draft.apply(share_grouped_heads, "fused attention");
+    draft.apply(share_grouped_heads, "fused attention");
   }
   if (options.fused_operators) {
     if (options.projections) draft.apply(merge_rotated_projections, "merged projections");

@@ -3,6 +3,7 @@
 
 #include "graph/ir/effects.h"
 #include "graph/plan/specialize.h"
+#include "graph/runtime/weight_store.h"
 
 namespace mpsrun {
 
@@ -17,24 +18,38 @@ struct PlanSteps {
   bool vendor_kernels = false;  // cuDNN's fused ones, or oneDNN's with packed weights.
   bool kernel_search = false;
   bool replay = false;
+  bool bundles = false;
 
   // What the device's kernels decide.
   bool has_grouped_attention = false;
   bool has_pointwise_products = false;  // A 1x1 convolution is as fast as a linear layer.
   bool has_residual_products = false;   // A product without a bias adds a residual for nothing.
+  bool has_scaled_products = false;     // addmm takes a factor for nothing.
   bool prefers_recurrent_cells = false;
+
+  // The model was cast, and is held to the uncast one. So a kernel need not overflow where half precision would.
+  bool has_wider_reference = false;
+};
+
+// What a rewrite may need beside the graph.
+struct RewriteContext {
+  const PlanSteps& steps;
+  WeightStore& weights;
 };
 
 struct PlanDraft {
   Specialized specialized;  // With a graph of its own.
   Effects effects;
+  RewriteContext context;
   std::vector<std::string> steps;  // Those that changed something, as the report names them.
 
   // Does nothing to a graph that depends on layout. A rewrite without a `step` is too small to report.
   void apply(bool (*rewrite)(Graph&), const char* step = nullptr);
+  void apply(bool (*rewrite)(Graph&, const RewriteContext&), const char* step = nullptr);
+  void apply_any(const std::function<bool(Graph&)>& rewrite, const char* step);
 };
 
-// Applies the rewrites that serve every engine.
-PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options);
+// Applies the rewrites that serve every engine. `options` must outlive the draft.
+PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, WeightStore& weights);
 
 }  // namespace mpsrun

@@ -44,15 +44,16 @@ Value* raise_activation(Builder& builder, const Reading& reading) {
   return nullptr;
 }
 
-// CLIP's GELU is x * sigmoid(k * x), or silu(k * x) / k. That gains only if both factors fold into linear layers.
-Value* raise_scaled_silu(Builder& builder, const Reading& reading, const Value* result) {
+// CLIP's GELU is x * sigmoid(k * x), or silu(k * x) / k. That gains only if both factors go into linear layers.
+Value* raise_scaled_silu(Builder& builder, const Reading& reading, const Value* result, const PlanSteps& steps) {
   const Formula x = variable();
   const Sizes sizes = fixed_sizes(reading.x);
   const bool is_between_layers =
       as_linear(*reading.x->node()) && sole_reader(result) && as_linear(*sole_reader(result));
-  if (!is_between_layers || dtype_of(result) != at::kFloat) return nullptr;
+  if (!is_between_layers || (dtype_of(result) != at::kFloat && !steps.has_scaled_products)) return nullptr;
   for (const double k : reading.numbers) {
     if (k < 1 || k > 2 || !reading.formula.is_like(x * (x * k).apply("sigmoid"))) continue;
+    if (dtype_of(result) == at::kHalf) require_finite_result(*sole_reader(result));
     Value* silu = builder.call(c10::aten::silu, {builder.call(c10::aten::mul, {reading.x, k}, sizes)}, sizes);
     return builder.call(c10::aten::mul, {silu, 1 / k}, sizes);
   }
@@ -107,7 +108,7 @@ Value* insert_norm(Builder& builder, Value* x, int64_t dimension, const Norm& no
                           dimension);
   Value* result = builder.call(c10::aten::layer_norm, {rows, width, scale, c10::IValue(), norm.epsilon}, sizes);
   // Its kernels find the variance in one pass, which overflows in another way.
-  require_bounded(*result->node(), 0, std::sqrt(safe_magnitude(x) / static_cast<double>(sizes.back())));
+  require_bounded(*result->node(), 0, std::sqrt(largest_safe_sum / static_cast<double>(sizes.back())));
   return move_dimension(builder, result, last, dimension);
 }
 
@@ -125,9 +126,10 @@ Node* narrowing_after(const Reading& reading, const Value* result) {
   return is_undone && c10::isReducedFloatingType(narrow.dtype().toScalarType()) ? narrowing : nullptr;
 }
 
-bool raise_norm(Builder& builder, const Reading& reading, int64_t dimension, Value* result) {
+bool raise_norm(Builder& builder, const Reading& reading, int64_t dimension, Value* result, const PlanSteps& steps) {
   // In float16 the squares overflow, and no kernel's do.
-  const std::optional<Norm> norm = dtype_of(result) == at::kHalf ? std::nullopt : norm_in(reading, dimension);
+  const bool must_overflow = dtype_of(result) == at::kHalf && !steps.has_wider_reference;
+  const std::optional<Norm> norm = must_overflow ? std::nullopt : norm_in(reading, dimension);
   if (!norm) return false;
   if (Node* narrowing = norm->centres ? nullptr : narrowing_after(reading, result)) {
     replace(narrowing->output(), insert_norm(builder, reading.x->node()->input(0), dimension, *norm, std::nullopt));
@@ -137,14 +139,14 @@ bool raise_norm(Builder& builder, const Reading& reading, int64_t dimension, Val
   return true;
 }
 
-bool raise_formula(Builder& builder, Value* result) {
+bool raise_formula(Builder& builder, Value* result, const PlanSteps& steps) {
   for (const Reading& reading : read_formulas(result)) {
     if (reading.dimension) {
-      if (raise_norm(builder, reading, *reading.dimension, result)) return true;
+      if (raise_norm(builder, reading, *reading.dimension, result, steps)) return true;
       continue;
     }
     Value* raised = raise_activation(builder, reading);
-    if (raised == nullptr) raised = raise_scaled_silu(builder, reading, result);
+    if (raised == nullptr) raised = raise_scaled_silu(builder, reading, result, steps);
     if (raised == nullptr) continue;
     replace(result, raised);
     return true;
@@ -164,14 +166,14 @@ bool may_end_formula(const Node* node) {
 }  // namespace
 
 // From the end, so that a formula is met before its parts.
-bool raise_formulas(Graph& graph) {
+bool raise_formulas(Graph& graph, const RewriteContext& context) {
   bool changed = false;
   const std::vector<Node*> nodes = top_nodes(graph);
   for (Node* node : std::views::reverse(nodes)) {
     if (!may_end_formula(node)) continue;
     Builder builder(graph);
     builder.move_before(*node);
-    changed = raise_formula(builder, node->output()) || changed;
+    changed = raise_formula(builder, node->output(), context.steps) || changed;
   }
   return changed;
 }

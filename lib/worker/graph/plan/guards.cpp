@@ -5,11 +5,10 @@
 namespace mpsrun {
 namespace {
 
-// Fused kernels add up in float32 at least.
-constexpr double safe_sum = 1e30;
-
 c10::Symbol limits_attribute() { return c10::Symbol::attr("mpsrun_limits"); }
 c10::Symbol row_limits_attribute() { return c10::Symbol::attr("mpsrun_row_limits"); }
+
+c10::Symbol finite_result_attribute() { return c10::Symbol::attr("mpsrun_finite_result"); }
 
 // One for each input, and infinite where nothing is required.
 std::vector<double> limits_of(const Node& node, c10::Symbol attribute) {
@@ -20,6 +19,17 @@ void set_limit(Node& node, c10::Symbol attribute, size_t input, double most) {
   std::vector<double> limits = limits_of(node, attribute);
   limits.at(input) = most;
   node.fs_(attribute, limits);
+}
+
+// A sum keeps a term that is not finite, so one look at the end of a residual stream serves all its layers.
+Value* last_witness_of(Value* value) {
+  const auto keeps_it = [](const torch::jit::Use& use) {
+    const Node* user = use.user;
+    const bool is_reshape = is_plain(user, c10::aten::reshape) && use.offset == 0;
+    return (is_reshape || is_unscaled(user, c10::aten::add)) && user->owningBlock() == user->owningGraph()->block();
+  };
+  const auto next = std::ranges::find_if(value->uses(), keeps_it);
+  return next == value->uses().end() ? value : last_witness_of(next->user->output());
 }
 
 struct Measurement {
@@ -40,6 +50,8 @@ class Guarder {
         if (std::isfinite(limits[i])) require(node->input(i), limits[i]);
         if (std::isfinite(row_limits[i])) add({node->input(i), true, row_limits[i]});
       }
+      if (node->hasAttribute(finite_result_attribute()))
+        add({last_witness_of(node->output()), false, largest_safe_sum});
       bounds_.derive(*node);
     }
     return insert_measurements();
@@ -78,7 +90,9 @@ class Guarder {
     const torch::jit::WithInsertPoint after(measurement.value->node()->next());
     Value* values = measurement.value;
     if (measurement.of_row_maxima) values = graph_.insert(c10::aten::amax, {values, Sizes{-1}});
-    return graph_.insert(c10::aten::linalg_vector_norm, {values, measurement.most < 1e6 ? HUGE_VAL : 2.0});
+    if (measurement.most < 1e6) return graph_.insert(c10::aten::linalg_vector_norm, {values, HUGE_VAL});
+    const c10::IValue dtype = dtype_of(values) == at::kHalf ? c10::IValue(at::kFloat) : c10::IValue();
+    return graph_.insert(c10::aten::linalg_vector_norm, {values, 2.0}, {{"dtype", dtype}});
   }
 
   Guards insert_measurements() {
@@ -127,17 +141,24 @@ void require_bounded_row_maxima(Node& fused, size_t input, double most) {
   set_limit(fused, row_limits_attribute(), input, most);
 }
 
-bool can_be_guarded(const Growth& growth) { return growth.gain * ordinary_magnitude + growth.offset < safe_sum; }
+void require_finite_result(Node& node) { node.i_(finite_result_attribute(), 1); }
+
+bool can_be_guarded(const Growth& growth) {
+  return growth.gain * ordinary_magnitude + growth.offset < largest_safe_sum;
+}
 
 void require_no_nan(Node& fused, const Growth& growth, std::optional<size_t> residual) {
-  require_bounded(fused, 0, safe_sum / std::max(growth.gain, 1.0));
-  if (residual) require_bounded(fused, *residual, safe_sum);
+  require_bounded(fused, 0, largest_safe_sum / std::max(growth.gain, 1.0));
+  if (residual) require_bounded(fused, *residual, largest_safe_sum);
 }
 
 Guards insert_guards(Graph& graph) {
   std::vector<Node*> nodes = top_nodes(graph);
   // Following bounds reads the weights, so it stops at the last operator that needs one.
-  while (!nodes.empty() && !nodes.back()->hasAttribute(limits_attribute())) nodes.pop_back();
+  const auto needs_guard = [](const Node* node) {
+    return node->hasAttribute(limits_attribute()) || node->hasAttribute(finite_result_attribute());
+  };
+  while (!nodes.empty() && !needs_guard(nodes.back())) nodes.pop_back();
   return Guarder(graph).run(nodes);
 }
 

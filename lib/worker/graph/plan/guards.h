@@ -6,11 +6,17 @@
 
 namespace mpsrun {
 
+// Fused kernels add up in float32 at least.
+inline constexpr double largest_safe_sum = 1e30;
+
 // The fused operator is exact if this input is finite, and at most `most` in magnitude.
 void require_bounded(Node& fused, size_t input, double most);
 
 // The same for the largest value in each row of this input.
 void require_bounded_row_maxima(Node& fused, size_t input, double most);
+
+// A rewrite before the node is exact if the node's result is finite.
+void require_finite_result(Node& node);
 
 // Whether some inputs keep a layer's sums from overflowing, and so from becoming NaN.
 bool can_be_guarded(const Growth& growth);

@@ -5,7 +5,7 @@ namespace mpsrun {
 namespace {
 
 // x @ matrix + bias, with a constant matrix.
-std::optional<Layer> as_product(Node& node) {
+std::optional<Layer> as_product(Node& node, WeightStore& store) {
   const bool adds = is_plain(&node, c10::aten::addmm) && node.inputs().size() == 5 && number_of(node.input(3)) == 1 &&
                     number_of(node.input(4)) == 1;
   const bool multiplies =
@@ -18,8 +18,11 @@ std::optional<Layer> as_product(Node& node) {
     return std::nullopt;
   const auto bias = adds ? constant_tensor(node.input(0)) : std::nullopt;
   if (adds && (!bias || bias->sizes() != matrix->size(1))) return std::nullopt;
+  if (matrix->is_cpu() || matrix->t().is_contiguous()) return Layer{input, matrix->t(), bias};
   // MPS has had wrong results for weights that are not contiguous.
-  return Layer{input, matrix->t().contiguous(), bias};
+  const auto weight =
+      store.scaled(*matrix, "transposed", [](const at::Tensor& source) { return source.t().contiguous(); });
+  return weight ? std::optional(Layer{input, *weight, bias}) : std::nullopt;
 }
 
 std::optional<Convolution> as_convolution_of_one_pixel(Node& node) {
@@ -50,11 +53,11 @@ void replace_with_linear(Builder& builder, Node& node, const Layer& layer) {
 
 }  // namespace
 
-bool raise_linear_layers(Graph& graph) {
+bool raise_linear_layers(Graph& graph, const RewriteContext& context) {
   Builder builder(graph);
   bool changed = false;
   for (Node* node : top_nodes(graph)) {
-    const auto layer = as_product(*node);
+    const auto layer = as_product(*node, context.weights);
     if (!layer) continue;
     builder.move_before(*node);
     replace_with_linear(builder, *node, {unflattened(layer->input), layer->weight, layer->bias});

@@ -24,13 +24,13 @@ bool fuse(Builder& builder, Node& sum, size_t side) {
 
 }  // namespace
 
-bool fuse_multiply_adds(Graph& graph) {
+bool fuse_multiply_adds(Graph& graph, const RewriteContext& context) {
   Builder builder(graph);
   bool changed = false;
   for (Node* node : top_nodes(graph)) {
     if (!is_unscaled(node, c10::aten::add)) continue;
     const c10::ScalarType dtype = dtype_of(node->output()).value_or(at::kLong);
-    if (c10::isFloatingType(dtype) && dtype != at::kHalf)
+    if (c10::isFloatingType(dtype) && (dtype != at::kHalf || context.steps.has_wider_reference))
       changed = fuse(builder, *node, 1) || fuse(builder, *node, 0) || changed;
   }
   return changed;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/plan/rewriting.h"
+#include "graph/runtime/weight_store.h"
 
 namespace mpsrun {
 
@@ -11,6 +12,6 @@ using Projections = std::vector<std::pair<Node*, Layer>>;
 std::optional<Layer> as_projection(Node& node);
 
 // One layer at the insert point, whose result has the features of all, side by side.
-Value* insert_stacked(const Projections& projections);
+Value* insert_stacked(const Projections& projections, WeightStore& store);
 
 }  // namespace mpsrun

@@ -60,10 +60,10 @@ std::optional<int64_t> common_axis(const Rotated& first, const Rotated& second) 
   return std::nullopt;
 }
 
-void rotate_together(Builder& builder, const Rotated& first, const Rotated& second, int64_t axis) {
+void rotate_together(Builder& builder, const Rotated& first, const Rotated& second, int64_t axis, WeightStore& store) {
   builder.move_before(*first.sum);
   const torch::jit::WithInsertPoint before(first.sum);
-  Value* whole = insert_stacked({{first.projection, first.layer}, {second.projection, second.layer}});
+  Value* whole = insert_stacked({{first.projection, first.layer}, {second.projection, second.layer}}, store);
   Sizes sizes = split_into_heads(fixed_sizes(whole), first.rotary);
   Rotary rotary = first.rotary;
   rotary.x = builder.reshape(whole, sizes);
@@ -80,7 +80,7 @@ void rotate_together(Builder& builder, const Rotated& first, const Rotated& seco
 
 }  // namespace
 
-bool merge_rotated_projections(Graph& graph) {
+bool merge_rotated_projections(Graph& graph, const RewriteContext& context) {
   Builder builder(graph);
   std::optional<Rotated> waiting;
   bool changed = false;
@@ -89,7 +89,7 @@ bool merge_rotated_projections(Graph& graph) {
     if (!rotated) continue;
     const std::optional<int64_t> axis = waiting ? common_axis(*waiting, *rotated) : std::nullopt;
     if (waiting && axis) {
-      rotate_together(builder, *waiting, *rotated, *axis);
+      rotate_together(builder, *waiting, *rotated, *axis, context.weights);
       waiting.reset();
       changed = true;
     } else {

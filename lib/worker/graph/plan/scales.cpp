@@ -1,6 +1,7 @@
 #include <ATen/ops/full.h>
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "base/fingerprint.h"
 #include "graph/plan/builder.h"
 #include "graph/plan/rewrites.h"
 #include "graph/plan/weighted.h"
@@ -97,43 +98,53 @@ bool would_round(const Weighted& layer, const Affine& affine) {
   return layer.bias || (affine.scale && (!affine.dimension || !layer.weight.eq(1).all().item<bool>()));
 }
 
-bool set_weights(const Weighted& layer, const at::Tensor& weight, const std::optional<at::Tensor>& bias) {
-  if (!is_finite(weight) || (bias && !is_finite(*bias))) return false;
-  set_weight(layer, weight);
+// The scale has one value, or one for each row. Nothing if there is no memory to spare for the result.
+std::optional<at::Tensor> with_scaled_rows(const at::Tensor& weight, const at::Tensor& scale, WeightStore& store) {
+  const at::Tensor values = scale.cpu().contiguous();
+  const std::string name = "times " + fingerprint({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+  return store.scaled(weight, name, [&](const at::Tensor& source) {
+    Sizes column(source.dim(), 1);
+    column.front() = -1;
+    return source.mul(scale.reshape(column)).to(source.scalar_type());
+  });
+}
+
+bool set_weights(const Weighted& layer, const std::optional<at::Tensor>& weight,
+                 const std::optional<at::Tensor>& bias) {
+  if (!weight || !is_finite(*weight) || (bias && !is_finite(*bias))) return false;
+  set_weight(layer, *weight);
   if (bias) set_bias(layer, *bias);
   return true;
 }
 
-bool fold_into_layer_before(const Affine& affine) {
+bool fold_into_layer_before(const Affine& affine, WeightStore& store) {
   const auto layer = sole_reader(affine.input) ? as_weighted(*affine.input->node()) : std::nullopt;
   if (!layer || affine.dimension.value_or(layer->feature_dimension) != layer->feature_dimension) return false;
   if ((affine.shift && !layer->takes_bias) || would_round(*layer, affine)) return false;
-  at::Tensor weight = layer->weight;
+  const at::Tensor& weight = layer->weight;
   std::optional<at::Tensor> bias = layer->bias;
-  if (affine.scale) {
-    Sizes column(weight.dim(), 1);
-    column.front() = -1;
-    weight = weight.mul(affine.scale->reshape(column)).to(weight.scalar_type());
-    if (bias) bias = bias->mul(*affine.scale);
-  }
+  if (affine.scale && bias) bias = bias->mul(*affine.scale);
   if (affine.shift) bias = bias ? bias->add(*affine.shift) : affine.shift->expand({weight.size(0)});
-  return set_weights(*layer, weight, bias ? std::optional(bias->to(weight.scalar_type())) : std::nullopt);
+  return set_weights(*layer, affine.scale ? with_scaled_rows(weight, *affine.scale, store) : weight,
+                     bias ? std::optional(bias->to(weight.scalar_type())) : std::nullopt);
 }
 
-bool fold_into_linear_after(const Affine& affine, const Value* result) {
+bool fold_into_linear_after(const Affine& affine, const Value* result, WeightStore& store) {
   Node* reader = sole_reader(result);
   if (affine.dimension || affine.shift || !affine.scale || reader == nullptr || !as_linear(*reader)) return false;
   const auto layer = as_weighted(*reader);
-  return layer && !would_round(*layer, affine) && set_weights(*layer, layer->weight.mul(*affine.scale), layer->bias);
+  return layer && !would_round(*layer, affine) &&
+         set_weights(*layer, with_scaled_rows(layer->weight, *affine.scale, store), layer->bias);
 }
 
 }  // namespace
 
-bool fold_scales(Graph& graph) {
+bool fold_scales(Graph& graph, const RewriteContext& context) {
   bool changed = false;
   for (Node* node : top_nodes(graph)) {
     const std::optional<Affine> affine = as_affine(*node);
-    if (!affine || (!fold_into_layer_before(before_views(*affine)) && !fold_into_linear_after(*affine, node->output())))
+    if (!affine || (!fold_into_layer_before(before_views(*affine), context.weights) &&
+                    !fold_into_linear_after(*affine, node->output(), context.weights)))
       continue;
     node->output()->replaceAllUsesWith(affine->input);
     node->destroy();

@@ -313,7 +313,7 @@ Specialized specialize_once(const Program& placed, const Device& device, const S
   const bool keeps_layout = depends_on_layout(without_updates.graph);
   Stack arguments = copy_to(device, inputs);
   const c10::IValue self = program.self._ivalue();
-  const bool may_share_self = device.is_cpu() && !effects_of(program).keeps_state;
+  const bool may_share_self = !device.needs_placement() && !effects_of(program).keeps_state;
   arguments.insert(arguments.begin(), may_share_self ? self : copy_to(device, {self}).front());
   const c10::InferenceMode inference;
   return Specializer(keeps_layout ? program : without_updates, device, keeps_layout).run(arguments);

@@ -22,7 +22,7 @@ class ForeignDevice : public Device {
   explicit ForeignDevice(std::shared_ptr<const Device> hardware)
       : Device(at::kCPU, hardware->info()), hardware_(std::move(hardware)) {}
 
-  bool is_reference() const override { return false; }
+  bool is_cpu() const override { return false; }
   const Device& with_libtorch() const override { return *hardware_; }
 
   // For inputs of any shape.

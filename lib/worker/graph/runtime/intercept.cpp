@@ -1,7 +1,6 @@
 #include "graph/runtime/intercept.h"
 
-#include <torch/csrc/jit/runtime/operator.h>
-
+#include "graph/ir/own_nodes.h"
 #include "graph/runtime/interpreter.h"
 
 namespace mpsrun {
@@ -27,11 +26,7 @@ torch::jit::Operation make_operation(const Node* stand_in) {
 }
 
 c10::Symbol stand_in_kind() {
-  static const c10::Symbol kind = [] {
-    const c10::Symbol symbol = c10::Symbol::fromQualString("mpsrun::intercepted");
-    torch::jit::registerOperator(torch::jit::Operator(symbol, make_operation, c10::AliasAnalysisKind::CONSERVATIVE));
-    return symbol;
-  }();
+  static const c10::Symbol kind = own_node_kind("mpsrun::intercepted", make_operation);
   return kind;
 }
 

@@ -4,6 +4,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include "device/transfer.h"
+#include "graph/ir/deferred_weights.h"
 #include "graph/runtime/paths.h"
 
 namespace mpsrun {
@@ -12,7 +13,7 @@ Interpreter::Interpreter(Program program, const Device& device, Effects effects,
     : Executable(device, effects),
       program_(std::move(program)),
       guards_(std::move(guards)),
-      code_(noting_paths(program_.graph), "model") {
+      code_(computing_deferred_weights(noting_paths(program_.graph)), "model") {
   state_ = saved_state();
 }
 
@@ -24,7 +25,7 @@ Stack Interpreter::upload(const Stack& inputs) const {
 c10::IValue Interpreter::saved_state() const {
   if (!effects().keeps_state && !state_.isNone()) return state_;
   const c10::IValue saved = program_.self._ivalue();
-  return device().is_cpu() && !effects().keeps_state ? saved : copy_to(device(), {saved}).front();
+  return !device().needs_placement() && !effects().keeps_state ? saved : copy_to(device(), {saved}).front();
 }
 
 c10::IValue Interpreter::call(Stack uploaded) {

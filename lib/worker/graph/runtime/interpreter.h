@@ -22,6 +22,7 @@ class Interpreter : public Executable {
   // That state on the device. If calls change it, it is a new copy.
   c10::IValue saved_state() const;
 
+  const Program& program() const { return program_; }
   const Guards& guards() const { return guards_; }
 
   // The two halves of `call`. The first only queues work on the device, and so can be recorded.
@@ -29,8 +30,6 @@ class Interpreter : public Executable {
   c10::IValue checked_result(const Stack& graph_outputs) const;
 
  protected:
-  const Program& program() const { return program_; }
-
   // The stack holds `self` and the inputs, and then the graph's outputs.
   virtual void run_graph(Stack& stack) { torch::jit::InterpreterState(code_).run(stack); }
 

@@ -1,9 +1,8 @@
 #include "graph/runtime/paths.h"
 
-#include <torch/csrc/jit/runtime/operator.h>
-
 #include "data/tensor/nested.h"
 #include "graph/ir/operator_kinds.h"
+#include "graph/ir/own_nodes.h"
 
 namespace mpsrun {
 namespace {
@@ -29,11 +28,7 @@ torch::jit::Operation make_marker(const Node* marker) {
 }
 
 c10::Symbol marker_kind() {
-  static const c10::Symbol kind = [] {
-    const c10::Symbol symbol = c10::Symbol::fromQualString("mpsrun::note_path");
-    torch::jit::registerOperator(torch::jit::Operator(symbol, make_marker, c10::AliasAnalysisKind::CONSERVATIVE));
-    return symbol;
-  }();
+  static const c10::Symbol kind = own_node_kind("mpsrun::note_path", make_marker);
   return kind;
 }
 

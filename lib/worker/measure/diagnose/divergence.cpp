@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "data/tensor/leaves.h"
 #include "data/tensor/nested.h"
 #include "graph/ir/source_lines.h"
 #include "graph/runtime/foreign_device.h"
@@ -12,6 +13,7 @@
 #include "measure/compare/compare.h"
 #include "measure/compare/ties.h"
 #include "measure/diagnose/distributions.h"
+#include "measure/diagnose/large_layers.h"
 
 namespace mpsrun {
 namespace {
@@ -36,7 +38,17 @@ Stack snapshot(const Stack& values) {
   });
 }
 
-Stack replay(const Node& node, const Stack& arguments, torch::jit::Operation& kernel) {
+// All but a large weight, which nothing writes to.
+Stack snapshot_of_arguments(const Node& node, Stack arguments) {
+  const std::optional<size_t> weight = large_weight_of(node, arguments);
+  if (!weight) return snapshot(arguments);
+  c10::IValue kept = std::exchange(arguments[*weight], c10::IValue());
+  arguments = snapshot(arguments);
+  arguments[*weight] = std::move(kept);
+  return arguments;
+}
+
+Stack replay_whole(const Node& node, const Stack& arguments, torch::jit::Operation& kernel) {
   const bool keeps_dtype = node.kind() == c10::aten::view || node.kind() == c10::aten::to;
   Stack stack = map_tensors(arguments, [&](const at::Tensor& tensor) {
     return restrided(tensor, [&](const at::Tensor& bytes) {
@@ -49,6 +61,13 @@ Stack replay(const Node& node, const Stack& arguments, torch::jit::Operation& ke
   }
   kernel(stack);
   return stack;
+}
+
+Stack replay(const Node& node, const Stack& arguments, torch::jit::Operation& kernel) {
+  const std::optional<size_t> weight = large_weight_of(node, arguments);
+  if (!weight) return replay_whole(node, arguments, kernel);
+  const auto replay_slice = [&](const Stack& part) { return replay_whole(node, part, kernel).front().toTensor(); };
+  return {run_in_slices(node, arguments, *weight, replay_slice)};
 }
 
 // Uninitialised memory, and factors that are only unique up to sign or order.
@@ -90,11 +109,6 @@ bool any_value(const Stack& values, const TensorMap& test) {
   });
 }
 
-bool are_identical_tensors(const Leaf& a, const Leaf& b) {
-  return a.value.isTensor() && b.value.isTensor() && a.value.toTensor().dtype() == b.value.toTensor().dtype() &&
-         a.value.toTensor().equal(b.value.toTensor());
-}
-
 // Among the same scores, only equal ones tie. NMS also rounds the overlaps.
 bool chose_as_well(const Node& node, const OperatorCall& call, const Stack& actual, const Precision& precision) {
   const auto allowed = node.kind().is_aten() ? std::nullopt : std::optional(precision);
@@ -125,7 +139,7 @@ class DivergenceFinder {
     run_operator_on(device_, node, stack, kernel);
     if (tensors_in(stack).empty() || has_no_single_right_result(node) || only_made_a_view(node, on_device, stack))
       return;
-    if (!in_place) arguments = snapshot(on_device);
+    if (!in_place) arguments = snapshot_of_arguments(node, on_device);
 
     const at::Generator& generator = at::detail::getDefaultCPUGenerator();
     const at::Tensor random_state = generator.get_state();
@@ -152,11 +166,11 @@ class DivergenceFinder {
         return again;
       };
       if (draw_alike(draw_on_device, [&] { return replay(node, arguments, kernel); })) return;
-      if (found_.wrong.empty()) found_.first_wrong_call = {arguments, expected};
+      if (found_.wrong.empty()) found_.first_wrong_call = {snapshot(arguments), expected};
       found_.wrong.push_back(describe("value", "it draws from another distribution", std::nullopt));
       found_.wrong.back().is_random = true;
     } else if (const auto difference = first_difference(node, {arguments, expected}, actual, kernel)) {
-      if (found_.wrong.empty()) found_.first_wrong_call = {arguments, expected};
+      if (found_.wrong.empty()) found_.first_wrong_call = {snapshot(arguments), expected};
       if (blamed_.insert(&node).second)
         found_.wrong.push_back(describe("value", difference->message, difference->max_abs_error));
       correct(stack, expected);
@@ -165,7 +179,7 @@ class DivergenceFinder {
       found_.overflow =
           describe(*kind, *kind == "nan" ? "it makes NaN in " + dtype : "its result is beyond the range of " + dtype,
                    std::nullopt);
-      found_.overflow_call = {arguments, expected};
+      found_.overflow_call = {snapshot(arguments), expected};
     }
   }
 
@@ -185,7 +199,7 @@ class DivergenceFinder {
     const at::Generator generator = at::detail::createCPUGenerator(0);
     double noise = 0;
     for (int trial = 0; trial < 3; ++trial) {
-      const Stack moved = map_tensors(call.arguments, [&](const at::Tensor& tensor) {
+      const Stack moved = map_tensors(snapshot(call.arguments), [&](const at::Tensor& tensor) {
         if (!tensor.is_floating_point()) return tensor;
         const at::Tensor wide = is_half(tensor) ? tensor.to(at::kFloat) : tensor;
         return wide.mul(at::empty_like(wide).normal_(1, precision.epsilon, generator));
@@ -209,7 +223,7 @@ class DivergenceFinder {
         if (ours[k].value.isTensor() && is_half(ours[k].value.toTensor()))
           theirs[k].value = theirs[k].value.toTensor().to(ours[k].value.toTensor().scalar_type());
       }
-      if (std::ranges::equal(ours, theirs, are_identical_tensors)) continue;
+      if (std::ranges::equal(ours, theirs, are_identical, &Leaf::value, &Leaf::value)) continue;
       const std::vector<LeafComparison> leaves = compare_leaves(ours, theirs, {precision});
       const auto leaf = std::ranges::find(leaves, Status::Mismatch, &LeafComparison::status);
       if (leaf == leaves.end() || (i + 1 == actual.size() && chose_as_well(node, call, actual, precision))) continue;
@@ -224,8 +238,11 @@ class DivergenceFinder {
 
   static std::optional<std::string> overflow_in(const Node& node, const Stack& arguments, const Stack& actual,
                                                 const Stack& expected) {
+    const auto is_not_finite = [](const at::Tensor& tensor) { return tensor.isfinite().logical_not(); };
     const auto is_nan = [](const at::Tensor& tensor) { return tensor.isnan(); };
-    if (std::ranges::none_of(tensors_in(actual), is_half) || any_value(arguments, is_nan)) return std::nullopt;
+    if (std::ranges::none_of(tensors_in(actual), is_half) || !any_value(actual, is_not_finite) ||
+        any_value(snapshot(arguments), is_nan))
+      return std::nullopt;
     if (any_value(actual, is_nan)) return "nan";
     // The sum of a mask and a score may well be -inf; if it does harm, a NaN follows.
     const bool is_sum = op_name(node).starts_with("aten::add");

@@ -15,7 +15,7 @@ bool is_on_host(const Stack& stack) { return std::ranges::all_of(tensors_in(stac
 
 // Of waiting for a kernel that has next to no work. On MPS that is more than a small operator's own time.
 double cost_of_waiting(const Device& device) {
-  if (device.is_cpu()) return 0;
+  if (!device.needs_placement()) return 0;
   const at::Tensor one = device.upload(at::ones({1}));
   std::vector<double> waits(9);
   for (double& wait : waits) {

@@ -45,7 +45,7 @@ PlacedProgram place_for_any_input(const AdaptedModel& adapted, const PlacementCo
              {FindingKind::CpuFallback, Severity::Repaired,
               concat(op, " runs on the CPU, in code that was not run: ", refusal.reason), where_of(*refusal.node), op});
   }
-  return place(adapted.program, adapted.inputs, device, unrun.constraints);
+  return place(adapted.program, adapted.inputs, device, unrun.constraints, *adapted.weights);
 }
 
 }  // namespace

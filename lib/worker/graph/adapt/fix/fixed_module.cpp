@@ -9,6 +9,7 @@
 #include "data/tensor/nested.h"
 #include "data/tensor/storage.h"
 #include "graph/ir/dead_code.h"
+#include "graph/ir/deferred_weights.h"
 #include "graph/ir/negative_zero.h"
 
 namespace mpsrun {
@@ -112,7 +113,7 @@ class Builder {
     if (node.outputs().size() != 1 || !is_tensor(node.output())) return std::nullopt;
     if (node.kind() == c10::prim::Constant) {
       const auto upload = placement.uploads.find(node.output());
-      return upload == placement.uploads.end() ? std::nullopt : std::optional(upload->second);
+      return upload == placement.uploads.end() ? std::nullopt : std::optional(materialized(upload->second));
     }
     const auto value = module_attribute(node).empty() ? std::nullopt : static_value(node.output(), state_);
     return value && value->toTensor().defined() && device_.holds(value->toTensor()) ? std::optional(value->toTensor())

@@ -33,12 +33,42 @@ Value* insert_copy(Graph& graph, Value* value, Value* device) {
   return value;
 }
 
+// A plan turns such a product into a linear layer, whose weight is the transpose.
+bool is_only_a_matrix_of_products(const Value* value) {
+  return std::ranges::all_of(value->uses(), [](const torch::jit::Use& use) {
+    const c10::Symbol kind = use.user->kind();
+    return kind == c10::aten::addmm ? use.offset == 2
+                                    : use.offset == 1 && (kind == c10::aten::mm || kind == c10::aten::matmul);
+  });
+}
+
+std::set<const void*> matrices_of_products(Graph& graph) {
+  std::set<const void*> matrices;
+  for (const Node* node : all_nodes(graph)) {
+    const auto constant = constant_tensor(*node);
+    if (constant && constant->dim() == 2 && is_only_a_matrix_of_products(node->output()))
+      matrices.insert(constant->unsafeGetTensorImpl());
+  }
+  return matrices;
+}
+
+void replace_large_weights(Graph& graph, const TensorMap& replacement) {
+  for (Node* node : all_nodes(graph)) {
+    const at::Tensor weight = constant_tensor(*node).value_or(at::Tensor());
+    if (!is_large_weight(weight)) continue;
+    node->t_(c10::attr::value, replacement(weight));
+    node->output()->inferTypeFrom(node->t(c10::attr::value));
+  }
+}
+
 class Placer {
  public:
-  Placer(const Program& program, const Stack& inputs, const Device& device, const PlacementConstraints& constraints)
+  Placer(const Program& program, const Stack& inputs, const Device& device, const PlacementConstraints& constraints,
+         TensorMap upload)
       : graph_(*program.graph),
         device_(device),
         constraints_(constraints),
+        upload_(std::move(upload)),
         analysis_(program, inputs, device, constraints) {}
 
   // Returns the nodes that run on the host or were added for those that do.
@@ -80,7 +110,7 @@ class Placer {
     Value*& value = uploads_[constant.unsafeGetTensorImpl()];
     if (value == nullptr) {
       const WithInsertPoint at_start(on_device_->node());
-      value = graph_.insertConstant(device_.upload(constant));
+      value = graph_.insertConstant(upload_(constant));
       sources_[value] = constant;
     }
     return value;
@@ -202,6 +232,7 @@ class Placer {
   Graph& graph_;
   const Device& device_;
   const PlacementConstraints& constraints_;
+  TensorMap upload_;
   DeviceAnalysis analysis_;
   Value* on_device_ = nullptr;
   Value* on_host_ = nullptr;
@@ -218,11 +249,18 @@ class Placer {
 }  // namespace
 
 PlacedProgram place(const Program& program, const Stack& inputs, const Device& device,
-                    const PlacementConstraints& constraints) {
+                    const PlacementConstraints& constraints, WeightStore& weights) {
   PlacedProgram placed{program.copy(), {}, {}, {}};
   Graph& graph = *placed.program.graph;
   placed.origin = origins(graph, *program.graph);
-  if (device.is_cpu()) return placed;
+  const std::set<const void*> matrices = device.is_cpu() ? std::set<const void*>() : matrices_of_products(graph);
+  const auto upload = [&](const at::Tensor& weight) {
+    return weights.on_device(weight, matrices.contains(weight.unsafeGetTensorImpl()));
+  };
+  if (!device.needs_placement()) {
+    replace_large_weights(graph, upload);
+    return placed;
+  }
 
   PlacementConstraints copied{.roaming_attributes = constraints.roaming_attributes};
   for (const auto& [node, original] : placed.origin) {
@@ -232,10 +270,11 @@ PlacedProgram place(const Program& program, const Stack& inputs, const Device& d
       if (constraints.narrow_scalars.contains({original, i})) copied.narrow_scalars.emplace(node, i);
     }
   }
-  Placer placer(placed.program, inputs, device, copied);
+  Placer placer(placed.program, inputs, device, copied, upload);
   placed.on_host = placer.run();
   placed.uploads = placer.sources();
   remove_dead_code(placed.program.graph);
+  replace_large_weights(graph, materialized);  // Those that are read on the host.
 
   const std::vector<Node*> nodes = all_nodes(graph);
   const std::set<const Node*> alive(nodes.begin(), nodes.end());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/adapt/placement/device_analysis.h"
+#include "graph/runtime/weight_store.h"
 
 namespace mpsrun {
 
@@ -15,6 +16,6 @@ struct PlacedProgram {
 // A copy of the program with its constants on the device, every device argument set, and a copy between the
 // devices wherever an operator needs one. `constraints` names nodes of `program`; `inputs` are on the CPU.
 PlacedProgram place(const Program& program, const Stack& inputs, const Device& device,
-                    const PlacementConstraints& constraints);
+                    const PlacementConstraints& constraints, WeightStore& weights);
 
 }  // namespace mpsrun

@@ -109,9 +109,9 @@ bool foresees_refusal(const Program& program, const Stack& inputs, const Device&
     return device.follows_mps_rules() && is_operator(*node) &&
            (mps_rules::missing_kernel(node->schema()) || may_be_silently_wrong(*node, program.self));
   };
-  return !device.is_cpu() && (std::ranges::any_of(tensors_in(inputs), is_unheld) ||
-                              std::ranges::any_of(tensors_in(program.self._ivalue()), is_unheld) ||
-                              std::ranges::any_of(all_nodes(*program.graph), is_trouble));
+  return device.needs_placement() && (std::ranges::any_of(tensors_in(inputs), is_unheld) ||
+                                      std::ranges::any_of(tensors_in(program.self._ivalue()), is_unheld) ||
+                                      std::ranges::any_of(all_nodes(*program.graph), is_trouble));
 }
 
 bool has_branches(const Program& program) {
