@@ -21,7 +21,7 @@ std::string obstacle_in(const std::string& result) {
   const Program program = freeze_and_fold({whole_graph(module, "forward"), module}, Optimization::Auto, findings);
   const at::Tensor group = at::arange(27.0).view({3, 3, 3});
   try {
-    prove_independence(program, Interpreter(program, cpu_device()), {{group.slice(0, 0, 1).clone()}, {group}, {0}, 3});
+    prove_independence(program, cpu_device(), effects_of(program), {{group.slice(0, 0, 1).clone()}, {group}, {0}, 3});
     return "none";
   } catch (const Obstacle& obstacle) {
     return obstacle.op;

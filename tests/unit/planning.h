@@ -27,7 +27,7 @@ inline Specialized specialized(const std::string& body, const at::Tensor& x = fi
   module.register_parameter("broken", at::full({2, 2, 1, 1}, NAN), false);
   module.define("def forward(self, x):\n  " + replace_all(body, "; ", "\n  ") + '\n');
   Findings findings;
-  return specialize(freeze_and_fold({whole_graph(module, "forward"), module}, Optimization::Auto, findings),
+  return specialize(freeze_and_fold({whole_graph(module, "forward"), module}, Optimization::Auto, findings), {},
                     cpu_device(), {x});
 }
 

@@ -51,11 +51,11 @@ class Checker {
     try {
       if (call_) {
         const CheckedRun& run =
-            trial.run.emplace(run_and_compare(model_, frozen_, *call_, device_, run_options(job), progress_));
+            trial.run.emplace(run_and_compare(model_, frozen_, *call_, device_, session_options(job), progress_));
         require_known_outputs(job.comparison, run.outputs);
         progress_.enter(Stage::Device);
         if (device_.follows_mps_rules()) {
-          trial.findings = find_hazards(run.runner.adapted(), job.seed);
+          trial.findings = find_hazards(run.runner().adapted(), job.seed);
           add_all(trial.findings, find_unsafe_masks(frozen_, device_, call_->inputs));
         }
         require_match(run.comparison);

@@ -31,6 +31,10 @@ class Context : public Progress {
   void send(const Event& event) const { send_(event); }
   Queue<Order>& orders() const { return orders_; }
 
+  void add_new(const Findings& findings) {
+    for (const Finding& finding : findings) add_once(report.findings, finding);
+  }
+
   void add(const Findings& findings) { add_all(report.findings, findings); }
 
  private:

@@ -27,12 +27,12 @@ void diff_model(const Job& job, Context& context) {
   LoadedModel model = load_model(job, context);
   const Call call = bind_and_run_reference(model, input_options(job), false, context);
   const FrozenModel frozen = freeze_reported(model, call.inputs, *device, job, context);
-  const CheckedRun run = run_and_compare(model, frozen.program, call, *device, run_options(job), context);
+  const CheckedRun run = run_and_compare(model, frozen.program, call, *device, session_options(job), context);
   report_run(run, report);
   require_known_outputs(job.comparison, run.outputs);
 
   context.enter(Stage::Device);
-  const Divergences found = find_divergences(run.runner.rerun_on_device(call.inputs, job.seed));
+  const Divergences found = find_divergences(run.runner().rerun_on_device(call.inputs, job.seed));
   report.operators_checked = found.checked;
   const bool outputs_differ = run.comparison.status == Status::Mismatch;
   const bool has_wrong_kernel = !found.wrong.empty();

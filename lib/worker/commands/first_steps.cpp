@@ -9,15 +9,23 @@
 
 namespace mpsrun {
 
-std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Context& context) {
+std::unique_ptr<Device> open_device_of(const std::string& name, const Job& job, Context& context) {
   context.enter(Stage::Probe);
   if (!job.macos.empty()) {
     const std::vector<std::string> parts = split(job.macos + ".0", '.');
     mps_rules::set_macos_version({std::stoi(parts[0]), std::stoi(parts[1])});
   }
-  std::unique_ptr<Device> device = open_device(name, context.report.findings);
+  return open_device(name, context.report.findings);
+}
+
+std::unique_ptr<Device> with_engine_of(const Job& job, std::unique_ptr<Device> device) {
+  return job.engine == "mlx" ? open_mlx(std::move(device)) : std::move(device);
+}
+
+std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Context& context) {
+  std::unique_ptr<Device> device = open_device_of(name, job, context);
   context.report.device = device->info();
-  if (job.engine == "mlx") device = open_mlx(std::move(device));
+  device = with_engine_of(job, std::move(device));
   context.report.engine = device->engine();
   return device;
 }
@@ -31,8 +39,10 @@ std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>
 LoadedModel load_model(const Job& job, Context& context) {
   OpenedModel opened = open_model(load_options(job), context);
   context.add(opened.findings);
-  context.report.model = {job.model, job.method, opened.signature,
-                          job.once ? "" : file_fingerprint(opened.file.path())};
+  // The report of `compare` names its two models elsewhere.
+  if (job.command != Command::Compare)
+    context.report.model = {job.model, job.method, opened.signature,
+                            job.once ? "" : file_fingerprint(opened.file.path())};
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());
   return model;
@@ -74,10 +84,14 @@ FrozenModel freeze_reported(LoadedModel& model, const std::optional<Stack>& inpu
   return frozen;
 }
 
-void report_run(const CheckedRun& run, Report& report) {
+void report_outputs(const CheckedRun& run, Report& report) {
   report.outputs = describe_contents(run.outputs);
   report.comparison = run.comparison;
   report.repair_flags = run.repair_flags;
+}
+
+void report_run(const CheckedRun& run, Report& report) {
+  report_outputs(run, report);
   for (const Finding& finding : run.findings) add_once(report.findings, finding);
 }
 

@@ -9,6 +9,10 @@ namespace mpsrun {
 // Opens and probes the device, under the rules of --macos, and with the engine of --engine.
 std::unique_ptr<Device> open_reported_device(const std::string& name, const Job& job, Context& context);
 
+// Its two halves, which leave the device out of the report.
+std::unique_ptr<Device> open_device_of(const std::string& name, const Job& job, Context& context);
+std::unique_ptr<Device> with_engine_of(const Job& job, std::unique_ptr<Device> device);
+
 // Null unless --optimize tune is free to choose the engine, and has MLX to choose.
 std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job);
 
@@ -21,7 +25,8 @@ Call bind_and_run_reference(LoadedModel& model, const InputOptions& options, boo
 FrozenModel freeze_reported(LoadedModel& model, const std::optional<Stack>& inputs, const Device& device,
                             const Job& job, Context& context);
 
-// Its outputs, comparison, findings and repair flags.
+// Its outputs, comparison and repair flags; and those with its findings.
+void report_outputs(const CheckedRun& run, Report& report);
 void report_run(const CheckedRun& run, Report& report);
 
 // Adds them to those that are there.

@@ -23,13 +23,13 @@ void verify(const std::string& bytes, const LoadedModel& model, const Call& call
   const std::string failure = concat("the fixed model was not written, since on ", device.type(), ' ');
   Leaves outputs;
   try {
-    outputs = run_fixed_file(model, bytes, run.runner.adapted().inputs, device);
+    outputs = run_fixed_file(model, bytes, run.runner().adapted().inputs, device);
   } catch (const std::exception& error) {
     const Problem problem = explain_exception(error);
     throw Error(ExitCode::FailsOnDevice,
                 Problem{.message = concat(failure, "it fails: ", problem.message), .where = problem.where});
   }
-  Criteria criteria = criteria_for(run.runner.adapted(), options, device);
+  Criteria criteria = criteria_for(run.runner().adapted(), options, device);
   criteria.random_leaves = run.random_outputs;
   // Where ties were broken otherwise than on the CPU, the device's own outputs are the ones to repeat.
   if (overall_status(run.noise->compare(outputs, run.outputs, criteria)) != Status::Mismatch || !call.reference) return;
@@ -74,13 +74,13 @@ void fix_model(const Job& job, Context& context) {
   context.enter(Stage::Adapt);
   const FrozenMethods methods = freeze_all_methods(model, call.inputs, *device, job.optimize);
   context.add(methods.findings);
-  const CheckedRun run = run_and_compare(model, methods.programs.front(), call, *device, run_options(job), context);
+  const CheckedRun run = run_and_compare(model, methods.programs.front(), call, *device, session_options(job), context);
   report_run(run, report);
   require_known_outputs(job.comparison, run.outputs);
   require_match(run.comparison, job.repair);
-  context.add(find_hazards(run.runner.adapted(), job.seed));
+  context.add(find_hazards(run.runner().adapted(), job.seed));
 
-  const FixedFile fixed = make_fixed_file(model, methods, run.runner.adapted(), context);
+  const FixedFile fixed = make_fixed_file(model, methods, run.runner().adapted(), context);
   for (const Finding& finding : fixed.findings) add_once(report.findings, finding);
   for (const Program& method : methods.programs) context.add(find_size_hazards(method, report.findings));
 

@@ -34,9 +34,11 @@ TuningOptions tuning_options(const Job& job) {
           .comparison = job.comparison};
 }
 
-RunOptions run_options(const Job& job) {
-  return {
-      .adapt = adapt_options(job), .plans = tuning_options(job), .comparison = job.comparison, .repair = job.repair};
+SessionOptions session_options(const Job& job) {
+  return {.adapt = adapt_options(job),
+          .plans = tuning_options(job),
+          .repair = job.repair,
+          .serves_items = job.command == Command::Batch || job.command == Command::Compare};
 }
 
 }  // namespace mpsrun

@@ -10,6 +10,6 @@ LoadOptions load_options(const Job& job);
 InputOptions input_options(const Job& job);
 AdaptOptions adapt_options(const Job& job);
 TuningOptions tuning_options(const Job& job);
-RunOptions run_options(const Job& job);
+SessionOptions session_options(const Job& job);
 
 }  // namespace mpsrun

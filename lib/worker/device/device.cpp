@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <c10/util/Exception.h>
 #include <torch/version.h>
 
@@ -64,6 +65,10 @@ at::Tensor Device::upload(const at::Tensor& tensor) const {
   const at::Tensor detached = tensor.detach();
   at::Tensor copy = !needs_placement() || !holds(tensor) ? detached.clone() : detached.to(handle_);
   return tensor.requires_grad() ? copy.set_requires_grad(true) : copy;
+}
+
+at::Tensor Device::new_weight(at::IntArrayRef sizes, c10::ScalarType dtype) const {
+  return at::empty(sizes, at::dtype(dtype).device(handle_));
 }
 
 void Device::seed(uint64_t seed) const {

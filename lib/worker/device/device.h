@@ -80,6 +80,9 @@ class Device {
   // A large weight in the memory from which this device reads it. It is not copied if it is there already.
   virtual at::Tensor keep_weight(const at::Tensor& weight) const { return needs_placement() ? upload(weight) : weight; }
 
+  // Room for one there, with no values yet.
+  virtual at::Tensor new_weight(at::IntArrayRef sizes, c10::ScalarType dtype) const;
+
   // Seeds the CPU's random numbers and this device's.
   void seed(uint64_t seed) const;
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "data/tensor/foreign_elements.h"
 #include "data/tensor/storage.h"
 
 namespace mpsrun {
@@ -27,13 +28,8 @@ Stack copy_to(const Device& device, const Stack& values) {
   return copy_keeping_views(values, [&](const at::Tensor& tensor) { return device.upload(tensor); });
 }
 
-c10::IValue copy_on_device(const c10::IValue& value) {
-  return copy_keeping_views({value}, [](const at::Tensor& tensor) { return tensor.clone(); }).front();
-}
+c10::IValue copy_to_host(const c10::IValue& value) { return copy_to_host(Stack{value}).front(); }
 
-c10::IValue copy_to_host(const c10::IValue& value) {
-  const auto download = [](const at::Tensor& tensor) { return tensor.is_cpu() ? tensor.clone() : tensor.cpu(); };
-  return copy_keeping_views({value}, download).front();
-}
+Stack copy_to_host(const Stack& values) { return copy_keeping_views(values, copy_on_cpu); }
 
 }  // namespace mpsrun

@@ -9,9 +9,9 @@ namespace mpsrun {
 // Tensors that are views of one storage go on sharing it, so that a write to one still shows in the others.
 Stack copy_keeping_views(const Stack& values, const TensorMap& copy);
 
-// The same, with each tensor copied to the device, where it is, and to the CPU.
+// The same, with each tensor copied to the device, or to the CPU.
 Stack copy_to(const Device& device, const Stack& values);
-c10::IValue copy_on_device(const c10::IValue& value);
+Stack copy_to_host(const Stack& values);
 c10::IValue copy_to_host(const c10::IValue& value);
 
 }  // namespace mpsrun

@@ -5,6 +5,7 @@
 
 #include "graph/plan/draft.h"
 #include "graph/runtime/executable.h"
+#include "graph/runtime/guard_checks.h"
 
 namespace mpsrun {
 
@@ -14,11 +15,19 @@ struct Plan {
   std::shared_ptr<Executable> executable;
   std::vector<std::string> steps;  // Those that changed something.
   int64_t operators = 0;
+  int64_t copied_state_bytes = 0;
+  bool has_late_guards = false;  // They speak only after the call.
+  bool defers_stores = false;
+  bool is_repeatable = false;  // After a call that failed, the general graph can make it from the state as it then is.
 };
 
 using PlanSwitch = bool PlanSteps::*;
 
 int64_t count_operators(Graph& graph);
+
+// All of a plan but its executable, from a draft that has had its last rewrite and its guards. Its program does the
+// updates in place.
+Plan finished_plan(const PlanDraft& draft, const Guards& guards);
 
 // The rewrites that save work wherever a plan runs.
 PlanSteps steps_for_any_engine();

@@ -24,14 +24,14 @@ Verdict judge_last_call(const CheckedRun& run, const Leaves& outputs, const Call
   if (!call.reference) return {};
   progress.enter(Stage::Compare, run.findings);
   try {
-    const Rerun on_device = run.runner.rerun_on_device(call.inputs, call.reference->seed);
+    const Rerun on_device = run.runner().rerun_on_device(call.inputs, call.reference->seed);
     Verdict verdict =
-        compare_with_cpu({outputs, *call.reference, on_device, *run.noise}, run.runner.criteria(), progress);
+        compare_with_cpu({outputs, *call.reference, on_device, *run.noise}, run.runner().criteria(), progress);
     if (!verdict.differs() && on_device.effects.keeps_state && !on_device.device->is_cpu())
-      add_wrong_state(verdict, judge_new_state(on_device, run.noise->on_cpu(), run.runner.criteria(), progress));
+      add_wrong_state(verdict, judge_new_state(on_device, run.noise->on_cpu(), run.runner().criteria(), progress));
     return verdict;
   } catch (const std::exception& error) {
-    throw device_failure(error, run.runner.device());
+    throw device_failure(error, run.runner().device());
   }
 }
 
@@ -42,15 +42,14 @@ void accept(const Verdict& verdict, CheckedRun& run) {
 }
 
 CheckedRun run_once(const LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
-                    const RunOptions& options, const Progress& progress) {
-  progress.enter(Stage::Device);
-  AdaptedModel adapted = adapt(model, frozen, call.inputs, device, options.adapt, progress);
-  Leaves outputs = std::move(adapted.first_call.outputs);
-  Findings findings = adapted.findings;
-  Runner runner(std::move(adapted), options.plans, progress);
-  auto noise = std::make_shared<RoundingNoise>(runner.rerun_on_cpu(call.inputs, options.adapt.seed),
-                                               runner.criteria().precision);
-  CheckedRun run{std::move(runner), std::move(outputs), {}, std::move(findings), std::move(noise)};
+                    const SessionOptions& options, const Progress& progress) {
+  CheckedRun run{std::make_unique<Session>(model, frozen, device, options, progress), {}, {}, {}, {}, nullptr};
+  run.session->adapt_for(call.inputs);
+  run.first_call = run.session->take_first_call();
+  run.outputs = std::move(run.first_call.outputs);
+  run.findings = run.session->take_findings();
+  run.noise = std::make_shared<RoundingNoise>(run.runner().rerun_on_cpu(call.inputs, options.adapt.seed),
+                                              run.runner().criteria().precision);
   accept(judge_last_call(run, run.outputs, call, progress), run);
   return run;
 }
@@ -58,8 +57,9 @@ CheckedRun run_once(const LoadedModel& model, const Program& frozen, const Call&
 }  // namespace
 
 CheckedRun run_and_compare(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
-                           const RunOptions& options, const Progress& progress) {
-  RunOptions attempt = options;
+                           const SessionOptions& options, const Progress& progress) {
+  SessionOptions attempt = options;
+  attempt.adapt.weights = std::make_shared<WeightStore>(device);
   for (int round = 0;; ++round) {
     CheckedRun run = run_once(model, frozen, call, device, attempt, progress);
     const bool differs = run.comparison.status == Status::Mismatch;
@@ -68,33 +68,34 @@ CheckedRun run_and_compare(LoadedModel& model, const Program& frozen, const Call
 
     progress.enter(Stage::Device);
     const std::optional<Workarounds> next =
-        next_workarounds(attempt.adapt.workarounds, run.runner.rerun_on_device(call.inputs, options.adapt.seed));
+        next_workarounds(attempt.adapt.workarounds, run.runner().rerun_on_device(call.inputs, options.adapt.seed));
     if (!next) return run;
     attempt.adapt.workarounds = *next;
     progress.log("trying " + join(flags_for(*next), " "));
   }
 }
 
-CheckedRun with_plan(CheckedRun run, const Call& call, const RunOptions& options, const Progress& progress) {
+CheckedRun with_plan(CheckedRun run, const Call& call, uint64_t seed, const Progress& progress) {
   if (run.comparison.status == Status::Mismatch) return run;
-  Runner& runner = run.runner;
-  Leaves outputs;
-  try {
-    runner.make_plan(call);
-    if (!runner.has_plans()) return run;
-    outputs = runner.call(call.inputs, options.adapt.seed);
-  } catch (const std::exception& error) {
-    throw device_failure(error, runner.device());
-  }
-  const Verdict verdict = judge_last_call(run, outputs, call, progress);
-  if (verdict.differs()) {
-    const auto leaf = std::ranges::find(verdict.comparison.outputs, Status::Mismatch, &LeafComparison::status);
-    runner.reject_plan(concat(leaf->name, " differs: ", leaf->message));
-    return run;
-  }
-  run.outputs = std::move(outputs);
-  accept(verdict, run);
-  for (const Finding& finding : *runner.adapted().later_fallbacks) add_once(run.findings, finding);
+  Session& session = *run.session;
+  const auto call_and_judge = [&](Route route) {
+    Leaves outputs = session.call(call.inputs, seed, route);
+    Verdict verdict = judge_last_call(run, outputs, call, progress);
+    return JudgedCall{std::move(outputs), std::move(verdict)};
+  };
+  keeping_findings(run.findings, [&] {
+    try {
+      session.plan_for(call);
+    } catch (const std::exception& error) {
+      throw device_failure(error, run.runner().device());
+    }
+    if (!run.runner().has_plans()) return;
+    JudgedCall judged =
+        session.settle(call_and_judge(Route::Fastest), [&] { return call_and_judge(Route::GeneralGraph); });
+    run.outputs = std::move(judged.outputs);
+    accept(judged.verdict, run);
+  });
+  for (const Finding& finding : session.take_findings()) add_once(run.findings, finding);
   return run;
 }
 

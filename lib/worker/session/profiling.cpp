@@ -5,7 +5,6 @@
 #include "base/wording.h"
 #include "graph/ir/source_lines.h"
 #include "graph/plan/rewriting.h"
-#include "graph/runtime/foreign_device.h"
 #include "measure/timing/profile.h"
 #include "measure/timing/timing.h"
 #include "protocol/statistics.h"
@@ -76,7 +75,7 @@ std::vector<Slice> foreign_slices_of(const LoadedModel& model, const Runner& run
 }
 
 std::vector<Slice> slices_of(const LoadedModel& model, const Runner& runner) {
-  if (as_foreign(runner.device()) != nullptr) return foreign_slices_of(model, runner);
+  if (!runner.call_parts().empty()) return foreign_slices_of(model, runner);
   std::vector<Slice> slices;
   for (const TimedOperator& step : steady_steps(runner)) {
     const std::string role = role_of(step, runner);

@@ -15,14 +15,6 @@
 namespace mpsrun {
 namespace {
 
-// A plan takes some calls' time to make, and memory to keep.
-constexpr int64_t calls_before_plan = 100;
-constexpr int64_t calls_before_tuning = 10;
-constexpr size_t most_plans = 4;
-
-// Bounds the memory of a batch in which every item has another shape.
-constexpr size_t most_signatures_counted = 1000;
-
 // A plan is dropped if it refuses more than one call in five, for long.
 constexpr int64_t cost_of_refusal = 4;
 constexpr int64_t largest_debt = 100;
@@ -32,19 +24,14 @@ bool was_cast_to_half(const AdaptedModel& adapted) {
          precision_of(adapted.frozen, {}, cpu_device()).name != "float16";
 }
 
-// Copying the outputs back waits for the device, but does not ask whether it failed.
-Leaves finished(Leaves outputs, const Device& device) {
-  device.synchronize();
-  return outputs;
-}
-
 }  // namespace
 
 Runner::Runner(AdaptedModel adapted, TuningOptions settings, const Progress& progress)
     : adapted_(std::move(adapted)),
       settings_(std::move(settings)),
       progress_(&progress),
-      engine_(open_mlx_engine(*adapted_.general)) {
+      engine_(open_mlx_engine(*adapted_.general)),
+      example_(adapted_.inputs) {
   if (!engine_) engine_ = open_libtorch_engine(device(), settings_.portable);
 }
 
@@ -55,134 +42,158 @@ bool Runner::may_plan() const {
 
 std::string Runner::signature_of(const Stack& cast, const c10::IValue& state) const {
   std::string signature = call_signature(cast);
-  if (!keeps_state()) return signature;
-  for (const at::Tensor& tensor : tensors_in(state)) signature += tensor.is_cpu() ? 'h' : 'd';
-  return signature + call_signature({state});
+  if (!effects().keeps_state && !effects().changes_inputs) return signature;
+  std::vector<at::Tensor> tensors = tensors_in(cast);
+  for (const at::Tensor& tensor : tensors_in(state)) {
+    if (device().needs_placement()) signature += tensor.is_cpu() ? 'h' : 'd';
+    tensors.push_back(tensor);
+  }
+  // Pure updates hold only for tensors that share no memory.
+  return concat(signature, call_signature({state}), sharing_signature(tensors), are_apart(without_repeats(tensors)));
 }
 
 const Criteria& Runner::criteria() const {
   return criteria_ ? *criteria_ : criteria_.emplace(criteria_for(adapted_, settings_.comparison, device()));
 }
 
-bool Runner::has_plan_for(const Stack& inputs) const {
-  return has_plans() && plans_.contains(signature_of(adapted_.cast_inputs(inputs), adapted_.general->state()));
+bool Runner::has_plan_for(const Stack& inputs, const State& state) const {
+  return has_plans() && plans_.contains(signature_of(adapted_.cast_inputs(inputs), state.module));
 }
 
-const Interpreter& Runner::lend_general_graph() {
+Rerun Runner::lend_general_graph() {
   last_plan_.reset();
-  return *adapted_.general;
+  return rerun_on_device({}, 0);
 }
 
 Rerun Runner::rerun_on_device(const Stack& inputs, uint64_t seed) const {
   Program program = last_plan_.value_or(adapted_.placed.program);
-  if (keeps_state()) program.self = adapted_.placed.program.self;
-  return {program, &device(), adapted_.general->effects(), std::vector<Stack>(1, adapted_.cast_inputs(inputs)), seed};
+  program.self = adapted_.placed.program.self;
+  // A model that is not frozen has its weights there, and they are on the device already.
+  if (!effects().keeps_state && device().needs_placement()) program.self = adapted_.general->saved_state().toModule();
+  return {program, &device(), effects(), std::vector<Stack>(1, adapted_.cast_inputs(inputs)), seed};
 }
 
 Rerun Runner::rerun_on_cpu(const Stack& inputs, uint64_t seed) const {
-  return {adapted_.frozen, &cpu_device(), adapted_.general->effects(), std::vector<Stack>(1, inputs), seed};
+  return {adapted_.frozen, &cpu_device(), effects(), std::vector<Stack>(1, inputs), seed};
 }
 
-c10::IValue Runner::copy_state() const { return copy_to_host(adapted_.general->state()); }
-
-void Runner::restore_state(const c10::IValue& copy) const {
-  adapted_.general->set_state(copy_to(device(), {copy}).front());
+State Runner::saved_state() const {
+  if (!effects().keeps_state) return {};
+  Executable& general = *adapted_.general;
+  general.reset_state();
+  State state{general.state()};
+  general.set_state({});
+  return state;
 }
 
-Leaves Runner::call_general_graph(const Stack& inputs, uint64_t seed) {
+State Runner::uploaded_state(const c10::IValue& on_host) const { return {copy_to(device(), {on_host}).front()}; }
+
+void Runner::call_on(Executable& executable, const CallRequest& request, State& state, const Finish& finish) {
   last_plan_.reset();
   last_paths_.clear();
   const PathRecorder recorder(last_paths_);
-  Executable& general = *adapted_.general;
-  device().seed(seed);
-  return finished(leaves_of(general.call(general.upload(adapted_.cast_inputs(inputs)))), device());
-}
-
-// Between calls the general graph holds the state.
-Leaves Runner::call_with_present_state(Executable& executable, const Stack& cast, uint64_t seed) const {
-  Executable& general = *adapted_.general;
-  if (!keeps_state()) return finished(executable.run(cast, seed), device());
-  executable.set_state(general.state());
-  const auto hand_back = c10::make_scope_exit([&] { general.set_state(executable.state()); });
-  device().seed(seed);
-  return finished(leaves_of(executable.call(executable.upload(cast))), device());
-}
-
-std::optional<Leaves> Runner::call_plan(const Stack& cast, const std::string& signature, uint64_t seed) {
-  auto& [plan, use, debt] = plans_.at(signature);
-  last_paths_.clear();
-  const PathRecorder recorder(last_paths_);
+  Stack uploaded = request.is_uploaded ? executable.accept(request.inputs) : executable.upload(request.inputs);
+  if (effects().keeps_state) executable.set_state(state.module);
+  const auto hand_back = c10::make_scope_exit([&] {
+    if (!effects().keeps_state) return;
+    state.module = executable.state();
+    executable.set_state({});
+  });
+  device().seed(request.seed);
+  const c10::IValue result = executable.call(std::move(uploaded));
   try {
-    Leaves outputs = call_with_present_state(*plan.executable, cast, seed);
+    finish(result);
+  } catch (const std::exception&) {
+    state.is_lost = effects().keeps_state;
+    throw;
+  }
+}
+
+// Returns false if the general graph is to make the call.
+bool Runner::call_plan(const std::string& signature, const CallRequest& request, State& state, const Finish& finish) {
+  auto& [plan, use, debt] = plans_.at(signature);
+  const bool writes_callers_inputs = request.is_uploaded && effects().changes_inputs;
+  if (writes_callers_inputs && plan.has_late_guards && !plan.is_repeatable) return false;
+  const bool needs_copy = plan.has_late_guards && !plan.is_repeatable && effects().keeps_state;
+  const c10::IValue before = needs_copy ? copy_to_host(state.module) : with_same_tensors(state.module);
+  try {
+    call_on(*plan.executable, request, state, finish);
     debt = std::max<int64_t>(debt - 1, 0);
     ++uses_[use].served;
     last_plan_ = plan.program;
-    return outputs;
+    return true;
   } catch (const std::exception& error) {
-    // Only guards leave the state as it was.
-    if (keeps_state() && dynamic_cast<const OutsideGuards*>(&error) == nullptr) throw;
+    const bool leaves_trace = (effects().keeps_state || writes_callers_inputs) && !plan.is_repeatable &&
+                              dynamic_cast<const OutsideGuards*>(&error) == nullptr;
+    // In the model's own order, some of the stores would have come before the failure.
+    if (leaves_trace && plan.defers_stores) state.is_lost = effects().keeps_state;
+    if (leaves_trace || state.is_lost) throw;
+    state = needs_copy ? uploaded_state(before) : State{before};
     progress_->log("the general graph takes a call, since " + explain_exception(error).message);
     ++uses_[use].refused;
     debt += cost_of_refusal;
     if (debt > largest_debt) plans_.erase(signature);
-    return std::nullopt;
+    return false;
   }
 }
 
-bool Runner::is_due_for_plan(const std::string& signature) {
-  if (!plans_frequent_calls_ || plans_.size() == most_plans) return false;
-  if (call_counts_.size() == most_signatures_counted) call_counts_.clear();
-  return ++call_counts_[signature] == (settings_.level == Optimization::Tune ? calls_before_tuning : calls_before_plan);
-}
-
-Leaves Runner::call(const Stack& inputs, uint64_t seed) {
-  if (!may_plan()) return call_general_graph(inputs, seed);
-  const Stack cast = adapted_.cast_inputs(inputs);
-  const std::string signature = signature_of(cast, adapted_.general->state());
-  if (plans_.contains(signature)) {
-    std::optional<Leaves> outputs = call_plan(cast, signature, seed);
-    return outputs ? std::move(*outputs) : call_general_graph(cast, seed);
+void Runner::call(const CallRequest& request, State& state, PlanSchedule& schedule, const Finish& finish) {
+  if (state.is_lost)
+    throw Error(ExitCode::FailsOnDevice, "an earlier call failed, and left the model's state incomplete");
+  if (state.is_saved()) state = saved_state();
+  CallRequest cast = request;
+  cast.inputs = adapted_.cast_inputs(request.inputs);
+  std::optional<Stack> to_plan_for;  // The state and the inputs, on the CPU.
+  if (may_plan() && request.route == Route::Fastest) {
+    const std::string signature = signature_of(cast.inputs, state.module);
+    schedule.note_call();
+    if (plans_.contains(signature)) {
+      if (call_plan(signature, cast, state, finish)) return;
+    } else if (schedule.is_due(signature, call_signature(request.inputs))) {
+      Stack both = request.inputs;
+      both.push_back(state.module);
+      to_plan_for = copy_to_host(both);
+    }
   }
-  if (!is_due_for_plan(signature)) return call_general_graph(cast, seed);
-  const c10::IValue state = keeps_state() ? copy_state() : c10::IValue();
-  Leaves outputs = call_general_graph(cast, seed);
+  call_on(*adapted_.general, cast, state, finish);
   // Only now, so that a bad input is not taken for a bad plan.
-  plan_from_state(state, inputs);
-  return outputs;
+  if (to_plan_for) plan_from_state(to_plan_for->back(), {to_plan_for->begin(), to_plan_for->end() - 1});
 }
 
 // Planning makes calls of its own, so it works on a copy of the model that has this state as its saved one.
 void Runner::plan_from_state(const c10::IValue& state, const Stack& inputs) {
-  if (!keeps_state()) {
+  if (!effects().keeps_state) {
     plan_from(adapted_.placed.program, *adapted_.general, {inputs, std::nullopt});
     return;
   }
   const Program placed{adapted_.placed.program.graph, state.toModule()};
-  Interpreter general(placed, device(), adapted_.general->effects());
+  Interpreter general(placed, device(), effects());
   plan_from(placed, general, {inputs, std::nullopt});
 }
 
 void Runner::make_plan(const Call& example) {
-  if (!may_plan()) return;
-  own_signature_ = plan_from(adapted_.placed.program, *adapted_.general, example);
-  reset_state();
+  example_ = adapted_.cast_inputs(example.inputs);
+  if (may_plan()) example_signature_ = plan_from(adapted_.placed.program, *adapted_.general, example);
 }
 
 // Returns the signature that the plan is for.
 std::string Runner::plan_from(const Program& placed, Executable& general, const Call& example) {
   const Stack cast = adapted_.cast_inputs(example.inputs);
   general.reset_state();
-  std::string signature = signature_of(cast, general.state());
+  std::string signature = signature_of(cast, effects().keeps_state ? general.state() : c10::IValue());
   // Where the CPU's outputs depend on its random numbers, or there are none, the general graph's stand in.
   const Leaves wanted = example.reference && !example.reference->drew_random_numbers
                             ? example.reference->outputs
                             : general.run(cast, settings_.seed);
-
   progress_->enter(Stage::Plan);
-  PlanChoice choice = choose_plan(
-      *engine_, {placed, general, cast, wanted, criteria(), *adapted_.weights, was_cast_to_half(adapted_)}, settings_);
+  if (uses_.empty()) adapted_.general->release_compiled();
+  const PlanTarget target{placed, general, cast, wanted, criteria(), *adapted_.weights, was_cast_to_half(adapted_)};
+  PlanChoice choice = choose_plan(*engine_, target, settings_);
   progress_->enter(stage_of_work_on(device()));
+  // Between calls, only the caller holds a state. Without one, all share the general graph's attributes.
+  if (effects().keeps_state) general.set_state({});
   if (choice.plan) {
+    choice.plan->executable->set_state(general.state());
     plans_.insert_or_assign(signature, PlanInUse{std::move(*choice.plan), uses_.size()});
     uses_.push_back({join(texts_of(tensors_in(cast), describe_tensor))});
   }
@@ -209,30 +220,34 @@ void Runner::reject_plan(const std::string& reason) {
 }
 
 Executable& Runner::executable_in_use() const {
-  const auto found = plans_.find(own_signature_);
+  const auto found = plans_.find(example_signature_);
   return found == plans_.end() ? *adapted_.general : *found->second.plan.executable;
 }
 
 const Program& Runner::program_in_use() const {
-  const auto found = plans_.find(own_signature_);
+  const auto found = plans_.find(example_signature_);
   return found == plans_.end() ? adapted_.placed.program : found->second.plan.program;
 }
 
 TimedCall Runner::timed_call() const {
-  TimedCall timed = steady_call(executable_in_use(), adapted_.inputs);
+  TimedCall timed = steady_call(executable_in_use(), example_);
   timed.take_turn = [this] { progress_->enter(stage_of_work_on(device())); };
   return timed;
 }
 
-// A call on a foreign device starts and ends on the host, so its time has them already.
-double Runner::time_transfers() const {
-  return as_foreign(device()) != nullptr ? 0 : mpsrun::time_transfers(executable_in_use(), adapted_.inputs);
-}
+double Runner::time_transfers() const { return mpsrun::time_transfers(executable_in_use(), example_); }
 
 std::vector<CallPart> Runner::call_parts() const {
   Executable& executable = executable_in_use();
-  executable.run(adapted_.inputs, settings_.seed);
-  return executable.parts_of_last_call();
+  if (!executable.traffic_of_last_call()) return {};
+  executable.reset_state();
+  device().seed(settings_.seed);
+  executable.call(executable.upload(example_));
+  // A region that updates a cache does not wait for its work.
+  const double waiting_ms = time_once([&] { executable.synchronize(); });
+  std::vector<CallPart> parts = executable.parts_of_last_call();
+  if (!parts.empty()) parts.back().ms += waiting_ms;
+  return parts;
 }
 
 }  // namespace mpsrun

@@ -1,55 +1,61 @@
-// The one way to call an adapted model: through a plan where it has one, and otherwise through the general graph.
+// A session's model as it is adapted now, with its plans. It serves each call through a plan where it has one, and
+// otherwise through the general graph.
 #pragma once
 
 #include "graph/adapt/adapted_model.h"
 #include "graph/runtime/paths.h"
 #include "measure/compare/rerun.h"
 #include "measure/timing/timing.h"
+#include "session/plan_schedule.h"
 #include "session/reference.h"
+#include "session/state.h"
 #include "session/tuner.h"
 
 namespace mpsrun {
 
-// Its inputs are on the CPU, as the user gave them, and so are its outputs. Calls throw what the device throws.
+enum class Route : uint8_t { Fastest, GeneralGraph };
+
+struct CallRequest {
+  Stack inputs;
+  uint64_t seed = 0;
+  Route route = Route::Fastest;
+  bool is_uploaded = false;  // Otherwise the inputs are on the CPU, as the user gave them.
+};
+
 class Runner {
  public:
   Runner(AdaptedModel adapted, TuningOptions settings, const Progress& progress);
 
   const AdaptedModel& adapted() const { return adapted_; }
   const Device& device() const { return *adapted_.device; }
+  const Effects& effects() const { return adapted_.general->effects(); }
 
-  // One call from the present state. Values that a plan refuses, or fails on, go to the general graph.
-  Leaves call(const Stack& inputs, uint64_t seed);
-  Leaves call_general_graph(const Stack& inputs, uint64_t seed);
+  // What its outputs are held to.
+  const Criteria& criteria() const;
 
-  // For a caller that runs the general graph by itself.
-  const Interpreter& lend_general_graph();
+  // Values that a plan refuses, or fails on, go to the general graph. `finish` gets the result while that is still
+  // possible. Throws what the device throws.
+  using Finish = std::function<void(const c10::IValue&)>;
+  void call(const CallRequest& request, State& state, PlanSchedule& schedule, const Finish& finish);
+
+  // The saved state, or a copy from the CPU, where the engine computes.
+  State saved_state() const;
+  State uploaded_state(const c10::IValue& on_host) const;
 
   // Whether `call` would now try a plan for these inputs, and whether a plan gave the outputs of the last one.
-  bool has_plan_for(const Stack& inputs) const;
+  bool has_plan_for(const Stack& inputs, const State& state) const;
   bool last_call_had_plan() const { return last_plan_.has_value(); }
-
   const Paths& paths_of_last_call() const { return last_paths_; }
 
   // The last call again, from the saved state, through the graph that served it.
   Rerun rerun_on_device(const Stack& inputs, uint64_t seed) const;
   Rerun rerun_on_cpu(const Stack& inputs, uint64_t seed) const;
 
-  // What its outputs are held to.
-  const Criteria& criteria() const;
-
-  // A copy of the present state on the CPU, and the way back to it.
-  c10::IValue copy_state() const;
-  void restore_state(const c10::IValue& copy) const;
-
-  // Returns to the state that the model was saved with.
-  void reset_state() const { adapted_.general->reset_state(); }
+  // For a caller that runs the general graph by itself, which then counts as the last call.
+  Rerun lend_general_graph();
 
   // Makes a plan for calls with this signature from the saved state, unless the settings or the model rule that out.
   void make_plan(const Call& example);
-
-  // From now on, `call` does that for a signature that it has met often.
-  void plan_frequent_calls() { plans_frequent_calls_ = true; }
 
   // And makes no more.
   void drop_plans();
@@ -58,20 +64,20 @@ class Runner {
   void reject_plan(const std::string& reason);
 
   void report_to(const Progress& progress) { progress_ = &progress; }
-
   bool has_plans() const { return !plans_.empty(); }
 
   // For each plan that was made, the calls that it has served and refused.
   const std::vector<PlanUse>& plan_uses() const { return uses_; }
 
   // How the last attempt at a plan went, once for each attempt.
+  bool has_plan_info() const { return plan_info_.has_value(); }
   std::optional<PlanInfo> take_plan_info() { return std::exchange(plan_info_, std::nullopt); }
 
-  // These four are about what `call` runs for the inputs that the model was adapted for.
+  // These are about what `call` runs for the example of `make_plan`, or else for the inputs that it was adapted for.
   TimedCall timed_call() const;
   double time_transfers() const;
   const Program& program_in_use() const;
-  std::vector<CallPart> call_parts() const;  // Of one more call.
+  std::vector<CallPart> call_parts() const;  // Of one more call. Empty where libtorch computes.
 
  private:
   struct PlanInUse {
@@ -81,23 +87,20 @@ class Runner {
   };
 
   bool may_plan() const;
-  bool keeps_state() const { return adapted_.general->effects().keeps_state; }
   std::string signature_of(const Stack& cast, const c10::IValue& state) const;
   std::string plan_from(const Program& placed, Executable& general, const Call& example);
   void plan_from_state(const c10::IValue& state, const Stack& inputs);
-  Leaves call_with_present_state(Executable& executable, const Stack& cast, uint64_t seed) const;
-  std::optional<Leaves> call_plan(const Stack& cast, const std::string& signature, uint64_t seed);
-  bool is_due_for_plan(const std::string& signature);
+  void call_on(Executable& executable, const CallRequest& request, State& state, const Finish& finish);
+  bool call_plan(const std::string& signature, const CallRequest& request, State& state, const Finish& finish);
   Executable& executable_in_use() const;
 
   AdaptedModel adapted_;
   TuningOptions settings_;
   const Progress* progress_;
   std::unique_ptr<Engine> engine_;
-  std::map<std::string, PlanInUse> plans_;  // By the signature of the cast inputs and the state, as the counts are.
-  std::string own_signature_;               // Of the inputs that the model was adapted for, and its saved state.
-  std::map<std::string, int64_t> call_counts_;
-  bool plans_frequent_calls_ = false;
+  std::map<std::string, PlanInUse> plans_;  // By the signature of the cast inputs and the state.
+  Stack example_;                           // Cast, and on the CPU.
+  std::string example_signature_;
   std::optional<PlanInfo> plan_info_;
   std::vector<PlanUse> uses_;
   std::optional<Program> last_plan_;

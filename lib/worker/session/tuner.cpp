@@ -11,6 +11,7 @@
 #include "measure/timing/steady.h"
 #include "protocol/statistics.h"
 #include "session/plan_steps.h"
+#include "session/state.h"
 
 namespace mpsrun {
 namespace {
@@ -30,15 +31,27 @@ Stack other_inputs(const Stack& inputs) {
   return map_tensors(inputs, [](const at::Tensor& tensor) { return tensor.eq(0).to(tensor.scalar_type()); });
 }
 
-// A foreign device has kernels of its own.
-void count_regions(Executable& executable, const Stack& inputs, PlanInfo& info) {
-  if (as_foreign(executable.device()) == nullptr) return;
-  executable.run(inputs, 0);
-  const std::vector<CallPart> steps = executable.parts_of_last_call();
-  info.regions = std::ranges::count(steps, true, &CallPart::is_region);
+// Where another library computes, it has kernels of its own.
+void count_work(const PlanTarget& request, Plan& plan, PlanInfo& info) {
+  const Device& device = request.general.device();
+  info.kernels_before = count_kernels(request.placed, device, request.inputs).kernels;
+  Executable& executable = *plan.executable;
+  if (!executable.traffic_of_last_call()) {
+    const KernelCount count = count_kernels(plan.program, device, request.inputs);
+    info.kernels_after = count.kernels;
+    info.transferred_bytes = count.transferred_bytes;
+    info.copied_state_bytes = plan.copied_state_bytes;
+    return;
+  }
+  executable.run(request.inputs, 0);
+  const std::vector<CallPart> parts = executable.parts_of_last_call();
   int64_t kernels = 0;
-  for (const CallPart& step : steps) kernels += step.kernels;
+  for (const CallPart& part : parts) kernels += part.kernels;
+  const Traffic traffic = executable.traffic_of_last_call().value_or(Traffic());
   info.kernels_after = kernels;
+  info.regions = std::ranges::count(parts, true, &CallPart::is_region);
+  info.transferred_bytes = traffic.transferred_bytes;
+  info.copied_state_bytes = traffic.copied_state_bytes;
 }
 
 class Tuner {
@@ -49,7 +62,7 @@ class Tuner {
         settings_(settings),
         info_(info),
         deadline_ms_(now_milliseconds() + settings.tune_seconds * 1000),
-        specialized_(specialize(request.placed, request.general.device(), request.inputs)) {
+        specialized_(specialize(request.placed, request.general.effects(), request.general.device(), request.inputs)) {
     info.operators_before = specialized_.operators_before;
   }
 
@@ -88,7 +101,7 @@ class Tuner {
     std::string difference = first_difference(executable.run(inputs, settings_.seed), wanted);
     if (!difference.empty() || !executable.effects().keeps_state) return difference;
     request_.general.run(inputs, settings_.seed);
-    return first_difference(state_leaves(executable), state_leaves(request_.general));
+    return first_difference(state_leaves(executable.state()), state_leaves(request_.general.state()));
   }
 
   // A second input shows what a plan has wrongly kept of the first.
@@ -111,6 +124,13 @@ class Tuner {
     }
   }
 
+  // A call that late guards refuse must leave no trace.
+  void require_cheap_refusal(const Plan& plan) const {
+    const bool needs_copy = plan.has_late_guards && !plan.is_repeatable && request_.general.effects().keeps_state;
+    if (needs_copy && !is_small_state(request_.placed.self._ivalue()))
+      throw OutsideGuards("its guards would need a copy of the model's state for each call");
+  }
+
   std::optional<Plan> build(const PlanSteps& options) {
     Candidate candidate;
     std::optional<Plan> plan;
@@ -120,6 +140,7 @@ class Tuner {
       plan = engine_.compile(draft_plan(specialized_, options, request_.weights), options, request_.inputs);
       if (std::ranges::count(info_.candidates, plan->steps, &Candidate::steps) > 0) return std::nullopt;
       candidate.steps = plan->steps;
+      require_cheap_refusal(*plan);
       candidate.dropped = fault_of(*plan);
     } catch (const OutsideGuards& outside) {
       candidate.dropped = outside.what();
@@ -189,12 +210,7 @@ PlanChoice choose_plan(const Engine& engine, const PlanTarget& request, const Tu
   const double start_ms = now_milliseconds();
   try {
     choice.plan = Tuner(engine, request, settings, choice.info).run();
-    if (choice.plan) {
-      const Device& device = request.general.device();
-      choice.info.kernels_before = count_kernels(request.placed, device, request.inputs);
-      choice.info.kernels_after = count_kernels(choice.plan->program, device, request.inputs);
-      count_regions(*choice.plan->executable, request.inputs, choice.info);
-    }
+    if (choice.plan) count_work(request, *choice.plan, choice.info);
   } catch (const std::exception& error) {
     choice.info.candidates.push_back({.steps = {"fixed shapes"}, .dropped = explain_exception(error).message});
   }

@@ -34,6 +34,7 @@ void batch_model(const Job& job, Context& context) {
     if (group.empty()) break;
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
+    runner.report_findings();
     // A new worker would have to run every item again, to rebuild a carried state.
     group.front().worker_has_grown =
         !group.front().error && memory.has_grown_after(group.front().signature) && !job.batch.carry_state;

@@ -68,7 +68,8 @@ void GroupRunner::run_proved(std::span<BoundItem> items, const Grouping& groupin
   std::vector<Leaves> outputs;
   try {
     joined = join_inputs(items, grouping.joining);
-    outputs = grouping.sharing.split(runner_.run_joined(joined), std::ssize(items));
+    const bool is_padded = std::ranges::any_of(items, [](const BoundItem& item) { return item.padded.has_value(); });
+    outputs = grouping.sharing.split(runner_.run_joined(joined, is_padded), std::ssize(items));
   } catch (const std::exception& error) {
     // Unless memory ran out, one of the items is to blame.
     if (is_out_of_memory(error)) {

@@ -120,9 +120,12 @@ Verdict ItemChecker::judge(const BoundItem& item, const Reference& reference, co
   return judge_in_time(item, {item.outputs, reference, call.rerun, noise}, runner, call.shape, alone, started);
 }
 
-Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state, const Runner& runner,
+Verdict ItemChecker::judge_step(const BoundItem& item, const StateChange& change, const Runner& runner,
                                 const CallShape& shape, std::optional<double> started) {
-  const Rerun on_device = last_call(item, runner).rerun.from(state);
+  const c10::IValue& state = change.before;
+  Rerun on_device = last_call(item, runner).rerun.from(state);
+  // The state may have another shape than the one that the plan is for.
+  if (change.after.isNone()) on_device.program.graph = runner.adapted().placed.program.graph;
   Rerun on_cpu = on_device;
   on_cpu.device = &cpu_device();
   if (const std::optional<c10::IValue> uncast = in_saved_dtype(state, runner.adapted())) {
@@ -131,10 +134,12 @@ Verdict ItemChecker::judge_step(const BoundItem& item, const c10::IValue& state,
   } else {
     on_cpu.program.graph = runner.adapted().program.graph;
   }
-  Leaves outputs = item.outputs;
-  Leaves next = on_device.has_uninitialised_memory() ? on_device.run() : state_leaves(*runner.adapted().general);
-  std::erase_if(next, [](const Leaf& leaf) { return !is_of_state(leaf.name); });
-  std::ranges::move(next, std::back_inserter(outputs));
+  Leaves outputs = change.after.isNone() ? on_device.run() : item.outputs;
+  if (!change.after.isNone()) {
+    Leaves next = on_device.has_uninitialised_memory() ? on_device.run() : state_leaves(change.after);
+    std::erase_if(next, [](const Leaf& leaf) { return !is_of_state(leaf.name); });
+    std::ranges::move(next, std::back_inserter(outputs));
+  }
   RoundingNoise noise(on_cpu, runner.criteria().precision, &noise_memory_);
   return judge_in_time(item, {outputs, reference_from(on_cpu), on_device, noise}, runner, shape, std::nullopt, started);
 }

@@ -14,6 +14,12 @@ struct DeviceCall {
   bool is_group = false;
 };
 
+// A step of a carried state.
+struct StateChange {
+  c10::IValue before;  // On the CPU.
+  c10::IValue after;   // On the device. None if the step is yet to be made.
+};
+
 class ItemChecker {
  public:
   ItemChecker(LoadedModel& model, CpuReference& reference, const Job& job, bool resets_state, Context& context);
@@ -30,8 +36,8 @@ class ItemChecker {
   Verdict judge(const BoundItem& item, const Reference& reference, const Runner& runner, const DeviceCall& call,
                 std::optional<double> started);
 
-  // For a call from a carried state. The CPU starts from the device's `state`, and the next state is compared too.
-  Verdict judge_step(const BoundItem& item, const c10::IValue& state, const Runner& runner, const CallShape& shape,
+  // For a call from a carried state. The CPU starts from the device's state, and the next state is compared too.
+  Verdict judge_step(const BoundItem& item, const StateChange& change, const Runner& runner, const CallShape& shape,
                      std::optional<double> started);
 
   // Puts the verdict into the report, and throws Mismatch if it is one.

@@ -107,18 +107,19 @@ class Bench {
     const bool numbered = device.handle().is_cuda() && device.handle().index() > 0;
     BenchVariant variant{{numbered ? device.handle().str() : device.type(), dtype.empty() ? own_dtype_ : dtype, size,
                           device.engine().name}};
-    RunOptions options = run_options(job_);
+    SessionOptions options = session_options(job_);
     options.adapt.dtype = dtype;
     if (device.is_cpu()) options.adapt.workarounds = {};
     try {
       CheckedRun run = run_and_compare(model_, frozen_.program, call, device, options, context_);
       require_known_outputs(job_.comparison, run.outputs);
-      run = with_plan(std::move(run), call, options, context_);
+      run = with_plan(std::move(run), call, job_.seed, context_);
       context_.add(run.findings);
       variant.comparison = run.comparison;
       require_match(run.comparison);
-      variant.result.optimization = run.runner.take_plan_info();
-      variant.runner = std::move(run.runner);
+      variant.result.optimization = run.session->take_plan_info();
+      variant.session = std::move(run.session);
+      variant.first_call = run.first_call;
     } catch (const Error& error) {
       record_failure(variant.result, error);
     }
@@ -148,7 +149,7 @@ class Bench {
   void describe_first(const BenchVariant& cpu, const BenchVariant& device) {
     report_.comparison = device.comparison;
     report_.optimization = device.result.optimization;
-    const FirstCall first_call = device.runner ? device.runner->adapted().first_call : FirstCall();
+    const FirstCall& first_call = device.first_call;
     Timings& timings = report_.timings.emplace();
     timings = {.load_ms = model_.load_ms(),
                .optimize_ms = frozen_.freeze_ms,
@@ -162,9 +163,9 @@ class Bench {
       timings.speedup = device.result.speedup->value;
       timings.speedup_with_transfer = device.result.speedup_with_transfer->value;
     }
-    if (!cpu.runner || !device.runner || (!job_.bench.profile && job_.bench.trace.empty())) return;
+    if (!cpu.session || !device.session || (!job_.bench.profile && job_.bench.trace.empty())) return;
     context_.enter(Stage::Device);
-    const Profiled profiled = profile_both(model_, *cpu.runner, *device.runner);
+    const Profiled profiled = profile_both(model_, cpu.session->runner(), device.session->runner());
     if (job_.bench.profile) benchmark_.profile = profiled.profile;
     if (!job_.bench.trace.empty()) write_whole_file(job_.bench.trace, profiled.trace);
   }

@@ -67,9 +67,9 @@ Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions&
   std::vector<std::pair<const Runner*, BenchCase*>> timed;
   std::vector<TimedCall> calls;
   for (BenchVariant& variant : variants) {
-    if (!variant.runner || !variant.runner->device().is_timed()) continue;
-    timed.emplace_back(&*variant.runner, &variant.result);
-    calls.push_back(variant.runner->timed_call());
+    if (!variant.session || !variant.session->runner().device().is_timed()) continue;
+    timed.emplace_back(&variant.session->runner(), &variant.result);
+    calls.push_back(variant.session->runner().timed_call());
   }
   // An interval needs two rounds.
   const int rounds = std::clamp(timing.iterations.value_or(most_rounds), 2, most_rounds);

@@ -7,7 +7,8 @@ namespace mpsrun {
 
 struct BenchVariant {
   BenchCase result;
-  std::optional<Runner> runner{};  // None if it failed.
+  std::unique_ptr<Session> session{};  // Null if it failed.
+  FirstCall first_call{};
   Comparison comparison{};
 };
 

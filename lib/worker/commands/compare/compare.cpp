@@ -84,9 +84,6 @@ void compare_models(const Job& job, Context& context) {
   ComparedSide first(job.compared.at(0), context);
   ComparedSide second(job.compared.at(1), context);
   Report& report = context.report;
-  report.model.reset();
-  report.device.reset();
-  report.engine.reset();
   remove_repeats(report.findings);
   ModelComparison& result = report.compare.emplace(ModelComparison{.models = {first.describe(), second.describe()}});
   context.enter(Stage::Items);

@@ -3,6 +3,7 @@
 
 #include "commands/batch/item_binder.h"
 #include "commands/first_steps.h"
+#include "session/session.h"
 
 namespace mpsrun {
 
@@ -27,17 +28,13 @@ class ComparedSide {
   ComparedModel describe() const;
 
  private:
-  Leaves call(const Stack& inputs);
-  Leaves call_runner(const Stack& inputs);
-
   const Job& job_;
   Context& context_;
   std::unique_ptr<Device> device_;
   LoadedModel model_;
   std::optional<ItemBinder> binder_;
-  Program frozen_;
-  std::shared_ptr<Runner> first_runner_;
-  std::shared_ptr<Runner> runner_;
+  Session session_;
+  bool has_run_ = false;
 };
 
 }  // namespace mpsrun

@@ -8,6 +8,7 @@
 #include "commands/run/python_sample.h"
 #include "commands/run/race.h"
 #include "commands/run/speed.h"
+#include "device/host.h"
 #include "measure/diagnose/plain_move.h"
 #include "tasks/answerer.h"
 #include "tasks/media_output.h"
@@ -62,11 +63,12 @@ void save(const std::string& path, const Leaves& outputs, const MediaOutput& med
   context.report.saved = path;
 }
 
-void time_both(const LoadedModel& model, const Runner& runner, const Call& call, const Job& job, Timings& timings,
+// It ends the run's session, whose weights the CPU's own plan would otherwise come on top of.
+void time_both(const LoadedModel& model, CheckedRun& run, const Call& call, const Job& job, Timings& timings,
                Context& context) {
-  const Device& device = runner.device();
+  const Device& device = run.runner().device();
   context.enter(Stage::Device);
-  const auto [latency, transfer_ms] = time_device(runner, job.timing);
+  const auto [latency, transfer_ms] = time_device(run.runner(), job.timing);
   timings.device = latency;
   timings.transfer_ms = transfer_ms;
   timings.cpu_threads = at::get_num_threads();
@@ -74,11 +76,15 @@ void time_both(const LoadedModel& model, const Runner& runner, const Call& call,
     timings.cpu = latency;
     return;
   }
-  const Latency cpu = time_cpu(model, runner.adapted().frozen, call, tuning_options(job), job.timing, context);
-  timings.cpu = cpu;
-  context.enter(Stage::Device);
   Findings& findings = context.report.findings;
-  findings = with_fallback_shares(findings, runner.adapted());
+  findings = with_fallback_shares(findings, run.runner().adapted());
+  const Program frozen = run.runner().adapted().frozen;
+  const size_t weight_bytes = run.runner().adapted().weights->bytes();
+  run.session.reset();
+  device.empty_caches();
+  return_free_memory();
+  const Latency cpu = time_cpu(model, frozen, call, tuning_options(job), weight_bytes, job.timing, context);
+  timings.cpu = cpu;
   if (!latency || !transfer_ms) return;
   const double speedup = cpu.median_ms / latency->median_ms;
   timings.speedup = speedup;
@@ -88,6 +94,20 @@ void time_both(const LoadedModel& model, const Runner& runner, const Call& call,
                       .severity = Severity::Warning,
                       .message = concat("the CPU is faster than ", device.label(), " for these inputs"),
                       .hint = "A GPU gains on larger batches."});
+}
+
+// From here on the outputs are the plan's, so that what is timed is what is checked and saved. `rival` is the other
+// engine, if --optimize tune has one to race.
+CheckedRun fastest_run(CheckedRun run, const Device* rival, LoadedModel& model, const Call& call, const Job& job,
+                       Context& context) {
+  run = with_plan(std::move(run), call, job.seed, context);
+  std::optional<PlanInfo> plan = run.session->take_plan_info();
+  if (plan && rival != nullptr) {
+    if (auto winner = race(run, *rival, model, call, session_options(job), *plan, context)) run = std::move(*winner);
+  }
+  context.report.optimization = plan;
+  context.report.engine = run.runner().device().engine();
+  return run;
 }
 
 }  // namespace
@@ -106,37 +126,25 @@ void run_model(const Job& job, Context& context) {
 
   const FrozenModel frozen = freeze_reported(model, call.inputs, *device, job, context);
   timings.optimize_ms = frozen.freeze_ms;
-  const RunOptions options = run_options(job);
-  const Findings findings_of_any_engine = report.findings;
   std::unique_ptr<Device> rival;
-  CheckedRun run = run_and_compare(model, frozen.program, call, *device, options, context);
-  report_run(run, report);
-  require_known_outputs(job.comparison, run.outputs);
-
-  // From here on the outputs are the plan's, so that what is timed is what is checked and saved.
+  CheckedRun run = run_and_compare(model, frozen.program, call, *device, session_options(job), context);
+  report_outputs(run, report);
+  keeping_findings(run.findings, [&] { require_known_outputs(job.comparison, run.outputs); });
   if (!job.once) {
-    run = with_plan(std::move(run), call, options, context);
-    report_run(run, report);
-    report.optimization = run.runner.take_plan_info();
-  }
-  if (report.optimization) {
-    context.enter(Stage::Plan);
+    context.enter(Stage::Plan, run.findings);
     rival = open_rival_if_tuning(device, job);
-    if (auto winner = rival ? race(run, *rival, model, call, options, *report.optimization, context) : std::nullopt) {
-      run = std::move(*winner);
-      report.engine = rival->engine();
-      report.findings = findings_of_any_engine;
-      report_run(run, report);
-    }
-    context.enter(Stage::Compare);
+    context.enter(stage_of_work_on(*device), run.findings);
+    run = fastest_run(std::move(run), rival.get(), model, call, job, context);
   }
-  report_plans(run.runner.plan_uses(), report);
-  timings.move_ms = run.runner.adapted().first_call.move_ms;
-  timings.first_call_ms = run.runner.adapted().first_call.call_ms;
+  report_run(run, report);
+  report_plans(run.session->plan_uses(), report);
+  context.enter(Stage::Compare);
+  timings.move_ms = run.first_call.move_ms;
+  timings.first_call_ms = run.first_call.call_ms;
 
   const MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
                                          media_output(model, job.preprocessing, job.output_rate));
-  const Criteria& criteria = run.runner.criteria();
+  const Criteria& criteria = run.runner().criteria();
   Comparison comparison = run.comparison;
   if (expected) {
     comparison = with_more(run, compare_with_expected(run.outputs, *expected, media, criteria, *run.noise), criteria);
@@ -173,7 +181,7 @@ void run_model(const Job& job, Context& context) {
     report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
                                "--update records only the cases that name a file in \"expect\""});
 
-  if (!job.once && !job.untimed) time_both(model, run.runner, call, job, timings, context);
+  if (!job.once && !job.untimed) time_both(model, run, call, job, timings, context);
   require_right_outputs();
 }
 

@@ -3,6 +3,8 @@
 #include "graph/adapt/adapt.h"
 #include "graph/ir/source_lines.h"
 #include "measure/timing/profile.h"
+#include "protocol/pinned_progress.h"
+#include "session/session.h"
 
 namespace mpsrun {
 
@@ -19,11 +21,17 @@ DeviceSpeed time_device(const Runner& runner, const TimingOptions& timing) {
 }
 
 Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const TuningOptions& plans,
-                 const TimingOptions& timing, const Progress& progress) {
+                 size_t device_weight_bytes, const TimingOptions& timing, const Progress& progress) {
   progress.enter(Stage::Cpu);
-  Runner runner(adapt(model, frozen, call.inputs, cpu_device(), {.seed = plans.seed}, progress), plans, progress);
-  runner.make_plan(call);
-  return measure_latency(runner.timed_call(), timing);
+  constexpr size_t bytes_always_allowed = size_t{32} << 20U;
+  const auto weights = std::make_shared<WeightStore>(cpu_device());
+  weights->limit_repacked_bytes(std::max(device_weight_bytes, bytes_always_allowed));
+  const PinnedProgress on_cpu(progress, Stage::Cpu);
+  Session session(model, frozen, cpu_device(), {{.seed = plans.seed, .weights = weights}, plans}, on_cpu);
+  session.adapt_for(call.inputs);
+  session.report_to(progress);
+  session.plan_for(call);
+  return measure_latency(session.runner().timed_call(), timing);
 }
 
 Findings with_fallback_shares(Findings findings, const AdaptedModel& adapted) {

@@ -12,9 +12,9 @@ struct DeviceSpeed {
 
 DeviceSpeed time_device(const Runner& runner, const TimingOptions& timing);
 
-// With a plan of its own, in the file's own dtype.
+// With a plan of its own, in the file's own dtype. That repacks no more weights than the device has held.
 Latency time_cpu(const LoadedModel& model, const Program& frozen, const Call& call, const TuningOptions& plans,
-                 const TimingOptions& timing, const Progress& progress);
+                 size_t device_weight_bytes, const TimingOptions& timing, const Progress& progress);
 
 // The findings, with each fallback's share of a call's time. That takes one more run.
 Findings with_fallback_shares(Findings findings, const AdaptedModel& adapted);

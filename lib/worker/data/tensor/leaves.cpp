@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "data/tensor/foreign_elements.h"
 #include "data/tensor/nested.h"
 #include "data/tensor/schema.h"
 
@@ -15,7 +16,7 @@ namespace {
 constexpr int64_t most_previewed = 12;
 
 at::Tensor dense_copy(const at::Tensor& tensor) {
-  const at::Tensor host = tensor.is_cpu() ? tensor.detach().clone() : tensor.detach().cpu();
+  const at::Tensor host = copy_on_cpu(tensor.detach());
   if (host.is_quantized()) return host.dequantize();
   if (host.is_nested()) return host.to_padded_tensor(0);
   return host.layout() == at::kStrided ? host : host.to_dense();

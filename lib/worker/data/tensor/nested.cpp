@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "data/tensor/storage.h"
 
 namespace mpsrun {
 namespace {
@@ -135,6 +136,16 @@ std::string call_signature(const std::vector<c10::IValue>& values, bool with_pla
       signature += concat(name, '=', exact_text(leaf), ';');
     }
   });
+  return signature;
+}
+
+std::string sharing_signature(const std::vector<at::Tensor>& tensors) {
+  std::unordered_map<const void*, size_t> numbers;
+  std::string signature;
+  for (const at::Tensor& tensor : tensors) {
+    for (const void* address : {static_cast<const void*>(tensor.unsafeGetTensorImpl()), storage_of(tensor)})
+      signature += std::to_string(numbers.try_emplace(address, numbers.size()).first->second) + ' ';
+  }
   return signature;
 }
 

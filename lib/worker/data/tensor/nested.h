@@ -25,6 +25,11 @@ using TensorMap = std::function<at::Tensor(const at::Tensor&)>;
 c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map);
 std::vector<c10::IValue> map_tensors(const std::vector<c10::IValue>& values, const TensorMap& map);
 
+// Assigning to an attribute of the one, or to an item, leaves the other as it is.
+inline c10::IValue with_same_tensors(const c10::IValue& value) {
+  return map_tensors(value, [](const at::Tensor& tensor) { return tensor; });
+}
+
 // The items of a container under their index, key or field name. Nothing for any other value.
 std::optional<std::vector<std::pair<std::string, c10::IValue>>> items_of(const c10::IValue& value);
 
@@ -39,6 +44,9 @@ std::vector<at::Tensor> tensors_in(const std::vector<c10::IValue>& values);
 // The shapes and dtypes of a call's arguments, and its plain values if asked. Calls with equal signatures can share a
 // plan or a group.
 std::string call_signature(const std::vector<c10::IValue>& values, bool with_plain_values = true);
+
+// Which of these tensors are one, and which share memory.
+std::string sharing_signature(const std::vector<at::Tensor>& tensors);
 
 // A container without a name as its items, named where it is a dict. Any other leaf as it is.
 Leaves unpacked(const Leaf& leaf);

@@ -4,11 +4,35 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
+#include <set>
+
 namespace mpsrun {
 
 // Equal for the views of one storage. Null for a tensor that has none, such as a sparse one.
 inline const void* storage_of(const at::Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+// Whether a write to any element of these tensors shows in no other.
+inline bool are_apart(const std::vector<at::Tensor>& tensors) {
+  std::set<const void*> storages{nullptr};
+  return std::ranges::all_of(tensors, [&](const at::Tensor& tensor) {
+    return storages.insert(storage_of(tensor)).second && !tensor.is_nested() && tensor.is_non_overlapping_and_dense();
+  });
+}
+
+// A model may have one tensor under several names.
+inline std::vector<at::Tensor> without_repeats(std::vector<at::Tensor> tensors) {
+  std::set<const void*> seen;
+  std::erase_if(tensors, [&](const at::Tensor& tensor) { return !seen.insert(tensor.unsafeGetTensorImpl()).second; });
+  return tensors;
+}
+
+inline size_t bytes_in(const std::vector<at::Tensor>& tensors) {
+  size_t bytes = 0;
+  for (const at::Tensor& tensor : tensors) bytes += tensor.numel() * tensor.element_size();
+  return bytes;
 }
 
 // All of the storage under this view, in one dimension.

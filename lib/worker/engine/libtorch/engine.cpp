@@ -4,6 +4,7 @@
 #include "engine/libtorch/replay.h"
 #include "engine/libtorch/rewrites.h"
 #include "graph/plan/guards.h"
+#include "graph/plan/stores.h"
 
 namespace mpsrun {
 namespace {
@@ -56,12 +57,18 @@ class LibtorchEngine : public Engine {
     Guards guards = insert_guards(*program.graph);
     draft.apply(reuse_operands);
 
-    const auto interpreter = std::make_shared<Interpreter>(program, device_, draft.effects, std::move(guards));
-    Plan plan{.program = program,
-              .executable = interpreter,
-              .steps = draft.steps,
-              .operators = count_operators(*program.graph)};
-    const bool may_replay = options.replay && draft.specialized.replayable && !draft.effects.changes_inputs &&
+    Plan plan = finished_plan(draft, guards);
+    const Effects& effects = draft.specialized.effects;
+    // Its caller makes the stores, once the guards have spoken.
+    const bool returns_stores = plan.has_late_guards && plan.defers_stores;
+    if (returns_stores) {
+      keep_old_values(*program.graph);
+      write_in_place(*program.graph);
+    }
+    const auto interpreter =
+        std::make_shared<Interpreter>(returns_stores ? program : plan.program, device_, effects, std::move(guards));
+    plan.executable = interpreter;
+    const bool may_replay = options.replay && draft.specialized.replayable && !effects.changes_inputs &&
                             plan.operators > 1 && std::ranges::none_of(all_nodes(*program.graph), is_recurrent_layer);
     if (const auto replay = may_replay ? record_replay(interpreter, inputs) : nullptr) {
       plan.executable = replay;

@@ -15,11 +15,6 @@ bool has_one_buffer_for_each_tensor(const Stack& uploaded) {
   });
 }
 
-// Assigning to an attribute of the one leaves the other as it is.
-c10::IValue with_same_tensors(const c10::IValue& state) {
-  return map_tensors(state, [](const at::Tensor& tensor) { return tensor; });
-}
-
 // A recording reads its inputs and its state from fixed buffers, and leaves its results and the next state in fixed
 // tensors. So each call starts by copying the present state to the buffers, unless it is there already.
 class RecordedCall : public Executable {
@@ -39,7 +34,7 @@ class RecordedCall : public Executable {
       results_ = interpreter_->interpret(buffers_);
     });
     next_state_ = interpreter_->state();
-    interpreter_->reset_state();
+    interpreter_->set_state({});
   }
 
   bool is_usable() const { return replay_ != nullptr && (!effects().keeps_state || keeps_state_apart()); }
@@ -52,7 +47,10 @@ class RecordedCall : public Executable {
     return buffers_;
   }
 
+  Stack accept(const Stack& uploaded) const override { return upload(uploaded); }
+
   c10::IValue call(Stack /*uploaded*/) override {
+    if (state().isNone()) reset_state();
     if (effects().keeps_state) copy_state_to_buffers();
     replay_->run();
     if (effects().keeps_state) set_state(with_same_tensors(next_state_));
@@ -73,10 +71,7 @@ class RecordedCall : public Executable {
     for (size_t i = 0; i < next.size(); ++i) {
       if (i >= first.size() || !next[i].is_same(first[i])) all.emplace_back(next[i]);
     }
-    std::set<const void*> storages;
-    return std::ranges::all_of(tensors_in(all), [&](const at::Tensor& tensor) {
-      return tensor.is_non_overlapping_and_dense() && storages.insert(storage_of(tensor)).second;
-    });
+    return are_apart(tensors_in(all));
   }
 
   void copy_state_to_buffers() const {

@@ -3,6 +3,8 @@
 #include <ATen/ops/arange.h>
 #include <dlfcn.h>
 
+#include <climits>
+
 #include "base/text.h"
 #include "device/host.h"
 #include "engine/mlx/operations.h"
@@ -49,8 +51,28 @@ class MlxDevice : public ForeignDevice {
   bool uses_tf32(const std::string& op) const override { return mlx_.target.convolves_in_tf32 && contains(op, "conv"); }
   int64_t take_peak_bytes() const override { return mlx_.library->take_peak_bytes(); }
 
-  std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge) const override {
-    return load_general_graph(program, *this, mlx_, std::move(judge));
+  void empty_caches() const override { mlx_.library->empty_caches(); }
+
+  void synchronize() const override {
+    if (const auto violation = mlx_.library->synchronize(mlx_.target)) throw exception_for(*violation);
+  }
+
+  at::Tensor new_weight(at::IntArrayRef sizes, c10::ScalarType dtype) const override {
+    const int64_t elements = c10::multiply_integers(sizes);
+    const bool fits = holds(dtype) && elements > 0 && elements <= INT_MAX;
+    return fits ? new_weight_in_mlx_memory(sizes, dtype, mlx_) : Device::new_weight(sizes, dtype);
+  }
+
+  // MLX would lay a convolution's kernel out anew, so only matrices gain.
+  at::Tensor keep_weight(const at::Tensor& weight) const override {
+    if (weight.dim() != 2 || !holds(weight.scalar_type())) return weight;
+    return new_weight(weight.sizes(), weight.scalar_type()).copy_(weight);
+  }
+
+  std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, bool bundles) const override {
+    MlxTarget mlx = mlx_;
+    mlx.target.bundles_primitives = bundles;
+    return load_general_graph(program, *this, mlx, std::move(judge));
   }
 
   void run_operator(const Node& original, Stack& stack) const override {
@@ -70,7 +92,7 @@ class MlxDevice : public ForeignDevice {
     const GraphFacts facts{.written = {}, .dying = {}, .depends_on_layout = true};
     const MlxRegion region = trace_region(*node, *node->next(), values, facts, mlx_);
     if (region.function) {
-      region.run(values);
+      region.run(values, mlx_);
       stack = values.at(node->outputs());
     } else {
       evaluate(*node, stack);
@@ -89,7 +111,7 @@ void probe(const ForeignDevice& device) {
   const auto refuse = [](const std::vector<Fallback>& fallbacks) {
     throw std::runtime_error(fallbacks.front().reason);
   };
-  const Leaves result = device.load({whole_graph(module, "forward"), module}, refuse)->run({matrix}, 0);
+  const Leaves result = device.load({whole_graph(module, "forward"), module}, refuse, false)->run({matrix}, 0);
   TORCH_CHECK(result.front().value.toTensor().equal(matrix.mm(matrix)), "a small matrix product came out wrong");
 }
 

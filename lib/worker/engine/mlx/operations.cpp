@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "engine/mlx/arrays.h"
 #include "graph/ir/operator_kinds.h"
 #include "graph/ir/source_lines.h"
 
@@ -15,9 +16,10 @@ namespace {
 using lowering::ArgumentValue;
 
 // While the original lives, no other tensor can have its address.
-struct RowMajorCopy {
+struct ConstantElements {
   at::Tensor original;
-  at::Tensor elements;
+  at::Tensor elements;          // In row-major order, unless MLX has them already.
+  lowering::ArrayHandle array;  // If it has.
 };
 
 lowering::TensorList lowered_list(const c10::IValue& list, const TensorLowering& lower) {
@@ -84,17 +86,21 @@ lowering::Tensor lowered_variable(const at::Tensor& tensor, int64_t id) {
 }
 
 lowering::Tensor lowered_constant(const at::Tensor& tensor) {
-  static std::map<std::string, std::weak_ptr<RowMajorCopy>> copies;
+  static std::map<std::string, std::weak_ptr<ConstantElements>> copies;
   const std::string key = concat(tensor.const_data_ptr(), describe_tensor(tensor), tensor.strides(), tensor.is_neg());
-  std::shared_ptr<RowMajorCopy> copy = copies[key].lock();
+  std::shared_ptr<ConstantElements> copy = copies[key].lock();
   if (!copy) {
     std::erase_if(copies, [](const auto& entry) { return entry.second.expired(); });
-    copies[key] = copy =
-        std::make_shared<RowMajorCopy>(RowMajorCopy{tensor.alias(), tensor.alias().resolve_neg().contiguous()});
+    const at::Tensor original = tensor.alias();  // A plan may move the tensor itself to other memory.
+    const lowering::ArrayHandle array = array_of_weight(original);
+    const at::Tensor elements = array ? at::Tensor() : original.resolve_neg().contiguous();
+    copies[key] = copy = std::make_shared<ConstantElements>(ConstantElements{original, elements, array});
   }
   lowering::Tensor lowered = lowered_variable(tensor, 0);
   // An empty tensor has no address, and without one would pass for a variable.
-  lowered.constant = std::shared_ptr<void>(copy, tensor.numel() == 0 ? copy.get() : copy->elements.data_ptr());
+  const bool has_address = !copy->array && tensor.numel() > 0;
+  lowered.constant = std::shared_ptr<void>(copy, has_address ? copy->elements.data_ptr() : copy.get());
+  lowered.array = copy->array;
   return lowered;
 }
 

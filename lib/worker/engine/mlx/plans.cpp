@@ -5,23 +5,22 @@
 
 #include <list>
 
+#include "engine/mlx/executable.h"
 #include "graph/plan/guards.h"
 
 namespace mpsrun {
 namespace {
 
-class MlxPlan : public Interpreter {
+class MlxPlan : public MlxExecutable {
  public:
-  MlxPlan(const Program& program, const Device& device, Effects effects, Guards guards, const MlxTarget& mlx,
+  MlxPlan(const Specialized& specialized, const Device& device, Guards guards, const MlxTarget& mlx,
           FallbackJudge judge)
-      : Interpreter(program, device, effects, std::move(guards)), regions_(program, mlx, std::move(judge)) {}
-
-  std::vector<CallPart> parts_of_last_call() const override { return regions_.parts_of_last_call(); }
-
- protected:
-  void run_graph(Stack& stack) override { regions_.run(stack); }
+      : MlxExecutable(specialized.program, device, specialized.effects, std::move(guards), mlx),
+        regions_(specialized.program, mlx, std::move(judge)) {}
 
  private:
+  RegionGraph& regions_for(const Stack& /*stack*/) override { return regions_; }
+
   RegionGraph regions_;
 };
 
@@ -35,6 +34,7 @@ class MlxEngine : public Engine {
     if (std::ranges::any_of(all_nodes(*specialized.graph), [](const Node* node) { return is_kept_on_host(*node); }))
       return {};
     PlanSteps options = steps_for_any_engine();
+    options.bundles = true;
     options.has_grouped_attention = true;
     options.has_pointwise_products = true;
     options.has_residual_products = true;
@@ -42,16 +42,18 @@ class MlxEngine : public Engine {
   }
 
   std::vector<PlanSwitch> switches_to_tune() const override {
-    return {&PlanSteps::attention, &PlanSteps::projections, &PlanSteps::gathers, &PlanSteps::fused_operators};
+    return {&PlanSteps::bundles, &PlanSteps::attention, &PlanSteps::projections, &PlanSteps::gathers,
+            &PlanSteps::fused_operators};
   }
 
-  Plan compile(PlanDraft draft, const PlanSteps& /*options*/, const Stack& /*inputs*/) const override {
-    const Program& program = draft.specialized.program;
-    Guards guards = insert_guards(*program.graph);
-    return {.program = program,
-            .executable = std::make_shared<MlxPlan>(program, device_, draft.effects, std::move(guards), mlx_, judge_),
-            .steps = draft.steps,
-            .operators = count_operators(*program.graph)};
+  Plan compile(PlanDraft draft, const PlanSteps& options, const Stack& /*inputs*/) const override {
+    Guards guards = insert_guards(*draft.specialized.program.graph);
+    Plan plan = finished_plan(draft, guards);
+    MlxTarget mlx = mlx_;
+    mlx.target.bundles_primitives = options.bundles;
+    if (options.bundles) plan.steps.emplace_back("bundled primitives");
+    plan.executable = std::make_shared<MlxPlan>(draft.specialized, device_, std::move(guards), mlx, judge_);
+    return plan;
   }
 
  private:
@@ -60,45 +62,44 @@ class MlxEngine : public Engine {
   FallbackJudge judge_;
 };
 
-class MlxGeneralGraph : public Interpreter {
+class MlxGeneralGraph : public MlxExecutable {
  public:
   MlxGeneralGraph(const Program& program, const Device& device, const MlxTarget& mlx, FallbackJudge judge)
-      : Interpreter(program, device), mlx_(mlx), judge_(std::move(judge)) {}
+      : MlxExecutable(program, device, effects_of(program), {}, mlx), judge_(std::move(judge)) {}
 
-  std::unique_ptr<Engine> engine() const { return std::make_unique<MlxEngine>(device(), mlx_, judge_); }
+  std::unique_ptr<Engine> engine() const { return std::make_unique<MlxEngine>(device(), mlx(), judge_); }
+  void release_compiled() override { recent_.clear(); }
 
-  std::vector<CallPart> parts_of_last_call() const override { return recent_.front().second.parts_of_last_call(); }
-
- protected:
-  void run_graph(Stack& stack) override {
-    const Stack inputs(stack.begin() + 1, stack.end());
-    const std::string signature = region_signature(effects().keeps_state ? stack : inputs);
+ private:
+  RegionGraph& regions_for(const Stack& stack) override {
+    const std::string signature =
+        region_signature(effects().keeps_state ? stack : Stack(stack.begin() + 1, stack.end()));
     const auto known = std::ranges::find(recent_, signature, &SignedGraph::first);
     if (known != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, known);
     } else {
-      recent_.emplace_front(signature, RegionGraph(with_fixed_shapes(stack.front(), inputs), mlx_, judge_));
+      recent_.emplace_front(signature, RegionGraph(with_fixed_shapes(moved_to_host(stack)), mlx(), judge_));
       if (recent_.size() > most_compiled_shapes) recent_.pop_back();
     }
-    recent_.front().second.run(stack);
+    return recent_.front().second;
   }
 
- private:
   using SignedGraph = std::pair<std::string, RegionGraph>;
 
   // Regions can do without, and are only smaller then. If the inputs are at fault, they meet that too.
-  Program with_fixed_shapes(const c10::IValue& state, const Stack& inputs) const {
+  Program with_fixed_shapes(const Stack& stack) const {
     at::Generator generator = at::detail::getDefaultCPUGenerator();
     const auto restore_random_numbers =
         c10::make_scope_exit([&, saved = generator.get_state()] { generator.set_state(saved); });
     try {
-      return specialize({program().graph, state.toModule()}, device(), inputs).program;
+      return specialize({program().graph, stack.front().toModule()}, effects(), device(),
+                        {stack.begin() + 1, stack.end()})
+          .program;
     } catch (const std::exception&) {
       return program();
     }
   }
 
-  MlxTarget mlx_;
   FallbackJudge judge_;
   std::list<SignedGraph> recent_;  // The last to be used comes first.
 };

@@ -1,7 +1,5 @@
 #include "engine/mlx/region.h"
 
-#include <ATen/ops/empty.h>
-#include <ATen/ops/empty_strided.h>
 #include <torch/csrc/jit/ir/constants.h>
 
 #include "base/text.h"
@@ -9,18 +7,47 @@
 namespace mpsrun {
 namespace {
 
-at::Tensor with_strides(const at::Tensor& row_major, const MlxRegion::Output& output) {
-  if (row_major.strides().equals(output.strides)) return row_major;
-  return at::empty_strided(output.sizes, output.strides, output.dtype).copy_(row_major);
+bool may_hold_indices(const at::Tensor& tensor) { return c10::isIntegralType(tensor.scalar_type(), false); }
+
+// Undefined unless it is one of integers that the host knows.
+at::Tensor indices_on_host(const at::Tensor& tensor) {
+  if (!may_hold_indices(tensor)) return {};
+  const MlxElements* elements = mlx_elements_of(tensor);
+  return elements != nullptr ? elements->on_host() : tensor.resolve_neg().contiguous();
 }
 
-std::vector<void*> addresses_of(const std::vector<at::Tensor>& tensors) {
-  std::vector<void*> addresses(tensors.size());
-  std::ranges::transform(tensors, addresses.begin(), [](const at::Tensor& tensor) { return tensor.data_ptr(); });
-  return addresses;
+void throw_if_any(const std::optional<lowering::Violation>& violation) {
+  if (violation) throw exception_for(*violation);
+}
+
+lowering::Evaluation evaluate_region(const MlxRegion& region, const std::vector<at::Tensor>& read,
+                                     const MlxTarget& mlx) {
+  std::vector<lowering::ArrayHandle> arrays;
+  std::vector<at::Tensor> indices;
+  std::vector<const void*> addresses;
+  for (const size_t position : region.inputs) {
+    arrays.push_back(array_of(read[position], mlx));
+    const at::Tensor& known = indices.emplace_back(indices_on_host(read[position]));
+    addresses.push_back(known.defined() ? known.const_data_ptr() : nullptr);
+  }
+  throw_if_any(region.function->check(addresses));
+  const auto assign_to_donors = [&](const auto& array_for) {
+    for (const lowering::Donation& donation : region.donations) {
+      if (MlxElements* donor = mlx_elements_of(read[region.inputs[donation.input]])) donor->assign(array_for(donation));
+    }
+  };
+  assign_to_donors([](const lowering::Donation& /*donation*/) { return nullptr; });
+  lowering::Evaluation evaluation = region.function->run(std::move(arrays));
+  assign_to_donors([&](const lowering::Donation& donation) { return evaluation.outputs[donation.output]; });
+  throw_if_any(evaluation.violation);
+  return evaluation;
 }
 
 }  // namespace
+
+std::out_of_range exception_for(const lowering::Violation& violation) {
+  return std::out_of_range(concat(violation.message, violation.where.empty() ? "" : " at ", violation.where));
+}
 
 c10::IValue CallValues::at(const Value* value) const {
   const auto found = values_.find(value);
@@ -41,35 +68,29 @@ void CallValues::set(c10::ArrayRef<Value*> values, Stack held) {
 
 std::string region_signature(const Stack& values) {
   if (values.empty()) return {};
-  std::string signature = call_signature(values);
-  std::unordered_map<const c10::TensorImpl*, size_t> numbers;
-  for (const at::Tensor& tensor : tensors_in(values)) {
-    signature += concat('#', numbers.try_emplace(tensor.unsafeGetTensorImpl(), numbers.size()).first->second);
+  const std::vector<at::Tensor> tensors = tensors_in(values);
+  std::string signature = call_signature(values) + sharing_signature(tensors);
+  for (const at::Tensor& tensor : tensors) {
+    if (may_hold_indices(tensor) && is_known_on_host(tensor)) signature += 'h';
     signature += tensor.layout() == at::kStrided && !tensor.is_nested() ? concat(tensor.strides()) : "other";
   }
   return signature;
 }
 
-void MlxRegion::run(CallValues& values) const {
+int64_t MlxRegion::run(CallValues& values, const MlxTarget& mlx) const {
   std::vector<at::Tensor> tensors = tensors_in(values.at(reads));
-  std::vector<at::Tensor> given;
-  given.reserve(inputs.size());
-  for (const size_t position : inputs) given.push_back(tensors[position].resolve_neg().contiguous());
-  std::vector<at::Tensor> computed;
-  computed.reserve(outputs.size());
-  for (const Output& output : outputs) computed.push_back(at::empty(output.sizes, output.dtype));
-
-  if (const auto violation = function ? function->run(addresses_of(given), addresses_of(computed)) : std::nullopt)
-    throw std::out_of_range(concat(violation->message, violation->where.empty() ? "" : " at ", violation->where));
-
+  const lowering::Evaluation evaluation = function ? evaluate_region(*this, tensors, mlx) : lowering::Evaluation();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::optional<size_t> target = outputs[i].overwrites;
-    tensors.push_back(target ? at::Tensor(tensors[*target].copy_(computed[i])) : with_strides(computed[i], outputs[i]));
+    const auto& [sizes, strides, dtype, target] = outputs[i];
+    at::Tensor output = tensor_on_mlx(MlxElements(evaluation.outputs[i]), sizes, strides, dtype);
+    if (!keeps_arrays) output = on_cpu(output);
+    tensors.push_back(target ? at::Tensor(tensors[*target].copy_(output)) : output);
   }
   values.set(results, map_tensors(result_forms, [&](const at::Tensor& form) {
                const auto position = positions.find(form.unsafeGetTensorImpl());
                return position == positions.end() ? form : tensors[position->second];
              }));
+  return evaluation.undonated_bytes;
 }
 
 }  // namespace mpsrun

@@ -3,10 +3,12 @@
 
 #include <unordered_map>
 
-#include "engine/mlx/module/library.h"
+#include "engine/mlx/arrays.h"
 #include "graph/ir/program.h"
 
 namespace mpsrun {
+
+std::out_of_range exception_for(const lowering::Violation& violation);
 
 // The values of one call so far.
 class CallValues {
@@ -22,8 +24,8 @@ class CallValues {
   std::unordered_map<const Value*, c10::IValue> values_;
 };
 
-// All that a region assumes of the values that it reads: shapes, strides, dtypes, plain values, and which tensors are
-// one.
+// All that a region assumes of the values that it reads: shapes, strides, dtypes, plain values, which tensors are
+// one or share memory, and which integers the host knows.
 std::string region_signature(const Stack& values);
 
 struct MlxRegion {
@@ -44,6 +46,8 @@ struct MlxRegion {
   std::unique_ptr<lowering::Function> function;  // Null if nothing is computed.
   std::vector<size_t> inputs;                    // Positions among the tensors that are read.
   std::vector<Output> outputs;
+  std::vector<lowering::Donation> donations;
+  bool keeps_arrays = false;  // Otherwise its outputs go to the host.
 
   // What later nodes read. Each tensor in them is a constant, or stands for a position among the tensors that are read,
   // followed by the outputs.
@@ -51,8 +55,9 @@ struct MlxRegion {
   Stack result_forms;
   std::unordered_map<const c10::TensorImpl*, size_t> positions;
 
-  // Sets its results. Throws what MLX throws, or for a value that ATen would throw for.
-  void run(CallValues& values) const;
+  // Sets its results, and returns the bytes that MLX copied although they were donated. Throws what MLX throws, or for
+  // a value that ATen would throw for.
+  int64_t run(CallValues& values, const MlxTarget& mlx) const;
 };
 
 }  // namespace mpsrun

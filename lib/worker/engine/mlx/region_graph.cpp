@@ -5,6 +5,7 @@
 #include "engine/mlx/node_roles.h"
 #include "engine/mlx/state_order.h"
 #include "graph/plan/shape_rules.h"
+#include "graph/plan/stores.h"
 #include "graph/runtime/evaluate.h"
 #include "graph/runtime/paths.h"
 
@@ -21,13 +22,20 @@ bool has_float64(const Stack& values, int64_t least_rank) {
 
 RegionGraph::RegionGraph(const Program& program, const MlxTarget& mlx, FallbackJudge judge)
     : graph_(program.graph->copy()), mlx_(mlx), judge_(std::move(judge)) {
+  keep_old_values(*graph_);
   move_state_outwards(graph_);
   facts_ = {written_in_call(graph_), last_reads(*graph_), depends_on_layout(graph_)};
+  const auto is_object = [](const Value* value) { return value->type()->kind() == c10::TypeKind::ClassType; };
+  facts_.keeps_arrays = !facts_.depends_on_layout && std::ranges::all_of(facts_.written, is_object);
+  for (const Store& store : stores_of(*graph_)) {
+    if (store.is_in_place() && facts_.keeps_arrays) facts_.donated[store.value] = store.target;
+  }
 }
 
 void RegionGraph::run(Stack& stack) {
-  steps_.clear();
+  parts_.clear();
   unjudged_.clear();
+  undonated_bytes_ = 0;
   CallValues values;
   stack = run_block(*graph_->block(), std::move(stack), values);
   if (unjudged_.empty()) return;
@@ -74,13 +82,16 @@ void RegionGraph::run_on_host(Node& node, const std::string& objection, CallValu
   } else if (node.kind() == c10::prim::SetAttr) {
     values.at(node.input(0)).toObject()->setAttr(node.s(c10::attr::name), values.at(node.input(1)));
   } else {
-    const Stack arguments = values.at(values_read_by(node));
+    Stack arguments = values.at(values_read_by(node));
+    for (c10::IValue& argument : arguments) {
+      if (!argument.isObject()) argument = moved_to_host({argument}).front();
+    }
     results = arguments;
     const double ms = time_once([&] { evaluate(node, results); });
     note_results(node, results);
     const bool is_fallback = has_computed(node, arguments, results);
     if (is_operator(node))
-      steps_.push_back({.node = &node, .is_fallback = is_fallback, .kernels = is_fallback ? 1 : 0, .ms = ms});
+      parts_.push_back({.node = &node, .is_fallback = is_fallback, .kernels = is_fallback ? 1 : 0, .ms = ms});
     if (is_fallback && !accepted_.contains(&node) && std::ranges::count(unjudged_, &node, &Fallback::node) == 0)
       unjudged_.push_back({&node, objection, has_float64(arguments, 1), has_float64(results, 0)});
   }
@@ -89,10 +100,10 @@ void RegionGraph::run_on_host(Node& node, const std::string& objection, CallValu
 }
 
 void RegionGraph::run_region(const MlxRegion& region, CallValues& values) {
-  const double ms = time_once([&] { region.run(values); });
+  const double ms = time_once([&] { undonated_bytes_ += region.run(values, mlx_); });
   for (const Value* value : region.last_reads) values.erase(value);
   if (!region.function) return;
-  steps_.push_back({.node = region.nodes.front(),
+  parts_.push_back({.node = region.nodes.front(),
                     .is_region = true,
                     .operators = region.operators,
                     .kernels = region.function->primitives(),

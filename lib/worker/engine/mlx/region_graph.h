@@ -19,7 +19,11 @@ class RegionGraph {
   // The stack holds `self` and the inputs, and then the graph's outputs.
   void run(Stack& stack);
 
-  const std::vector<CallPart>& parts_of_last_call() const { return steps_; }
+  const std::vector<CallPart>& parts_of_last_call() const { return parts_; }
+  int64_t undonated_bytes_of_last_call() const { return undonated_bytes_; }
+
+  // If so, `run` takes and gives tensors that are on MLX. Otherwise it writes through views, and needs the host's.
+  bool keeps_arrays() const { return facts_.keeps_arrays; }
 
  private:
   Stack run_block(Block& block, Stack inputs, CallValues& values);
@@ -34,7 +38,8 @@ class RegionGraph {
   MlxTarget mlx_;
   FallbackJudge judge_;
   std::unordered_map<const Node*, std::deque<MlxRegion>> regions_;  // By their first node, the newest first.
-  std::vector<CallPart> steps_;
+  std::vector<CallPart> parts_;
+  int64_t undonated_bytes_ = 0;
   std::vector<Fallback> unjudged_;
   std::set<const Node*> accepted_;
 };

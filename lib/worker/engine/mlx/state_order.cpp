@@ -12,10 +12,6 @@ bool may_reach_an_attribute(const Node& node) {
          std::ranges::any_of(node.outputs(), is_object);
 }
 
-bool is_attribute_access(const Node& node) {
-  return node.kind() == c10::prim::GetAttr || node.kind() == c10::prim::SetAttr;
-}
-
 bool can_access_pass(const Node& access, const Node& neighbour) {
   if (access.input(0)->node() == &neighbour) return false;
   return is_attribute_access(neighbour) ? neighbour.s(c10::attr::name) != access.s(c10::attr::name)

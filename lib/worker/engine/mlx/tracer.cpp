@@ -17,6 +17,7 @@ struct Origin {
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> address;  // Keeps that from being used again.
   std::optional<size_t> position{};                                            // Among the tensors that are read.
   std::optional<int64_t> id{};                                                 // Of its present value in the trace.
+  bool is_known_on_host = true;
 };
 
 void object_unless(bool condition, const std::string& objection) {
@@ -47,6 +48,7 @@ class Tracer {
       if (node->kind() == c10::prim::Constant) continue;
       if (!take(*node)) break;
       region_.nodes.push_back(node);
+      note_donations(*node);
       if (!facts_.dying.contains(node)) continue;
       for (const Value* value : facts_.dying.at(node)) {
         if (before_.has(value)) region_.last_reads.push_back(value);
@@ -55,6 +57,8 @@ class Tracer {
     }
     region_.signature = region_signature(before_.at(region_.reads));
     collect_results();
+    region_.keeps_arrays = facts_.keeps_arrays;
+    trace_.donations = region_.donations;
     if (!trace_.operations.empty()) region_.function = mlx_.library->compile(std::move(trace_), mlx_.target);
     return std::move(region_);
   }
@@ -68,9 +72,33 @@ class Tracer {
         .first->second;
   }
 
+  // The dry run needs values, so it works on copies of the tensors that are on MLX.
+  c10::IValue for_dry_run(const c10::IValue& held) {
+    if (std::ranges::none_of(tensors_in(held), mlx_elements_of)) return held;
+    return map_tensors(held, [&](const at::Tensor& tensor) {
+      if (mlx_elements_of(tensor) == nullptr) return tensor;
+      at::Tensor& copy = host_copies_[tensor.unsafeGetTensorImpl()];
+      if (!copy.defined()) copy = on_cpu(tensor);
+      origin_of(copy).is_known_on_host = is_known_on_host(tensor);
+      return copy;
+    });
+  }
+
+  void note_donations(const Node& node) {
+    for (const Value* value : node.outputs()) {
+      const auto target = facts_.donated.find(value);
+      if (target == facts_.donated.end()) continue;
+      const c10::IValue old =
+          made_.has(target->second) ? made_.at(target->second) : for_dry_run(before_.at(target->second));
+      const auto input = std::ranges::find(region_.inputs, origin_of(old.toTensor()).position.value_or(SIZE_MAX));
+      if (input != region_.inputs.end())
+        donors_[made_.at(value).toTensor().unsafeGetTensorImpl()] = input - region_.inputs.begin();
+    }
+  }
+
   c10::IValue read(Value* value) {
     if (made_.has(value)) return made_.at(value);
-    c10::IValue held = before_.at(value);
+    c10::IValue held = for_dry_run(before_.at(value));
     const bool is_constant = value->node()->kind() == c10::prim::Constant && !is_written(value);
     if (is_constant || std::ranges::count(region_.reads, value) > 0) return held;
     region_.reads.push_back(value);
@@ -95,7 +123,7 @@ class Tracer {
       arguments.push_back(made_.has(input) ? made_.at(input) : before_.at(input));
     const bool is_foreseen = follows_from_signature(node, arguments);
     if (!is_foreseen && !has_handler(node)) return false;
-    for (Value* input : node.inputs()) read(input);
+    for (size_t i = 0; i < arguments.size(); ++i) arguments[i] = read(node.input(i));
     try {
       made_.set(node.outputs(), is_foreseen ? foresee(node, arguments) : lower(node, arguments));
       return true;
@@ -133,6 +161,7 @@ class Tracer {
     if (origin.position && !origin.id) {
       origin.id = ++last_id_;
       trace_.inputs.push_back(lowered_variable(tensor, last_id_));
+      trace_.inputs.back().is_on_host = origin.is_known_on_host;
       region_.inputs.push_back(*origin.position);
     }
     return lowered_variable(tensor, origin.id.value_or(0));
@@ -195,7 +224,10 @@ class Tracer {
     trace_.outputs.push_back(lowered_variable(tensor, origin_of(tensor).id.value_or(0)));
     const at::Tensor like = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
     region_.outputs.push_back({like.sizes().vec(), like.strides().vec(), tensor.scalar_type(), overwrites});
-    return region_.outputs.size() - 1;
+    const size_t position = region_.outputs.size() - 1;
+    const auto donor = donors_.find(tensor.unsafeGetTensorImpl());
+    if (donor != donors_.end()) region_.donations.push_back({donor->second, position});
+    return position;
   }
 
   void collect_results() {
@@ -218,6 +250,8 @@ class Tracer {
   const MlxTarget& mlx_;
   CallValues made_;
   std::unordered_map<const c10::TensorImpl*, Origin> origins_;
+  std::unordered_map<const c10::TensorImpl*, at::Tensor> host_copies_;
+  std::unordered_map<const c10::TensorImpl*, size_t> donors_;  // For an updated tensor, the input that it was.
   size_t tensors_read_ = 0;
   int64_t last_id_ = 0;
   bool has_written_back_ = false;

@@ -6,17 +6,13 @@
 
 namespace mpsrun {
 
-struct MlxTarget {
-  const lowering::Library* library = nullptr;
-  lowering::Target target;
-  bool has_planted_faults = false;  // Those of the emulator.
-};
-
 // What the tracer must know of the whole graph.
 struct GraphFacts {
   std::set<const Value*> written;
   std::unordered_map<const Node*, std::vector<const Value*>> dying;  // After each node.
   bool depends_on_layout = false;
+  bool keeps_arrays = false;                           // No tensor is written, so results can stay on MLX.
+  std::unordered_map<const Value*, Value*> donated{};  // For the new value of a store that is in place: its target.
 };
 
 // From `first`, and at most up to the node before `end`. It changes none of the values. Throws what an operator throws.

@@ -148,6 +148,7 @@ class Adapter {
     const double move_ms = time_once([&] {
       adapted_.placed = place(adapted_.program, adapted_.inputs, device_, adapted_.constraints, *adapted_.weights);
       adapted_.general = std::make_shared<Interpreter>(adapted_.placed.program, device_);
+      adapted_.general->reset_state();
       device_.synchronize();
     });
     make_first_call();
@@ -165,6 +166,7 @@ class Adapter {
     });
     adapted_.first_call.outputs = leaves_of(result);
     device_.synchronize();
+    if (adapted_.general->effects().keeps_state) adapted_.general->set_state({});
     ModelOutput::mute();
     if (device_.is_timed()) adapted_.first_call.call_ms = call_ms;
   }

@@ -31,7 +31,7 @@ struct AdaptedModel {
   // Only where there were inputs to run.
   PlacedProgram placed{};
   std::shared_ptr<Interpreter> general{};  // Runs the placed graph, for inputs of any shape.
-  FirstCall first_call{};
+  FirstCall first_call{};                  // Its session takes it.
 
   // Those that the calls on a foreign device have met so far.
   std::shared_ptr<Findings> later_fallbacks = std::make_shared<Findings>();

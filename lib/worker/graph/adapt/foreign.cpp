@@ -48,7 +48,7 @@ void load_on_foreign_device(AdaptedModel& adapted, const LoadedModel& model, Ref
     }
     for (const Finding& finding : judge_refusals(support, model, inputs, device, policy, {})) add_once(*met, finding);
   };
-  adapted.general = as_foreign(device)->load(adapted.placed.program, judge);
+  adapted.general = as_foreign(device)->load(adapted.placed.program, judge, false);
 }
 
 }  // namespace mpsrun

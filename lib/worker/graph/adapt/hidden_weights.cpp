@@ -19,9 +19,8 @@ namespace {
 // Otherwise code that is not seen here may change the module, or the module itself may be another.
 bool only_accesses_attributes(const Node* node) {
   const auto is_module = [](const Value* value) { return value->type()->is_module(); };
-  const bool accesses = node->kind() == c10::prim::GetAttr || node->kind() == c10::prim::SetAttr;
   const auto passes_module = [&](const Block* block) { return std::ranges::any_of(block->outputs(), is_module); };
-  return std::ranges::none_of(node->inputs().slice(accesses ? 1 : 0), is_module) &&
+  return std::ranges::none_of(node->inputs().slice(is_attribute_access(*node) ? 1 : 0), is_module) &&
          std::ranges::none_of(node->blocks(), passes_module);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "data/tensor/leaves.h"
+#include "device/transfer.h"
 #include "graph/runtime/evaluate.h"
 
 namespace mpsrun {
@@ -139,18 +140,18 @@ std::vector<Leaves> Sharing::split(const Leaves& grouped, int64_t count) const {
   return shares;
 }
 
-Proof prove_independence(const Program& placed, const Interpreter& general, const GroupCall& call) {
-  if (general.effects().calls_autograd) throw Obstacle(nullptr, "the model calls autograd");
-  Stack alone = general.upload(call.alone);
-  Stack grouped = general.upload(call.grouped);
+Proof prove_independence(const Program& placed, const Device& device, const Effects& effects, const GroupCall& call) {
+  if (effects.calls_autograd) throw Obstacle(nullptr, "the model calls autograd");
+  Stack alone = copy_to(device, call.alone);
+  Stack grouped = copy_to(device, call.grouped);
   RowTracker tracker(call.count);
   for (const size_t argument : call.own) {
     const std::vector<at::Tensor> own = tensors_in(alone[argument]);
     const std::vector<at::Tensor> joined = tensors_in(grouped[argument]);
     for (size_t i = 0; i < own.size(); ++i) tracker.add_input({own[i], joined.at(i)});
   }
-  alone.insert(alone.begin(), general.saved_state());
-  grouped.insert(grouped.begin(), general.saved_state());
+  alone.insert(alone.begin(), saved_state_on(device, placed, effects));
+  grouped.insert(grouped.begin(), saved_state_on(device, placed, effects));
 
   const c10::InferenceMode inference;
   const Both result = TwoRuns(*placed.graph, tracker).run(alone, grouped);

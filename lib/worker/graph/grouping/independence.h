@@ -34,6 +34,6 @@ struct Proof {
 
 // Runs the placed program for the first item and for the group, in step, on the device. Throws Obstacle, or what the
 // device throws when it is out of memory.
-Proof prove_independence(const Program& placed, const Interpreter& general, const GroupCall& call);
+Proof prove_independence(const Program& placed, const Device& device, const Effects& effects, const GroupCall& call);
 
 }  // namespace mpsrun

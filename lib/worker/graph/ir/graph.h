@@ -58,6 +58,10 @@ std::optional<size_t> written_input(const Node& node, size_t result);
 // The input of this name in the operator's schema, or null.
 Value* named_input(const Node& node, const std::string& name);
 
+inline bool is_attribute_access(const Node& node) {
+  return node.kind() == c10::prim::GetAttr || node.kind() == c10::prim::SetAttr;
+}
+
 inline bool is_device_constant(const Node& node) {
   return node.kind() == c10::prim::Constant && node.output()->type()->kind() == c10::TypeKind::DeviceObjType;
 }

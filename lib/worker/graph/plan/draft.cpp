@@ -24,7 +24,7 @@ void PlanDraft::apply_any(const std::function<bool(Graph&)>& rewrite, const char
 
 PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, WeightStore& weights) {
   PlanDraft draft{.specialized = specialized,
-                  .effects = effects_of(specialized.program),
+
                   .context = {options, weights},
                   .steps = {"fixed shapes"}};
   draft.specialized.program = specialized.program.copy();

@@ -39,7 +39,6 @@ struct RewriteContext {
 
 struct PlanDraft {
   Specialized specialized;  // With a graph of its own.
-  Effects effects;
   RewriteContext context;
   std::vector<std::string> steps;  // Those that changed something, as the report names them.
 

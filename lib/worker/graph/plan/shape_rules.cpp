@@ -25,7 +25,7 @@ bool has_foreseeable_shapes(const Node& node, c10::ArrayRef<c10::IValue> argumen
       "view reshape flatten unflatten squeeze unsqueeze transpose permute t expand expand_as view_as reshape_as slice "
       "select mT numpy_T "
       "narrow alias as_strided split split_with_sizes chunk unbind movedim unfold contiguous clone detach to type_as "
-      "cpu copy fill zero "
+      "cpu copy fill zero index_copy index_put index_add index_fill scatter_add slice_scatter select_scatter "
       "cat concat stack repeat tile roll flip pad constant_pad_nd tril triu pixel_shuffle pixel_unshuffle "
       "channel_shuffle "
       "_convolution convolution conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d "
@@ -54,19 +54,23 @@ bool has_foreseeable_shapes(const Node& node, c10::ArrayRef<c10::IValue> argumen
   return foreseeable.has(node) || (is_operator(node) && is_pointwise(node));
 }
 
-bool depends_on_layout(const std::shared_ptr<Graph>& graph) {
-  static const OperatorNames read_layout(
+bool reads_layout(const Node* node) {
+  static const OperatorNames readers(
       "stride sym_stride storage_offset sym_storage_offset is_contiguous is_set_to dim_order as_strided "
-      "as_strided_copy "
-      "as_strided_scatter _reshape_alias data_ptr id");
+      "as_strided_copy as_strided_scatter _reshape_alias data_ptr id");
+  if (node->kind() == c10::aten::__is__ || node->kind() == c10::aten::__isnot__)
+    return std::ranges::all_of(node->inputs(), is_tensor);
+  // Random numbers fill a tensor in the order of its memory. Outside blocks, the check of a plan sees that.
+  if (node->isNondeterministic() && op_name(*node).ends_with("_like"))
+    return node->owningBlock() != node->owningGraph()->block();
+  return readers.has(*node);
+}
+
+bool depends_on_layout(const std::shared_ptr<Graph>& graph) {
   static const OperatorNames view_or_copy("reshape reshape_as flatten ravel contiguous");
   const std::set<const Value*> written = written_in_call(graph);
   return std::ranges::any_of(all_nodes(*graph), [&](const Node* node) {
-    if (read_layout.has(*node)) return true;
-    if (node->kind() == c10::aten::__is__ || node->kind() == c10::aten::__isnot__)
-      return std::ranges::all_of(node->inputs(), is_tensor);
-    // Random numbers fill a tensor in the order of its memory. Outside blocks, the check of a plan sees that.
-    if (node->isNondeterministic() && op_name(*node).ends_with("_like")) return node->owningBlock() != graph->block();
+    if (reads_layout(node)) return true;
     if (!view_or_copy.has(*node) || !written.contains(node->output())) return false;
     // Whether the write reaches the source is up to its strides.
     const Value* source = node->input(0);

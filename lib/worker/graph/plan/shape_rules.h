@@ -18,4 +18,7 @@ void drop_idle_restrides(Graph& graph);
 // Given this result, it gave its first operand back unchanged, and will for any values.
 bool is_identity(const Node& node, c10::ArrayRef<c10::IValue> arguments, const c10::IValue& result);
 
+// Its result shows a tensor's strides or its address.
+bool reads_layout(const Node* node);
+
 }  // namespace mpsrun

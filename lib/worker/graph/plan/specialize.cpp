@@ -13,7 +13,9 @@
 #include "graph/ir/effects.h"
 #include "graph/ir/hidden_aliases.h"
 #include "graph/ir/operator_kinds.h"
+#include "graph/plan/functionalize.h"
 #include "graph/plan/shape_rules.h"
+#include "graph/plan/stores.h"
 #include "graph/plan/updates.h"
 #include "graph/runtime/evaluate.h"
 
@@ -25,6 +27,9 @@ constexpr int64_t most_nodes = 200'000;
 
 // A larger constant would cost more memory than making it costs time.
 constexpr size_t largest_new_constant = size_t{64} << 20U;
+
+// Which tensors of the new graph get their sizes.
+enum class Typing : uint8_t { Unwritten, All };
 
 // A value of the old graph, in this run and in the new graph.
 struct Known {
@@ -67,9 +72,10 @@ size_t bytes_held_by(const Stack& values) {
 // take its shape from its operands' shapes. All else, branches on values among it, is copied as it stands.
 class Specializer {
  public:
-  Specializer(const Program& program, const Device& device, bool keeps_layout)
+  Specializer(const Program& program, const Device& device, bool keeps_layout, Typing typing)
       : source_(*program.graph),
         device_(device),
+        typing_(typing),
         written_(written_in_call(program.graph)),
         dying_(last_reads(source_)),
         result_{.program = {std::make_shared<Graph>(), program.self}, .depends_on_layout = keeps_layout},
@@ -95,10 +101,11 @@ class Specializer {
 
   void record(const Value* old, Known known) {
     const bool tensor = known.now.isTensor() && known.now.toTensor().defined() && is_tensor(old);
+    const bool may_change = is_written(old) && typing_ == Typing::Unwritten;
     // A list that is written to can change its length, and a number that is computed can be any.
-    if (!known.is_constant() && !tensor && (is_written(old) || !can_hold_tensors(old->type())))
+    if (!known.is_constant() && !tensor && (may_change || !can_hold_tensors(old->type())))
       known.has_fixed_shape = false;
-    if (tensor && known.has_fixed_shape && !known.is_constant() && !is_written(old))
+    if (tensor && known.has_fixed_shape && !known.is_constant() && !may_change)
       known.value->inferTypeFrom(known.now.toTensor());
     known_[old] = std::move(known);
   }
@@ -286,6 +293,7 @@ class Specializer {
 
   Graph& source_;
   const Device& device_;
+  Typing typing_;
   std::set<const Value*> written_;
   std::unordered_map<const Node*, std::vector<const Value*>> dying_;
   Specialized result_;
@@ -300,37 +308,76 @@ class Specializer {
   int64_t visited_ = 0;
 };
 
-Specialized specialize_once(const Program& placed, const Device& device, const Stack& inputs) {
-  const Program program = placed.copy();
+Program simplified(const Program& placed) {
+  Program program = placed.copy();
   TORCH_CHECK(std::ranges::none_of(all_nodes(*program.graph), changes_a_shape), "it changes a tensor's shape in place");
   // A fork would outlive the code that `evaluate` makes for it.
   TORCH_CHECK(std::ranges::count(all_nodes(*program.graph), c10::prim::fork, &Node::kind) == 0, "it keeps futures");
   torch::jit::RemoveListMutation(program.graph);
   // To libtorch, a tensor that has been in a tuple may be any other. The pass removes dead code too.
   if (find_hidden_write(*program.graph) == nullptr) torch::jit::LowerSimpleTuples(program.graph);
+  return program;
+}
+
+// The call that a program is specialized for.
+struct ExampleCall {
+  const Device& device;
+  const Stack& inputs;
+  Effects effects;
+};
+
+Specialized specialize_once(const Program& program, const ExampleCall& call, Typing typing = Typing::Unwritten) {
   const Program without_updates = program.copy();
   remove_simple_updates(*without_updates.graph);
   const bool keeps_layout = depends_on_layout(without_updates.graph);
-  Stack arguments = copy_to(device, inputs);
+  Stack arguments = copy_to(call.device, call.inputs);
   const c10::IValue self = program.self._ivalue();
-  const bool may_share_self = !device.needs_placement() && !effects_of(program).keeps_state;
-  arguments.insert(arguments.begin(), may_share_self ? self : copy_to(device, {self}).front());
+  const bool may_share_self = !call.device.needs_placement() && !call.effects.keeps_state;
+  arguments.insert(arguments.begin(), may_share_self ? self : copy_to(call.device, {self}).front());
   const c10::InferenceMode inference;
-  return Specializer(keeps_layout ? program : without_updates, device, keeps_layout).run(arguments);
+  return Specializer(keeps_layout ? program : without_updates, call.device, keeps_layout, typing).run(arguments);
 }
 
-}  // namespace
+// Nothing if that cannot be done, or would copy a cache.
+std::optional<Specialized> specialize_with_pure_updates(const Program& program, const ExampleCall& call) {
+  if (!call.effects.keeps_state && !call.effects.changes_inputs) return std::nullopt;
+  Stack state_and_inputs = call.inputs;
+  state_and_inputs.insert(state_and_inputs.begin(), program.self._ivalue());
+  if (!may_be_functionalized(*program.graph) || !are_apart(without_repeats(tensors_in(state_and_inputs))))
+    return std::nullopt;
+  const Specialized typed = specialize_once(program, call, Typing::All);
+  const auto partial_stores = functionalize(*typed.program.graph, state_and_inputs);
+  if (!partial_stores) return std::nullopt;
+  Specialized pure = specialize_once(typed.program, call);
+  const std::vector<Store> stores = stores_of(*pure.program.graph);
+  const auto is_cheap = [&](size_t store) { return stores.at(store).is_in_place() || stores.at(store).is_small(); };
+  if (!std::ranges::all_of(*partial_stores, is_cheap)) return std::nullopt;
+  pure.effects = call.effects;
+  pure.operators_before = typed.operators_before;
+  return pure;
+}
 
-Specialized specialize(const Program& placed, const Device& device, const Stack& inputs) {
-  Specialized first = specialize_once(placed, device, inputs);
+Specialized specialize_as_written(const Program& program, const ExampleCall& call) {
+  Specialized first = specialize_once(program, call);
   if (!first.depends_on_layout) return first;
   // What depended on layout may have been folded away.
   const Program simpler = first.program.copy();
   drop_idle_restrides(*simpler.graph);
   if (depends_on_layout(simpler.graph)) return first;
-  Specialized second = specialize_once(simpler, device, inputs);
+  Specialized second = specialize_once(simplified(simpler), call);
   second.operators_before = first.operators_before;
   return second;
+}
+
+}  // namespace
+
+Specialized specialize(const Program& placed, const Effects& effects, const Device& device, const Stack& inputs) {
+  const Program program = simplified(placed);
+  const ExampleCall call{device, inputs, effects};
+  if (std::optional<Specialized> pure = specialize_with_pure_updates(program, call)) return *pure;
+  Specialized specialized = specialize_as_written(program, call);
+  specialized.effects = effects_of(specialized.program);
+  return specialized;
 }
 
 }  // namespace mpsrun

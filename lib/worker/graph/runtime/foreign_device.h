@@ -1,5 +1,5 @@
-// A device on which another library than libtorch computes, as MLX does. Between its steps the tensors are on the host,
-// so the passes that place a model take it for a CPU.
+// A device on which another library than libtorch computes, as MLX does. A call's tensors are that library's arrays.
+// Its graph needs no placement: libtorch's CPU works out shapes for it, and runs what it leaves out.
 #pragma once
 
 #include "graph/runtime/interpreter.h"
@@ -25,8 +25,8 @@ class ForeignDevice : public Device {
   bool is_cpu() const override { return false; }
   const Device& with_libtorch() const override { return *hardware_; }
 
-  // For inputs of any shape.
-  virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge) const = 0;
+  // For inputs of any shape. `bundles` asks for the step of that name, which otherwise only a plan takes.
+  virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, bool bundles) const = 0;
 
   // One operator by itself, with its arguments as the whole stack.
   virtual void run_operator(const Node& node, Stack& stack) const = 0;

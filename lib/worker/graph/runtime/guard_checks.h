@@ -16,11 +16,12 @@ struct Guards {
 // A call is outside a plan's guards. The general graph can answer it.
 class OutsideGuards : public std::runtime_error {
  public:
+  using std::runtime_error::runtime_error;
   OutsideGuards()
       : std::runtime_error("a fused kernel would meet NaN, infinity, a huge value or a wholly masked row") {}
 };
 
-// Both throw OutsideGuards. The inputs are on the CPU.
+// Both throw OutsideGuards. An input that is on a device is read back.
 void check_inputs(const Stack& inputs, const Guards& guards);
 void check_measurements(const c10::IValue& measurements, const Guards& guards);
 

@@ -16,7 +16,9 @@ constexpr size_t weights_for_each_scaled_byte = 10;
 // A GPU's allocator keeps what is freed, and emptying it waits for the device.
 constexpr size_t most_replaced_bytes_kept = size_t{32} << 20U;
 
-size_t bytes_of(const at::Tensor& tensor) { return tensor.numel() * tensor.element_size(); }
+constexpr size_t fewest_bytes_worth_returning = size_t{1} << 20U;
+
+size_t bytes_of(const at::Tensor& tensor) { return bytes_in({tensor}); }
 
 bool is_column_major(const at::Tensor& matrix) {
   return matrix.dim() == 2 && !matrix.is_contiguous() && matrix.t().is_contiguous();
@@ -43,6 +45,8 @@ std::optional<at::Tensor> WeightStore::find_or_make(const std::vector<at::Tensor
   for (const at::Tensor& source : sources) entry.sources.push_back(source.storage().getWeakStorageImpl());
   if (account != nullptr) *account += bytes_of(entry.weight);
   follow(entry.weight);
+  // The temporaries of one weight would otherwise stay between the weights that are kept.
+  if (bytes_of(entry.weight) >= fewest_bytes_worth_returning) return_free_memory();
   return entries_.emplace(key, std::move(entry)).first->second.weight;
 }
 
@@ -59,20 +63,24 @@ at::Tensor WeightStore::on_device(const at::Tensor& weight, bool by_columns) {
 }
 
 at::Tensor WeightStore::stacked(const std::vector<at::Tensor>& parts) {
-  if (are_stacked_already(parts)) {
-    std::vector<int64_t> sizes = parts.front().sizes().vec();
-    for (size_t i = 1; i < parts.size(); ++i) sizes.front() += parts[i].size(0);
-    return parts.front().as_strided(sizes, c10::contiguous_strides(sizes));
-  }
+  std::vector<int64_t> sizes = parts.front().sizes().vec();
+  for (size_t i = 1; i < parts.size(); ++i) sizes.front() += parts[i].size(0);
+  if (are_stacked_already(parts)) return parts.front().as_strided(sizes, c10::contiguous_strides(sizes));
+  // Those of an operator that has fallen back to the host stay there.
+  if (parts.front().device().type() != device_.handle().type()) return at::cat(parts);
   const auto stack = [&] {
-    at::Tensor whole = device_.keep_weight(at::cat(parts).contiguous());
-    int64_t offset = 0;
-    for (const at::Tensor& part : parts) move_into(whole, std::exchange(offset, offset + part.numel()), part);
+    at::Tensor whole = device_.new_weight(sizes, parts.front().scalar_type());
+    int64_t row = 0;
+    for (const at::Tensor& part : parts) {
+      const at::Tensor place = whole.narrow(0, std::exchange(row, row + part.size(0)), part.size(0));
+      place.copy_(part);
+      move_into(whole, place.storage_offset(), part);
+      if (bytes_of(part) >= fewest_bytes_worth_returning) return_free_memory();
+    }
     if (replaced_bytes_ > most_replaced_bytes_kept) {
       replaced_bytes_ = 0;
       device_.empty_caches();
     }
-    return_free_memory();
     return whole;
   };
   return find_or_make(parts, "stacked", stack).value_or(at::Tensor());
@@ -109,7 +117,13 @@ std::optional<at::Tensor> WeightStore::scaled(const at::Tensor& weight, const st
                                               const TensorMap& derive) {
   if (!is_large_weight(weight)) return derive(weight);
   const size_t most = std::max(scaled_bytes_always_allowed, bytes_ / weights_for_each_scaled_byte);
-  return find_or_make({weight}, name, [&] { return device_.keep_weight(derive(weight)); }, &scaled_bytes_, most);
+  return find_or_make(
+      {weight}, name,
+      [&] {
+        at::Tensor derived = derive(weight);
+        return device_.needs_placement() ? derived : device_.keep_weight(derived);
+      },
+      &scaled_bytes_, most);
 }
 
 std::optional<at::Tensor> WeightStore::repacked(const at::Tensor& weight, const std::string& name,

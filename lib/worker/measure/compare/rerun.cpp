@@ -34,7 +34,7 @@ Leaves Rerun::run(Interceptor interceptor) const {
     results.push_back(leaves_of(model.call(model.upload(piece))));
   }
   Leaves outputs = join ? join(std::move(results)) : std::move(results.front());
-  if (shows_state) std::ranges::move(state_leaves(model), std::back_inserter(outputs));
+  if (shows_state) std::ranges::move(state_leaves(model.state()), std::back_inserter(outputs));
   return outputs;
 }
 
@@ -57,8 +57,8 @@ Rerun Rerun::from(const c10::IValue& state) const {
   return changed;
 }
 
-Leaves state_leaves(const Executable& executable) {
-  Leaves leaves = leaves_of(executable.state(), "state");
+Leaves state_leaves(const c10::IValue& state) {
+  Leaves leaves = leaves_of(state, "state");
   std::erase_if(leaves, [](const Leaf& leaf) { return !leaf.value.isTensor() && !leaf.value.isScalar(); });
   return leaves;
 }

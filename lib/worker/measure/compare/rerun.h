@@ -32,7 +32,7 @@ struct Rerun {
 };
 
 // The tensors and numbers of a model's state, on the CPU, under names such as "state.cache".
-Leaves state_leaves(const Executable& executable);
+Leaves state_leaves(const c10::IValue& state);
 
 // Pairs an operator of one form of a graph with the same of another, although passes remove and reorder nodes.
 std::string identity_of(const Node& node);

@@ -3,6 +3,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/where.h>
 
+#include "data/tensor/foreign_elements.h"
 #include "data/tensor/slices.h"
 
 namespace mpsrun {
@@ -29,7 +30,7 @@ at::Tensor look_up_in_slices(Stack arguments, const std::function<at::Tensor(con
   int64_t start = 0;
   for (const at::Tensor& rows : slices_of(arguments[0].toTensor())) {
     const at::Tensor own = indices.sub(std::exchange(start, start + rows.size(0)));
-    arguments[0] = rows.cpu();
+    arguments[0] = copy_on_cpu(rows);
     arguments[1] = own.clamp(0, rows.size(0) - 1);
     const at::Tensor found = run(arguments);
     result = result.defined() ? at::where(own.ge(0).unsqueeze(-1), found, result) : found;
@@ -57,10 +58,10 @@ at::Tensor run_in_slices(const Node& node, const Stack& arguments, size_t weight
   for (const at::Tensor& slice : slices_of(arguments[weight].toTensor(), form.dimension)) {
     const int64_t features = slice.size(form.dimension);
     Stack part = arguments;
-    part[weight] = slice.cpu();
+    part[weight] = copy_on_cpu(slice);
     if (form.bias && part[*form.bias].isTensor()) {
       const at::Tensor bias = part[*form.bias].toTensor();
-      if (bias.dim() > 0 && bias.size(-1) > 1) part[*form.bias] = bias.narrow(-1, start, features);
+      if (bias.dim() > 0 && bias.size(-1) > 1) part[*form.bias] = bias.narrow(-1, start, features).clone();
     }
     results.push_back(run(part));
     start += features;

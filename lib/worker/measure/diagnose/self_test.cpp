@@ -18,6 +18,9 @@ namespace {
 // Neither shares a factor with the number of values.
 constexpr std::array<int64_t, 2> shuffles{95, 173};
 
+// In place of a layout, for the second way in which a foreign device evaluates.
+constexpr const char* bundled = "bundled primitives";
+
 struct Forecast {
   std::optional<at::Tensor> result;  // None if the CPU refuses it too.
   std::string refusal;
@@ -78,12 +81,13 @@ std::string known_hazard_in(const Program& program, const Device& device, c10::S
 }
 
 // A fallback would only check libtorch's CPU against itself.
-std::shared_ptr<Interpreter> load_without_fallbacks(const Program& program, const Device& device) {
+std::shared_ptr<Interpreter> load_without_fallbacks(const Program& program, const Device& device, bool bundles) {
   const ForeignDevice* foreign = as_foreign(device);
   if (foreign == nullptr) return std::make_shared<Interpreter>(program, device);
-  return foreign->load(program, [](const std::vector<Fallback>& fallbacks) {
-    throw Error(ExitCode::FailsOnDevice, fallbacks.front().reason);
-  });
+  return foreign->load(
+      program,
+      [](const std::vector<Fallback>& fallbacks) { throw Error(ExitCode::FailsOnDevice, fallbacks.front().reason); },
+      bundles);
 }
 
 void run_check(const Program& program, const Device& device, c10::ScalarType dtype, const Forecast& foreseen,
@@ -92,9 +96,11 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
     std::tie(entry.kind, entry.message) = std::pair(kind, message);
     test.disagreements.push_back(entry);
   };
+  const bool is_bundled = entry.layout == bundled;
+  const std::string layout = is_bundled ? check_layouts().front() : entry.layout;
   Leaves outputs;
   try {
-    outputs = leaves_of(load_without_fallbacks(program, device)->call(inputs_on(device, dtype, entry.layout)));
+    outputs = leaves_of(load_without_fallbacks(program, device, is_bundled)->call(inputs_on(device, dtype, layout)));
     device.synchronize();
   } catch (const std::exception& error) {
     // Only MPS has rules to be held to, and a foreign device its own word.
@@ -128,14 +134,16 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
 SelfTest run_self_test(const Device& device, SelfTest test, const std::function<void(const SelfTest&)>& before_check) {
   int64_t position = 0;
   std::vector<const char*> expressions(check_expressions().begin(), check_expressions().end());
-  if (as_foreign(device) != nullptr) std::ranges::copy(handler_expressions(), std::back_inserter(expressions));
+  std::vector<const char*> layouts(check_layouts().begin(), check_layouts().end());
+  if (as_foreign(device) != nullptr) {
+    std::ranges::copy(handler_expressions(), std::back_inserter(expressions));
+    layouts = {layouts.front(), bundled};  // It gets every tensor in row-major order.
+  }
   for (const char* expression : expressions) {
     const Program program = compiled(expression);
     for (const c10::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kBool}) {
       const Forecast foreseen = forecast(program, device, dtype);
-      for (const char* layout : check_layouts()) {
-        // A foreign device gets every tensor in row-major order.
-        if (as_foreign(device) != nullptr && layout != check_layouts().front()) break;
+      for (const char* layout : layouts) {
         if (!foreseen.result || position++ < test.checks) continue;
         const Disagreement entry{"crash", expression, dtype_name(dtype), layout};
         ++test.checks;

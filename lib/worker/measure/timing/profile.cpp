@@ -4,6 +4,7 @@
 
 #include "data/tensor/nested.h"
 #include "data/tensor/storage.h"
+#include "graph/ir/operator_kinds.h"
 #include "graph/runtime/intercept.h"
 #include "measure/timing/timing.h"
 #include "protocol/statistics.h"
@@ -23,6 +24,15 @@ double cost_of_waiting(const Device& device) {
     wait = time_once([&] { device.synchronize(); });
   }
   return quantile(waits, 0.5);
+}
+
+// A copy has its operand on one side and its result on the other. A number that is read back has no tensor there.
+size_t bytes_transferred_by(const Node& node, const std::vector<at::Tensor>& operands, const Stack& results) {
+  if (operands.empty() || reads_only_metadata(node)) return 0;
+  const std::vector<at::Tensor> made = tensors_in(results);
+  if (made.empty()) return operands.front().is_cpu() ? 0 : sizeof(int64_t);
+  const at::Tensor& source = node.kind() == c10::aten::copy_ ? operands.back() : operands.front();
+  return source.is_cpu() == made.front().is_cpu() ? 0 : bytes_in({source});
 }
 
 Shares as_fractions(Shares shares, const std::vector<TimedOperator>& steps) {
@@ -46,8 +56,8 @@ std::vector<TimedOperator> time_operators(const Program& program, const Device& 
   return steps;
 }
 
-int64_t count_kernels(const Program& program, const Device& device, const Stack& inputs) {
-  int64_t count = 0;
+KernelCount count_kernels(const Program& program, const Device& device, const Stack& inputs) {
+  KernelCount count;
   run_intercepted(program, device, inputs, 0, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
     const std::vector<at::Tensor> operands = tensors_in(stack);
     kernel(stack);
@@ -56,7 +66,8 @@ int64_t count_kernels(const Program& program, const Device& device, const Stack&
         return result.has_storage() && storage_of(result) == storage_of(operand);
       });
     };
-    if (node.schema().is_mutable() || std::ranges::any_of(tensors_in(stack), is_new)) ++count;
+    if (node.schema().is_mutable() || std::ranges::any_of(tensors_in(stack), is_new)) ++count.kernels;
+    count.transferred_bytes += static_cast<int64_t>(bytes_transferred_by(node, operands, stack));
   });
   return count;
 }

@@ -15,8 +15,13 @@ struct TimedOperator {
 // One run, in which the device is synchronized after every operator. What a wait costs by itself is taken off.
 std::vector<TimedOperator> time_operators(const Program& program, const Device& device, const Stack& inputs);
 
+struct KernelCount {
+  int64_t kernels = 0;
+  int64_t transferred_bytes = 0;  // Between the host and the device.
+};
+
 // The operators of one run that compute or copy. A view, which queues no work on a device, does not count.
-int64_t count_kernels(const Program& program, const Device& device, const Stack& inputs);
+KernelCount count_kernels(const Program& program, const Device& device, const Stack& inputs);
 
 using Shares = std::map<const Node*, double>;
 

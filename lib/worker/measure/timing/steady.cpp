@@ -1,5 +1,6 @@
 #include "measure/timing/steady.h"
 
+#include "data/tensor/foreign_elements.h"
 #include "data/tensor/nested.h"
 
 namespace mpsrun {
@@ -24,7 +25,7 @@ double time_transfers(Executable& executable, const Stack& inputs) {
   const std::vector<at::Tensor> outputs = tensors_in(executable.call(executable.upload(inputs)));
   const auto transfer = [&] {
     executable.upload(inputs);
-    for (const at::Tensor& output : outputs) output.cpu();
+    for (const at::Tensor& output : outputs) on_cpu(output);
     executable.synchronize();
   };
   return measure_latency({nullptr, transfer}, {}, budget_ms).median_ms;

@@ -69,7 +69,8 @@ std::vector<Arrays> cut_into_bundles(const Arrays& primitives, BundleLimits limi
   std::vector<Arrays> bundles;
   size_t bytes = 0;
   for (const Array& primitive : primitives) {
-    if (bundles.empty() || bundles.back().size() == limits.primitives || bytes >= limits.bytes) {
+    if (bundles.empty() || is_update(primitive) || is_update(bundles.back().back()) ||
+        bundles.back().size() == limits.primitives || bytes >= limits.bytes) {
       bundles.emplace_back();
       bytes = 0;
     }
@@ -90,7 +91,13 @@ class Bundler {
       }
     }
     for (const Array& result : results) last_readers_[result.id()] = bundles.size();
-    for (const Arrays& bundle : bundles) add(bundle);
+    for (const Arrays& bundle : bundles) {
+      if (is_update(bundle.front())) {
+        add_alone(bundle.front());
+      } else {
+        add(bundle);
+      }
+    }
   }
 
   const Arrays& primitives() const { return primitives_; }
@@ -104,6 +111,11 @@ class Bundler {
   }
 
  private:
+  void add_alone(const Array& update) {
+    primitives_.emplace_back(update.shape(), update.dtype(), update.primitive_ptr(), counterparts_of(update.inputs()));
+    counterparts_.emplace(update.id(), primitives_.back());
+  }
+
   void add(const Arrays& bundle) {
     const Arrays inputs = inputs_of(bundle);
     const Arrays results = results_of(bundle);

@@ -7,7 +7,8 @@
 
 namespace mpsrun::lowering {
 
-// The primitives come after those that they read, and their constants are evaluated.
+// The primitives come after those that they read, and their constants are evaluated. An update stays outside
+// the bundles, since a bundle holds its inputs, and MLX would then copy them.
 Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target);
 
 }  // namespace mpsrun::lowering

@@ -65,7 +65,7 @@ struct Scope {
   Constants& constants;
   Target target;
   Readers readers{};  // None in a dry run.
-  Arrays inputs{};    // Nor of these.
+  Arrays inputs{};    // Nor of these. One that the host cannot read has a placeholder here.
   std::unordered_map<int64_t, Lowered> tensors{};
   std::vector<IndexBounds> index_bounds{};
   std::vector<Requirement> requirements{};

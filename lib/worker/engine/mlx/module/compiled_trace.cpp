@@ -1,27 +1,36 @@
 #include "engine/mlx/module/compiled_trace.h"
 
 #include <mlx/compile.h>
+#include <mlx/transforms.h>
 
 #include <algorithm>
 #include <cstdlib>
 
 #include "engine/mlx/module/bundles.h"
+#include "engine/mlx/module/device_arrays.h"
 #include "engine/mlx/module/devices.h"
 #include "engine/mlx/module/handlers.h"
-#include "engine/mlx/module/host_memory.h"
+#include "engine/mlx/module/pending_checks.h"
 #include "engine/mlx/module/view_chains.h"
 
 namespace mpsrun::lowering {
 namespace {
 
 // Most models end in a product.
-Array in_row_major_order(const Array& array) { return is_product(array) ? array : mx::contiguous(array); }
+Array in_row_major_order(const Array& array) {
+  return is_product(array) || is_update(array) ? array : mx::contiguous(array);
+}
 
 // A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.
 bool has_too_many_buffers(const Array& operation) {
   constexpr size_t most_operands = 28;
   return maker_of(operation).starts_with("Compiled") &&
          operation.inputs().size() + operation.outputs().size() > most_operands;
+}
+
+void require_row_major_order(const Arrays& results) {
+  if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
+    throw std::logic_error("MLX gave a result that is not in row-major order");
 }
 
 struct Recording {
@@ -48,30 +57,57 @@ class Retries {
 
 class CompiledTrace : public Function {
  public:
-  CompiledTrace(Trace trace, Target target) : trace_(std::move(trace)), target_(target), assuming_(record(true)) {}
+  // A call that has given its inputs away cannot be repeated, so it assumes nothing.
+  CompiledTrace(Trace trace, Target target)
+      : trace_(std::move(trace)), target_(target), first_choice_(record(trace_.donations.empty())) {}
 
-  std::optional<Violation> run(const std::vector<void*>& inputs, const std::vector<void*>& outputs) override {
+  std::optional<Violation> check(const std::vector<const void*>& inputs) const override {
     for (const IndexBounds& bounds : index_bounds_) {
       if (!is_within(bounds, trace_.inputs[bounds.input], inputs[bounds.input])) return bounds.violation;
     }
-    use(target_);
-    // While these are held, MLX cannot take the host's memory for a result.
-    const Arrays arrays = input_arrays(inputs, trace_.inputs, target_);
-    const Arrays results = results_for(arrays);
-    for (size_t i = 0; i < violations_.size(); ++i) {
-      if (!results[outputs.size() + i].item<bool>()) return violations_[i];
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) copy_to_host(results[i], outputs[i], target_);
     return std::nullopt;
+  }
+
+  Evaluation run(std::vector<ArrayHandle> inputs) override {
+    use(target_);
+    Arrays arrays;
+    std::ranges::transform(inputs, std::back_inserter(arrays), array_behind);
+    inputs.clear();
+    Evaluation evaluation;
+    const bool waits = trace_.donations.empty();
+    Arrays results = waits ? results_for(arrays) : start(std::move(arrays), evaluation);
+    for (size_t i = 0; i < violations_.size() && !evaluation.violation; ++i) {
+      Array& holds = results[trace_.outputs.size() + i];
+      if (!waits) check_later(holds, violations_[i]);
+      if (waits && !holds.item<bool>()) evaluation.violation = violations_[i];
+    }
+    for (size_t i = 0; i < trace_.outputs.size(); ++i) evaluation.outputs.push_back(handle_of(results[i], target_));
+    return evaluation;
   }
 
   int64_t primitives() const override { return primitives_; }
 
  private:
+  Arrays start(Arrays arrays, Evaluation& evaluation) {
+    std::vector<const void*> donated;
+    for (const Donation& donation : trace_.donations) donated.push_back(arrays[donation.input].data_shared_ptr().get());
+    primitives_ = first_choice_.primitives;
+    Arrays results = first_choice_.tape.replay(std::move(arrays));
+    has_unfinished_work() = true;
+    mx::async_eval(results);
+    require_row_major_order(results);
+    for (size_t i = 0; i < donated.size(); ++i) {
+      const Array& updated = results[trace_.donations[i].output];
+      if (updated.data_shared_ptr().get() != donated[i])
+        evaluation.undonated_bytes += static_cast<int64_t>(updated.nbytes());
+    }
+    return results;
+  }
+
   Arrays results_for(const Arrays& arrays) {
     retries_.note_call();
     if (retries_.is_due()) {
-      Arrays results = evaluate(assuming_, arrays);
+      Arrays results = evaluate(first_choice_, arrays);
       if (assumptions_hold(results)) return results;
       retries_.note_failure();
     }
@@ -83,8 +119,7 @@ class CompiledTrace : public Function {
     primitives_ = recording.primitives;
     Arrays results = recording.tape.replay(arrays);
     wait_for(results, target_);
-    if (!std::ranges::all_of(results, [](const Array& result) { return result.flags().row_contiguous; }))
-      throw std::logic_error("MLX gave a result that is not in row-major order");
+    require_row_major_order(results);
     return results;
   }
 
@@ -106,7 +141,8 @@ class CompiledTrace : public Function {
     if (std::ranges::any_of(primitives_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
     const Arrays operations = primitives_after_folding(inputs, results);
-    return {tape_of_bundles(inputs, operations, results, target_),
+    return {target_.bundles_primitives ? tape_of_bundles(inputs, operations, results, target_)
+                                       : Tape(inputs, operations, results),
             std::ranges::count_if(operations, std::not_fn(is_view))};
   }
 
@@ -114,7 +150,10 @@ class CompiledTrace : public Function {
   Arrays lower(const Arrays& inputs, bool may_assume) {
     Scope scope{.constants = constants_, .target = target_, .readers = Readers(trace_), .inputs = inputs};
     scope.may_assume = may_assume;
-    for (size_t i = 0; i < trace_.inputs.size(); ++i) scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
+    for (size_t i = 0; i < trace_.inputs.size(); ++i) {
+      scope.tensors.emplace(trace_.inputs[i].id, Lowered{inputs[i]});
+      if (!trace_.inputs[i].is_on_host) scope.inputs[i] = placeholder_for(trace_.inputs[i]);
+    }
     for (const Operation& operation : trace_.operations) lower_operation(operation, scope);
     Arrays results;
     for (const Tensor& output : trace_.outputs)
@@ -134,7 +173,7 @@ class CompiledTrace : public Function {
   Constants constants_{false};
   std::vector<IndexBounds> index_bounds_;
   std::vector<Violation> violations_;
-  Recording assuming_;  // After those that recording it uses.
+  Recording first_choice_;  // After those that recording it uses.
   std::optional<Recording> careful_;
   Retries retries_;
   int64_t primitives_ = 0;  // Of the last call.

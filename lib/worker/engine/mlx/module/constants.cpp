@@ -6,6 +6,8 @@
 #include <numeric>
 #include <sstream>
 
+#include "engine/mlx/module/device_arrays.h"
+
 namespace mpsrun::lowering {
 namespace {
 
@@ -37,8 +39,10 @@ size_t element_count(const Tensor& tensor) {
 
 Array placeholder_for(const Tensor& tensor) { return {mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), nullptr, {}}; }
 
-Array array_over(void* elements, const Tensor& tensor) {
-  return Array(elements, mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), [](void* /*elements*/) {});
+Array array_of_constant(const Tensor& tensor) {
+  if (tensor.array) return array_behind(tensor.array);
+  return Array(tensor.constant.get(), mlx_shape(tensor.shape), mlx_dtype(tensor.dtype),
+               [held = tensor.constant](void* /*elements*/) {});
 }
 
 Array Constants::weight(const Tensor& tensor, const std::string& conversion, const Conversion& convert) {
@@ -47,8 +51,12 @@ Array Constants::weight(const Tensor& tensor, const std::string& conversion, con
   content << tensor.constant.get() << ' ' << conversion;
   return find_or_make(key_of(mlx_shape(tensor.shape), mlx_dtype(tensor.dtype), content.str()), tensor.constant, [&] {
     // While this is held, MLX cannot take the host's memory for a result.
-    const Array source = array_over(tensor.constant.get(), tensor);
-    Array converted = mx::contiguous(convert(source));
+    const Array source = array_of_constant(tensor);
+    Array converted = convert(source);
+    mx::eval(converted);
+    // A part of a stacked weight stays a view, and so does a transpose that a product can read.
+    if (converted.flags().row_contiguous || converted.id() == source.id()) return converted;
+    converted = mx::contiguous(converted);
     mx::eval(converted);
     return converted;
   });

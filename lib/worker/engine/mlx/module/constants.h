@@ -18,8 +18,8 @@ size_t element_count(const Tensor& tensor);
 // An array that stands for a tensor, and is never evaluated.
 Array placeholder_for(const Tensor& tensor);
 
-// It may read the memory in place, so that must outlive it.
-Array array_over(void* elements, const Tensor& tensor);
+// It may read the host's memory in place.
+Array array_of_constant(const Tensor& tensor);
 
 class Constants {
  public:

@@ -2,13 +2,17 @@
 
 #include <mlx/backend/metal/metal.h>
 #include <mlx/memory.h>
+#include <mlx/transforms.h>
 #include <mlx/version.h>
 
 #include <cstdlib>
+#include <utility>
 
 #include "engine/mlx/module/compiled_trace.h"
+#include "engine/mlx/module/device_arrays.h"
 #include "engine/mlx/module/devices.h"
 #include "engine/mlx/module/handlers.h"
+#include "engine/mlx/module/pending_checks.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -50,6 +54,27 @@ class MlxLibrary : public Library {
   std::unique_ptr<Function> compile(Trace trace, Target target) const override {
     return compile_trace(std::move(trace), target);
   }
+
+  ArrayHandle upload(const void* elements, const Tensor& tensor, Target target) const override {
+    return handle_of(uploaded(elements, tensor, target), target);
+  }
+
+  ArrayHandle view_of(const ArrayHandle& whole, const Tensor& tensor, const std::vector<int64_t>& strides,
+                      int64_t offset, Target target) const override {
+    use(target);
+    const mx::Strides steps(strides.begin(), strides.end());
+    Array view = mx::as_strided(array_behind(whole), mlx_shape(tensor.shape), steps, offset);
+    mx::eval(view);
+    return handle_of(view, target);
+  }
+
+  std::optional<Violation> synchronize(Target target) const override {
+    use(target);
+    if (std::exchange(has_unfinished_work(), false)) mx::synchronize();
+    return first_pending_violation();
+  }
+
+  void empty_caches() const override { mx::clear_cache(); }
 
   int64_t take_peak_bytes() const override {
     const size_t bytes = mx::get_peak_memory();

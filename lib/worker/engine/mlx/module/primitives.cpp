@@ -13,6 +13,10 @@ std::string_view maker_of(const Array& array) { return array.has_primitive() ? a
 
 bool is_product(const Array& primitive) { return maker_of(primitive) == "AddMM" || maker_of(primitive) == "Matmul"; }
 
+bool is_update(const Array& primitive) {
+  return maker_of(primitive) == "ScatterAxis" || maker_of(primitive) == "SliceUpdate";
+}
+
 bool is_reshape(const Array& primitive) {
   static const std::set<std::string_view> reshapes{"ExpandDims", "Flatten", "Reshape", "Squeeze", "Unflatten"};
   return reshapes.contains(maker_of(primitive));

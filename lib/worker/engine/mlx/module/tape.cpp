@@ -54,10 +54,9 @@ Arrays Tape::take(const Operands& operands, Arrays& slots) {
   return taken;
 }
 
-Arrays Tape::replay(const Arrays& inputs, const Observer& observe) const {
-  Arrays slots;
+Arrays Tape::replay(Arrays inputs, const Observer& observe) const {
+  Arrays slots = std::move(inputs);
   slots.reserve(slots_);
-  slots.insert(slots.end(), inputs.begin(), inputs.end());
   Arrays outputs;
   for (const auto& [primitive, operands, shapes, dtypes] : operations_) {
     if (shapes.size() == 1) {

@@ -17,7 +17,7 @@ class Tape {
   Tape(const Arrays& inputs, const Arrays& operations, const Arrays& results);
 
   // The results for these inputs. The tape itself evaluates nothing.
-  Arrays replay(const Arrays& inputs, const Observer& observe = {}) const;
+  Arrays replay(Arrays inputs, const Observer& observe = {}) const;
 
  private:
   struct Operand {

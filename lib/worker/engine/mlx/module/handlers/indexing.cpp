@@ -41,7 +41,7 @@ bool picks_all_in_order(Call& call, const Ints& axes) {
   for (const int axis : axes) {
     const Tensor& index = item_of(call.tensors("indices")[axis]);
     if (!index.constant) return false;
-    indices.push_back(array_over(index.constant.get(), index));
+    indices.push_back(array_of_constant(index));
   }
   const Array positions = mx::arange(static_cast<int>(element_count(source)));
   const Array picked_positions = picked(mx::reshape(positions, mlx_shape(source.shape)), indices, axes);
@@ -87,6 +87,22 @@ Array scattered(Call& call, bool adds) {
   return adds ? mx::scatter_add_axis(x, index, values, axis) : mx::put_along_axis(x, index, values, axis);
 }
 
+// Along one axis, at these positions. `values` broadcast against x, with one entry for each position on that axis.
+Array with_positions_replaced(const Array& x, int axis, const Array& positions, const Array& values) {
+  refuse_unless(x.dtype() != mx::int64, "Metal scatters no 64-bit integers");
+  mx::Shape shape = x.shape();
+  shape[axis] = static_cast<int>(positions.size());
+  const Array index = mx::broadcast_to(mx::reshape(positions, along_axis(shape[axis], axis, x.ndim())), shape);
+  return mx::put_along_axis(x, index, mx::broadcast_to(values, shape), axis);
+}
+
+Array copied_to_positions(Call& call) {
+  const Array x = with_a_dimension(call, call.dtype());
+  const int axis = call.axis("dim");
+  return with_positions_replaced(x, axis, checked_index(call, call.tensor("index"), x.shape(axis)),
+                                 call.array("source"));
+}
+
 // x[mask] = number
 Array filled_by_mask(Call& call) {
   const TensorList& indices = call.tensors("indices");
@@ -98,6 +114,20 @@ Array filled_by_mask(Call& call) {
   mx::Shape shape = mask.shape();
   shape.resize(x.ndim(), 1);
   return mx::where(mx::reshape(mask, shape), mx::reshape(value, {}), x);
+}
+
+// x[:, :, positions] = values
+Array put_by_index(Call& call) {
+  const TensorList& indices = call.tensors("indices");
+  const auto is_given = [](const std::optional<Tensor>& index) { return index.has_value(); };
+  refuse_unless(std::ranges::count_if(indices, is_given) == 1, "its handler takes only one index");
+  const int axis = static_cast<int>(std::ranges::find_if(indices, is_given) - indices.begin());
+  const Tensor& index = item_of(indices[axis]);
+  if (index.dtype == Dtype::Bool) return filled_by_mask(call);
+  refuse_unless(index.shape.size() == 1, "its handler takes only an index of one dimension");
+  const Array x = call.array("self");
+  return with_positions_replaced(x, axis, checked_index(call, index, x.shape(axis), Negatives::CountFromEnd),
+                                 call.array("values", call.dtype()));
 }
 
 Array with_part_replaced(Call& call, std::string_view start_name, int step) {
@@ -130,7 +160,8 @@ void add_indexing(Handlers& handlers) {
   handlers.add("gather", gathered_along);
   handlers.add("scatter", [](Call& call) { return scattered(call, false); });
   handlers.add("scatter_add", [](Call& call) { return scattered(call, true); });
-  handlers.add("index_put", filled_by_mask);
+  handlers.add("index_copy", copied_to_positions);
+  handlers.add("index_put", put_by_index);
   handlers.add("slice_scatter", [](Call& call) {
     call.ignore({"end"});
     return with_part_replaced(call, "start", call.integer("step"));

@@ -1,0 +1,34 @@
+// A model on MLX. Its inputs, results and state are MLX's arrays, and stay there from one call to the next.
+#pragma once
+
+#include "engine/mlx/region_graph.h"
+
+namespace mpsrun {
+
+class MlxExecutable : public Interpreter {
+ public:
+  MlxExecutable(const Program& program, const Device& device, Effects effects, Guards guards, const MlxTarget& mlx)
+      : Interpreter(program, device, effects, std::move(guards)), mlx_(mlx) {}
+
+  Stack upload(const Stack& inputs) const override;
+  void reset_state() override;
+  std::vector<CallPart> parts_of_last_call() const override { return parts_; }
+  std::optional<Traffic> traffic_of_last_call() const override { return traffic_; }
+
+ protected:
+  const MlxTarget& mlx() const { return mlx_; }
+
+  // The stack holds `self` and the inputs.
+  virtual RegionGraph& regions_for(const Stack& stack) = 0;
+
+ private:
+  void run_graph(Stack& stack) override;
+  void run_on_host_tensors(RegionGraph& regions, Stack& stack);
+  void store(const std::vector<at::Tensor>& pairs) override;
+
+  MlxTarget mlx_;
+  std::vector<CallPart> parts_;
+  Traffic traffic_;
+};
+
+}  // namespace mpsrun

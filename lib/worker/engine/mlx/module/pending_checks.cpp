@@ -1,0 +1,33 @@
+#include "engine/mlx/module/pending_checks.h"
+
+#include <deque>
+#include <utility>
+
+namespace mpsrun::lowering {
+namespace {
+
+std::deque<std::pair<Array, Violation>> pending_checks;
+
+}  // namespace
+
+bool& has_unfinished_work() {
+  static bool is_unfinished = false;
+  return is_unfinished;
+}
+
+void check_later(const Array& holds, const Violation& violation) {
+  // A caller that never waits would otherwise let them pile up.
+  while (!pending_checks.empty() && pending_checks.front().first.is_available() &&
+         pending_checks.front().first.item<bool>())
+    pending_checks.pop_front();
+  pending_checks.emplace_back(holds, violation);
+}
+
+std::optional<Violation> first_pending_violation() {
+  for (auto& [holds, violation] : std::exchange(pending_checks, {})) {
+    if (!holds.item<bool>()) return violation;
+  }
+  return std::nullopt;
+}
+
+}  // namespace mpsrun::lowering
