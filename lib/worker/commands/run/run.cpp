@@ -182,6 +182,7 @@ void run_model(const Job& job, Context& context) {
                                "--update records only the cases that name a file in \"expect\""});
 
   if (!job.once && !job.untimed) time_both(model, run, call, job, timings, context);
+  model.file().require_unchanged();
   require_right_outputs();
 }
 

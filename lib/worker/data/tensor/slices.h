@@ -3,16 +3,27 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <algorithm>
+#include <vector>
 
 namespace mpsrun {
 
 inline constexpr int64_t elements_in_a_slice = int64_t{1} << 19U;
 
+inline bool is_worth_slicing(const at::Tensor& tensor) { return tensor.numel() >= elements_in_a_slice / 8; }
+
 // Views of a tensor that is not empty, in order along this dimension.
-inline std::vector<at::Tensor> slices_of(const at::Tensor& tensor, int64_t dimension = 0) {
-  const int64_t elements_at_each_index = tensor.numel() / tensor.size(dimension);
-  return tensor.split(std::max<int64_t>(elements_in_a_slice / elements_at_each_index, 1), dimension);
-}
+std::vector<at::Tensor> slices_of(const at::Tensor& tensor, int64_t dimension = 0);
+
+// Holds one slice after another on the CPU. glibc does not reuse an aligned block for the next one of its size, so a
+// new tensor for each would add up to the whole weight.
+class SliceBuffer {
+ public:
+  // A copy, with halves as float32, that is good until the next one.
+  at::Tensor widened(const at::Tensor& slice);
+
+ private:
+  at::Tensor as_it_is_;
+  at::Tensor wide_;
+};
 
 }  // namespace mpsrun

@@ -13,7 +13,7 @@ namespace mpsrun {
 // Its members throw BadModelFile.
 class ModelFile {
  public:
-  // `name` is what messages call the file.
+  // `name` is what messages call the file. `method` chooses among the programs of a .pt2.
   ModelFile(std::filesystem::path path, std::string name, const std::string& method = "forward");
 
   const std::filesystem::path& path() const { return path_; }

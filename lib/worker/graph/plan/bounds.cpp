@@ -1,9 +1,11 @@
 #include "graph/plan/bounds.h"
 
 #include <ATen/ops/atleast_1d.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "data/tensor/dtype.h"
 #include "data/tensor/slices.h"
@@ -14,6 +16,8 @@ namespace {
 
 constexpr double unbounded = HUGE_VAL;
 
+thread_local SliceBuffer weight_slices;
+
 c10::Symbol growth_attribute() { return c10::Symbol::attr("mpsrun_growth"); }
 c10::Symbol added_input_attribute() { return c10::Symbol::attr("mpsrun_added_input"); }
 
@@ -22,7 +26,7 @@ double largest_magnitude(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || !tensor.has_storage()) return unbounded;
   double found = 0;
   for (const at::Tensor& slice : slices_of(at::atleast_1d(tensor))) {
-    const auto [least, most] = slice.cpu().aminmax();
+    const auto [least, most] = (slice.is_cpu() ? slice : weight_slices.widened(slice)).aminmax();
     if (std::isnan(least.item<double>())) return unbounded;
     found = std::max({found, -least.item<double>(), most.item<double>()});
   }
@@ -130,8 +134,11 @@ double safe_magnitude(const Value* value) { return dtype_of(value) == at::kHalf 
 Growth growth_of(const Layer& layer) {
   if (!layer.weight.is_floating_point() || layer.weight.numel() == 0) return {unbounded, unbounded};
   Growth growth{.offset = layer.bias ? largest_magnitude(*layer.bias) : 0};
+  Sizes across_a_row(layer.weight.dim() - 1);
+  std::iota(across_a_row.begin(), across_a_row.end(), 1);
+  const c10::InferenceMode inference;
   for (const at::Tensor& rows : slices_of(layer.weight))
-    growth.gain = std::max(growth.gain, largest_magnitude(rows.cpu().flatten(1).to(at::kFloat).abs().sum(1)));
+    growth.gain = std::max(growth.gain, largest_magnitude(weight_slices.widened(rows).abs_().sum(across_a_row)));
   return growth;
 }
 

@@ -74,12 +74,13 @@ class Functionalizer {
       if (!takes_from_argument(*node)) visit(*node);
     }
     visit(*graph_.return_node());
+    std::vector<size_t> partial_stores = add_stores();
     for (Node* writer : std::views::reverse(writers_)) {
       writer->output()->replaceAllUsesWith(writer->input(0));  // Only views that nothing reads are left.
       writer->destroy();
     }
     turn_views_into_reshapes();
-    return add_stores();
+    return partial_stores;
   }
 
  private:

@@ -16,7 +16,7 @@ constexpr size_t weights_for_each_scaled_byte = 10;
 // A GPU's allocator keeps what is freed, and emptying it waits for the device.
 constexpr size_t most_replaced_bytes_kept = size_t{32} << 20U;
 
-constexpr size_t fewest_bytes_worth_returning = size_t{1} << 20U;
+constexpr size_t fewest_bytes_worth_returning = size_t{2} << 20U;
 
 size_t bytes_of(const at::Tensor& tensor) { return bytes_in({tensor}); }
 
@@ -45,9 +45,16 @@ std::optional<at::Tensor> WeightStore::find_or_make(const std::vector<at::Tensor
   for (const at::Tensor& source : sources) entry.sources.push_back(source.storage().getWeakStorageImpl());
   if (account != nullptr) *account += bytes_of(entry.weight);
   follow(entry.weight);
-  // The temporaries of one weight would otherwise stay between the weights that are kept.
-  if (bytes_of(entry.weight) >= fewest_bytes_worth_returning) return_free_memory();
+  note_freed(bytes_of(entry.weight));  // Its temporaries were as large.
   return entries_.emplace(key, std::move(entry)).first->second.weight;
+}
+
+// What is freed would otherwise stay between the weights that are kept.
+void WeightStore::note_freed(size_t bytes) {
+  freed_bytes_ += bytes;
+  if (freed_bytes_ < fewest_bytes_worth_returning) return;
+  freed_bytes_ = 0;
+  return_free_memory();
 }
 
 at::Tensor WeightStore::on_device(const at::Tensor& weight, bool by_columns) {
@@ -75,7 +82,7 @@ at::Tensor WeightStore::stacked(const std::vector<at::Tensor>& parts) {
       const at::Tensor place = whole.narrow(0, std::exchange(row, row + part.size(0)), part.size(0));
       place.copy_(part);
       move_into(whole, place.storage_offset(), part);
-      if (bytes_of(part) >= fewest_bytes_worth_returning) return_free_memory();
+      note_freed(bytes_of(part));
     }
     if (replaced_bytes_ > most_replaced_bytes_kept) {
       replaced_bytes_ = 0;

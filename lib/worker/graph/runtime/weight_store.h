@@ -44,6 +44,7 @@ class WeightStore {
 
   std::optional<at::Tensor> find_or_make(const std::vector<at::Tensor>& sources, const std::string& name,
                                          const Make& make, size_t* account = nullptr, size_t most = SIZE_MAX);
+  void note_freed(size_t bytes);
   void follow(const at::Tensor& tensor);
   void move_into(const at::Tensor& whole, int64_t offset, const at::Tensor& part);
 
@@ -54,6 +55,7 @@ class WeightStore {
   size_t scaled_bytes_ = 0;
   size_t repacked_bytes_ = 0;
   size_t most_repacked_bytes_ = SIZE_MAX;
+  size_t freed_bytes_ = 0;     // Since the host's allocator last gave memory back.
   size_t replaced_bytes_ = 0;  // Since the device's allocator was last emptied.
 };
 

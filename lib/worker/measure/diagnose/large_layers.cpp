@@ -3,11 +3,12 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/where.h>
 
-#include "data/tensor/foreign_elements.h"
 #include "data/tensor/slices.h"
 
 namespace mpsrun {
 namespace {
+
+thread_local SliceBuffer slice_buffer;
 
 // Where an operator has its weight and its bias, and along which dimension the weight holds the result's features.
 struct LayerForm {
@@ -30,7 +31,7 @@ at::Tensor look_up_in_slices(Stack arguments, const std::function<at::Tensor(con
   int64_t start = 0;
   for (const at::Tensor& rows : slices_of(arguments[0].toTensor())) {
     const at::Tensor own = indices.sub(std::exchange(start, start + rows.size(0)));
-    arguments[0] = copy_on_cpu(rows);
+    arguments[0] = slice_buffer.widened(rows);
     arguments[1] = own.clamp(0, rows.size(0) - 1);
     const at::Tensor found = run(arguments);
     result = result.defined() ? at::where(own.ge(0).unsqueeze(-1), found, result) : found;
@@ -44,8 +45,8 @@ std::optional<size_t> large_weight_of(const Node& node, const Stack& arguments) 
   const auto form = layer_forms().find(node.kind());
   if (form == layer_forms().end() || node.schema().is_mutable()) return std::nullopt;
   const at::Tensor& weight = arguments[form->second.weight].toTensor();
-  const bool is_large = weight.layout() == at::kStrided && weight.is_floating_point() && weight.dim() == 2 &&
-                        weight.numel() > elements_in_a_slice;
+  const bool is_large =
+      weight.layout() == at::kStrided && weight.is_floating_point() && weight.dim() == 2 && is_worth_slicing(weight);
   return is_large ? std::optional(form->second.weight) : std::nullopt;
 }
 
@@ -58,7 +59,7 @@ at::Tensor run_in_slices(const Node& node, const Stack& arguments, size_t weight
   for (const at::Tensor& slice : slices_of(arguments[weight].toTensor(), form.dimension)) {
     const int64_t features = slice.size(form.dimension);
     Stack part = arguments;
-    part[weight] = copy_on_cpu(slice);
+    part[weight] = slice_buffer.widened(slice);
     if (form.bias && part[*form.bias].isTensor()) {
       const at::Tensor bias = part[*form.bias].toTensor();
       if (bias.dim() > 0 && bias.size(-1) > 1) part[*form.bias] = bias.narrow(-1, start, features).clone();
