@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import torch
 import torchscript
-from batching import as_array, batch, calls_of_plans, record
+from batching import as_array, batch, calls_of_plans, folder_of, record
 from harness import DEVICE
 from random_programs import RandomProgram, odd_items, ordinary_items
+from random_stateful_programs import ITEM_SHAPE, RandomStatefulProgram
 from torch._export.verifier import SpecViolationError
 
 PROGRAMS = int(os.environ.get("MPSRUN_TEST_PROGRAMS", "80"))
@@ -103,6 +104,26 @@ def test_each_item_of_an_export_gets_pythons_result(save, seed):
 def test_each_item_gets_pythons_result_from_mlx(save, seed):
     program = RandomProgram(seed)
     assert_pythons_results(save, program, program.torchscript, [DEVICE], "mlx")
+
+
+@pytest.mark.parametrize("engine", ["libtorch", "mlx"])
+@pytest.mark.parametrize("seed", range(PROGRAMS * 3 // 10))
+def test_a_carried_state_goes_as_in_python(save, seed, engine):
+    program = RandomStatefulProgram(seed)
+    print(program.source)
+    file, model = save(program.saved_model()), program.python_model()
+    items = list(torch.randn(CALLS_BEFORE_PLAN + 25, *ITEM_SHAPE))
+    for position in [50, CALLS_BEFORE_PLAN + 10]:
+        items[position][0, 0, 0, 0] = -10
+    flags = ["--carry-state", "--check-every", 10**6, "--engine", engine]
+    result = batch(file, folder_of(items), *flags, env={"NVIDIA_TF32_OVERRIDE": "0"})
+
+    for line, item in zip(result.report["results"], items, strict=True):
+        for output, wanted in zip(line["outputs"], python_outputs(model, item), strict=True):
+            assert agree(as_array(output), wanted), (line["id"], output["name"], as_array(output), wanted)
+    assert [candidate for candidate in result.report["optimization"]["candidates"] if "dropped" in candidate] == []
+    served, refused = calls_of_plans(result)
+    assert (served + refused, refused <= 1) == (25, True)
 
 
 def assert_pythons_results(save, program, convert, devices=(DEVICE, "cpu"), engine="libtorch"):
