@@ -8,6 +8,7 @@ rounds, and a ratio is taken within each round. The output is Markdown.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -22,6 +23,8 @@ import numpy as np
 import torch
 import torchscript
 from benchmark_calls import MODES, MPSRUN, Contest, Times, export, save_pt2, time_models
+from benchmark_decoders import FAMILIES, export_step, language_model
+from benchmark_memory import peak_unmapped_bytes, save_blocks
 from benchmark_models import MODELS, ON_THE_CPU, TRANSFORMERS, TWELVE
 from PIL import Image
 from torch import nn
@@ -120,6 +123,45 @@ def primitives(setting: Setting) -> None:
             report = report_of("run", *subject.flags, "-d", setting.device, *MODES["mlx"], *timing)
             plan = report["optimization"]
             print_row(name, subject.path.suffix, plan["regions"], plan["kernels_after"], report["comparison"]["status"])
+
+
+def decoders(setting: Setting) -> None:
+    """One step with a cache of 1,024 that the model holds. The kernels are counted under MPS's rules."""
+    columns = ["general graph", "plan", "share", "regions on MLX", "bytes to or from the host", "state bytes copied"]
+    print_header(f"A step of a decoder of 12 layers; MLX on {setting.device}", "family", *columns)
+    shares = []
+    for family in FAMILIES:
+        model = export_step(language_model(family, 12), 1024, True, setting.folder / f"{family}.pt2")
+        timing = ["--iterations", 1, "--warmup", 0]
+        plan = report_of("run", model, "-d", "mps-emulated", *timing)["optimization"]
+        on_mlx = report_of("run", model, "-d", setting.device, *MODES["mlx"], *timing)["optimization"]
+        before, after = plan["kernels_before"], plan["kernels_after"]
+        moved = (max(plan[key], on_mlx[key]) for key in ["transferred_bytes", "copied_state_bytes"])
+        print_row(family, before, after, after / before, on_mlx["regions"], *moved)
+        shares.append(after / before)
+    print_row("geometric mean", "", "", statistics.geometric_mean(shares), "", "", "")
+
+
+def memory(setting: Setting) -> None:
+    """On the emulator, whose device memory is the process's own, as a Mac's is."""
+    items, lengths = setting.folder / "items.jsonl", [2, 3, 4]
+    for length in lengths:
+        np.save(setting.folder / f"{length}.npy", torch.randn(1, length, 1024))
+    records = ({"inputs": {"x": str(setting.folder / f"{length}.npy")}} for length in lengths * 105)
+    items.write_text("".join(json.dumps(record) + "\n" for record in records))
+    timing = ["--iterations", 3, "--warmup", 1]
+    commands = {"run": ["run", *timing], "batch with 3 plans": ["batch", items, "--no-values"]}
+    print_header(
+        "Peak memory that is not mapped, over the file's size", "file", "command", "engine", "float32", "float16"
+    )
+    for layers, suffix in [(6, ".pt2"), (6, ".pt"), (96, ".pt2")]:
+        path = save_blocks(layers, 1024, setting.folder / f"blocks{suffix}")
+        size = path.stat().st_size
+        for (name, (command, *flags)), engine in itertools.product(commands.items(), ["libtorch", "mlx"]):
+            if name == "run" or (suffix == ".pt2" and size < 1e9):
+                words = [MPSRUN, command, path, *flags, "-d", "mps-emulated", "--engine", engine]
+                peaks = (peak_unmapped_bytes([*words, *cast]) / size for cast in [[], ["--dtype", "float16"]])
+                print_row(f"{suffix} of {size / 1e6:.0f} MB", name, engine, *peaks)
 
 
 def whole_process(*command: Any) -> tuple[float, float]:
@@ -241,8 +283,8 @@ def growth(setting: Setting) -> None:
     compare_processes(commands, 1)
 
 
-CALL_PARTS = [latency, throughput, kernels, mlx, primitives, cpu]
-PROCESS_PARTS = [startup, large, photos, sentences, items, growth]
+CALL_PARTS = [latency, throughput, kernels, decoders, mlx, primitives, cpu]
+PROCESS_PARTS = [startup, large, memory, photos, sentences, items, growth]
 PARTS = {part.__name__: part for part in [*CALL_PARTS, *PROCESS_PARTS]}
 
 
