@@ -13,9 +13,6 @@ namespace {
 constexpr size_t scaled_bytes_always_allowed = size_t{32} << 20U;
 constexpr size_t weights_for_each_scaled_byte = 10;
 
-// A GPU's allocator keeps what is freed, and emptying it waits for the device.
-constexpr size_t most_replaced_bytes_kept = size_t{32} << 20U;
-
 constexpr size_t fewest_bytes_worth_returning = size_t{2} << 20U;
 
 size_t bytes_of(const at::Tensor& tensor) { return bytes_in({tensor}); }
@@ -49,11 +46,12 @@ std::optional<at::Tensor> WeightStore::find_or_make(const std::vector<at::Tensor
   return entries_.emplace(key, std::move(entry)).first->second.weight;
 }
 
-// What is freed would otherwise stay between the weights that are kept.
+// What is freed would otherwise stay in the device's allocator, or between the weights that the host's one keeps.
 void WeightStore::note_freed(size_t bytes) {
   freed_bytes_ += bytes;
   if (freed_bytes_ < fewest_bytes_worth_returning) return;
   freed_bytes_ = 0;
+  device_.empty_caches();
   return_free_memory();
 }
 
@@ -84,10 +82,6 @@ at::Tensor WeightStore::stacked(const std::vector<at::Tensor>& parts) {
       move_into(whole, place.storage_offset(), part);
       note_freed(bytes_of(part));
     }
-    if (replaced_bytes_ > most_replaced_bytes_kept) {
-      replaced_bytes_ = 0;
-      device_.empty_caches();
-    }
     return whole;
   };
   return find_or_make(parts, "stacked", stack).value_or(at::Tensor());
@@ -105,7 +99,6 @@ void WeightStore::move_into(const at::Tensor& whole, int64_t offset, const at::T
     tensor->set_storage_keep_dtype(whole.storage());
     tensor->set_storage_offset(tensor->storage_offset() + offset);
   }
-  replaced_bytes_ += old.nbytes();
 }
 
 void WeightStore::follow(const at::Tensor& tensor) {

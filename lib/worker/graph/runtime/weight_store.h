@@ -55,8 +55,7 @@ class WeightStore {
   size_t scaled_bytes_ = 0;
   size_t repacked_bytes_ = 0;
   size_t most_repacked_bytes_ = SIZE_MAX;
-  size_t freed_bytes_ = 0;     // Since the host's allocator last gave memory back.
-  size_t replaced_bytes_ = 0;  // Since the device's allocator was last emptied.
+  size_t freed_bytes_ = 0;  // Since the allocators last gave memory back.
 };
 
 }  // namespace mpsrun
