@@ -142,3 +142,12 @@ def test_the_program_called_model_is_the_default(save):
     package_pt2("two.pt2", exported_programs={"decode": exported(Decode(layer), x, x + 1), "model": exported(layer, x)})
     run("two.pt2", "-o", "out.npz")
     assert_saved("out.npz", layer(x))
+
+
+def test_a_program_is_chosen_by_its_own_name_first(save):
+    layers, x = {name: nn.Linear(4, 4) for name in ["a.b", "a_b", "model", "x.y_z", "x_y.z"]}, torch.randn(1, 4)
+    package_pt2("all.pt2", exported_programs={name: exported(layer, x) for name, layer in layers.items()})
+    for name in ["a_b", "model"]:
+        run("all.pt2", "--method", name, "-i", save(x), "-o", f"{name}.npz")
+        assert_saved(f"{name}.npz", layers[name](x))
+    assert "several programs" in run("all.pt2", "--method", "x_y_z", code=3).complaint

@@ -47,11 +47,17 @@ std::string method_of(const std::string& program, const ZipReader& archive) {
   return is_main ? "forward" : replace_all(program, ".", "_");
 }
 
-// The first, if none is that method.
+// By its own name, or else as a method. The first, if none is that.
 std::string program_for(const std::string& method, const ZipReader& archive) {
   const std::vector<std::string> all = program_names(archive);
-  const auto named = std::ranges::find(all, method, [&](const std::string& name) { return method_of(name, archive); });
-  return named == all.end() ? all.front() : *named;
+  if (std::ranges::count(all, method) > 0) return method;
+  std::vector<std::string> named = all;
+  std::erase_if(named, [&](const std::string& name) { return method_of(name, archive) != method; });
+  if (named.size() > 1) {
+    throw Error(ExitCode::BadModelFile, concat("has several programs that are known as ", method, ": ", join(named)),
+                "Give them names without dots.");
+  }
+  return named.empty() ? all.front() : named.front();
 }
 
 Program read_program(const ZipReader& archive, const std::string& name) {
@@ -90,6 +96,7 @@ class Source : public ModelSource {
       : file_(std::move(file)),
         archive_(std::move(archive)),
         name_(program_for(method, archive_)),
+        method_(method == name_ && method.find('.') == std::string::npos ? method : method_of(name_, archive_)),
         program_(read_program(archive_, name_)),
         stored_(stored_tensors_of(archive_, name_)),
         signature_(program_),
@@ -176,7 +183,7 @@ class Source : public ModelSource {
 
   void describe_unloadable(Inspection& inspection) const override {
     inspection.methods = other_methods();
-    inspection.methods.insert(inspection.methods.begin(), describe_method(method_of(name_, archive_), signature_));
+    inspection.methods.insert(inspection.methods.begin(), describe_method(method_, signature_));
     std::set<std::string> missing;
     visit_calls(program_.graph, [&](const Call& call) {
       if (const auto op = missing_operator(call)) missing.insert(*op);
@@ -186,7 +193,7 @@ class Source : public ModelSource {
 
  private:
   torch::jit::Module build(BuildOptions options) const {
-    options.method = method_of(name_, archive_);
+    options.method = method_;
     return as_reading([&] {
       const Weights weights = read_weights(archive_, MappedRecords(file_, archive_), stored_);
       return build_module(program_, signature_, weights, options);
@@ -196,6 +203,7 @@ class Source : public ModelSource {
   ModelArchive file_;
   ZipReader archive_;
   std::string name_;
+  std::string method_;
   Program program_;
   StoredTensors stored_;
   Signature signature_;
