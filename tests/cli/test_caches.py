@@ -1,5 +1,6 @@
 """A decoder's cache stays on the device, is updated in place, and gives what transformers gives."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 import transformers
 from batching import as_array, batch, calls_of_plans, folder_of
 from benchmark_decoders import export_step, language_model
-from building import scripted
+from building import scripted, traced
 from harness import DEVICE, Result, assert_saved, invoke, run
 from torch import nn
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
@@ -87,6 +88,8 @@ def test_no_item_gets_an_answer_from_a_cache_that_is_full(engine, without_tf32):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_bad_token_leaves_the_cache_as_it_was(engine, without_tf32):
+    if (DEVICE, engine) == ("cuda", "libtorch"):
+        pytest.skip("an index out of range ends the process")
     model, ids = language_model("llama", 1), tokens(TOKENS)
     ids[110] = 5000
     with torch.no_grad():
@@ -115,3 +118,59 @@ def test_guards_that_would_need_a_copy_of_a_cache_cost_their_step(save):
     assert "pure updates" in plan["steps"]
     assert "fused attention" not in plan["steps"]
     assert plan["copied_state_bytes"] == 0
+
+
+class CountsBeforeItFails(nn.Module):
+    """Random numbers keep the CPU from following it, so that only the device meets a bad item."""
+
+    def __init__(self, draws):
+        super().__init__()
+        self.draws = draws
+        self.register_buffer("calls", torch.zeros(1))
+        self.table = nn.Embedding(10, 4)
+
+    def forward(self, ids):
+        self.calls.add_(1)
+        noise = torch.rand(1) if self.draws else torch.zeros(1)
+        return self.table(ids) + self.calls + noise.floor()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("draws", [False, True])
+def test_a_write_before_a_failure_counts_as_it_does_in_python(save, draws, engine):
+    model, ids = CountsBeforeItFails(draws), torch.ones(6, 1, dtype=torch.long)
+    ids[3] = 50
+    flags = ["--carry-state", "--engine", engine, "--check-every", 10**6]
+    lines = batch(save(scripted(model)), folder_of(ids), *flags, device="mps-emulated", code=6).report["results"]
+    assert ["outputs" in line for line in lines] == [True, True, True, False, True, True]
+    np.testing.assert_allclose(as_array(lines[5]["outputs"][0])[0], model.table.weight[1].detach() + 6, 1e-6)
+
+
+class WritesOnRequest(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("memory", torch.ones(4))
+
+    def forward(self, x, writes: bool):
+        if writes:
+            self.memory.copy_(x)
+        return (x * self.memory).relu()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_plan_that_only_reads_the_state_sees_what_another_call_wrote(save, engine):
+    records = [{"inputs": {"x": save(torch.full([4], 3.0)), "writes": i == 110}} for i in range(115)]
+    Path("items.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    result = batch(save(scripted(WritesOnRequest())), "items.jsonl", "--carry-state", "--engine", engine)
+    assert calls_of_plans(result) == (14, 0)
+    assert [as_array(line["outputs"][0])[0] for line in result.report["results"]] == [3] * 110 + [9] * 5
+
+
+def test_an_update_of_a_transposed_tensor_comes_back_in_order(save):
+    def updated(x):
+        return torch.select_scatter(x.t() * 2, x[:, 0], 0, 1)
+
+    x = torch.randn(3, 5)
+    flags = ["-i", save(x), "--engine", "mlx", "--fallback", "error", "-o", "y.npy"]
+    run(save(traced(updated, x)), *flags)
+    np.testing.assert_array_equal(np.load("y.npy"), updated(x))

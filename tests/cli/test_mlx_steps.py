@@ -281,3 +281,18 @@ def test_other_readers_of_such_a_norm_get_its_own_result(save, ending):
     assert result.report["optimization"]["candidates"][0].get("dropped") is None
     with torch.no_grad():
         assert_saved("out.npz", model(x))
+
+
+@pytest.mark.parametrize("flags", [[], ["--without-step", "bundled-primitives"]])
+def test_bundles_are_a_step_that_can_be_left_out(save, flags):
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.LayerNorm(8), nn.Linear(8, 3)), torch.randn(2, 8)
+    result = run(save(exported(model, x)), "-i", save(x), "--engine", "mlx", "-o", "out.npz", *flags)
+    assert ("bundled primitives" in result.report["optimization"]["steps"]) == (not flags)
+    assert_saved("out.npz", model(x))
+
+
+def test_tune_races_bundles_against_mlxs_own_evaluation(save):
+    flags = ["-i", "2x8", "--engine", "mlx", "--optimize", "tune"]
+    plan = run(save(traced(nn.Linear(8, 8), torch.ones(2, 8))), *flags, device="cpu").report["optimization"]
+    timed = [candidate["steps"] for candidate in plan["candidates"] if "median_ms" in candidate]
+    assert {"bundled primitives" in steps for steps in timed if steps} == {True, False}

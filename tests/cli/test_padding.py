@@ -53,7 +53,12 @@ def lengths_from(model, extras, lengths, *flags):
 )
 def test_texts_of_several_lengths_share_a_plan_only_if_they_are_padded(extras, flags, pads):
     result = lengths_from(Length(), extras, [3 + i % 6 for i in range(105)], *flags)
-    assert calls_of_plans(result) == (5 if pads else 0, 0)
+    assert calls_of_plans(result) == (55 if pads else 0, 0)
+
+
+def test_every_length_of_padded_texts_gets_a_plan():
+    result = lengths_from(Length(), EXPORTED, [7, 15, 30, 60, 120, 250] * 70, "--batch-size", 1)
+    assert [plan["served"] > 0 for plan in result.report["plans"]] == [True] * 6
 
 
 def test_without_padding_texts_of_equal_length_are_grouped():

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+import transformers
 from batching import assert_as_in_python, batch, calls_of_plans, folder_of
 from building import exported, traced
 from harness import DEVICE, assert_saved, run
@@ -130,7 +131,8 @@ def test_few_kernels_are_left(save, name, form):
 def test_odd_items_get_pythons_results(save, name, device):
     model = Spelled(SPELLINGS[name][0]).eval()
     items = [*torch.randn(105, *SHAPE), *odd_items()]
-    result = batch(save(traced(model, items[0])), folder_of(items), "--check-every", 1000, device=device)
+    flags = ["--check-every", 1000, "--with-step", "merged-projections"]
+    result = batch(save(traced(model, items[0])), folder_of(items), *flags, device=device)
     assert result.report["optimization"]["kernels_after"] < result.report["optimization"]["kernels_before"]
     assert calls_of_plans(result)[0] >= 5
     assert_as_in_python(result, model, items)
@@ -192,3 +194,15 @@ def test_angles_for_each_head_are_kept(save):
     model = Rotates(3, True, rotated_halves, key_heads=3)
     model.angles = torch.randn(3, 3, 8)
     assert kernels_of_checked_plan(save, model, torch.randn(2, 3, 8)) == 5
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_plan_in_half_keeps_as_few_kernels_as_in_float32(save, dtype):
+    config = transformers.CLIPVisionConfig(
+        hidden_size=64, intermediate_size=128, num_attention_heads=2, num_hidden_layers=4, image_size=64
+    )
+    encoder = transformers.CLIPVisionModel(config).eval()
+    with torch.no_grad():
+        model = save(torch.export.export(encoder, (torch.randn(1, 3, 64, 64),)))
+    full, half = (run(model, *flags).report["optimization"]["kernels_after"] for flags in [[], ["--dtype", dtype]])
+    assert half <= full + 1  # float16 clamps once.

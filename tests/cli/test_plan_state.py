@@ -116,4 +116,5 @@ def test_without_carrying_each_item_starts_from_the_saved_state(save, name):
 def test_run_times_the_first_call_through_a_plan_with_cells(save, export):
     with torch.no_grad():
         result = run(save(export(Policy())), "-i", "1x4", "--portable", "--iterations", 3, device="cpu")
-    assert (result.status, result.report["optimization"]["steps"]) == ("match", ["fixed shapes", "fused operators"])
+    steps = ["fixed shapes", "pure updates", "fused operators"]
+    assert (result.status, result.report["optimization"]["steps"]) == ("match", steps)

@@ -51,7 +51,7 @@ TEST_CASE("one call's result feeds the next, and the cache is written where it i
     const void* cache_memory = uploaded[1].toTensor().const_data_ptr();
     State state;
     for (int call = 0; call < 4; ++call) uploaded[0] = session.start(uploaded, 0, state);
-    session.wait();
+    session.wait(state);
     CHECK(session.runner().last_call_had_plan() == has_plan);
     CHECK(uploaded[0].toTensor().device() == device->handle());
     CHECK(uploaded[1].toTensor().const_data_ptr() == cache_memory);

@@ -88,6 +88,20 @@ State Runner::saved_state() const {
 
 State Runner::uploaded_state(const c10::IValue& on_host) const { return {copy_to(device(), {on_host}).front()}; }
 
+void Runner::keep_writes_before_failure(const std::vector<Stack>& pieces, uint64_t seed, State& state) const {
+  const c10::IValue on_host = copy_to_host(state.module);
+  Interpreter on_cpu({adapted_.program.graph, on_host.toModule()}, cpu_device(), effects());
+  on_cpu.set_state(on_host);
+  try {
+    for (const Stack& piece : pieces) {
+      cpu_device().seed(seed++);
+      on_cpu.call(on_cpu.upload(adapted_.cast_inputs(piece)));
+    }
+  } catch (const std::exception&) {
+    state = uploaded_state(on_cpu.state());
+  }
+}
+
 void Runner::call_on(Executable& executable, const CallRequest& request, State& state, const Finish& finish) {
   last_plan_.reset();
   last_paths_.clear();
@@ -97,6 +111,7 @@ void Runner::call_on(Executable& executable, const CallRequest& request, State& 
   const auto hand_back = c10::make_scope_exit([&] {
     if (!effects().keeps_state) return;
     state.module = executable.state();
+    state.is_lost |= executable.has_incomplete_state();
     executable.set_state({});
   });
   device().seed(request.seed);

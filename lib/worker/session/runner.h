@@ -42,6 +42,9 @@ class Runner {
   State saved_state() const;
   State uploaded_state(const c10::IValue& on_host) const;
 
+  // For calls that are known to fail. They are made on the CPU, since a device may crash on them, or not notice.
+  void keep_writes_before_failure(const std::vector<Stack>& pieces, uint64_t seed, State& state) const;
+
   // Whether `call` would now try a plan for these inputs, and whether a plan gave the outputs of the last one.
   bool has_plan_for(const Stack& inputs, const State& state) const;
   bool last_call_had_plan() const { return last_plan_.has_value(); }

@@ -11,6 +11,15 @@ namespace {
 // Bounds the memory of a batch in which every item has another shape.
 constexpr size_t most_signatures_remembered = 1000;
 
+// A plan may return a part of its state where the model returns a copy. On MLX a result is an array of its own.
+Stack apart_from(const State& state, const Stack& uploaded) {
+  std::set<const void*> storages;
+  for (const at::Tensor& tensor : tensors_in(state.module)) storages.insert(storage_of(tensor));
+  return map_tensors(uploaded, [&](const at::Tensor& tensor) {
+    return !tensor.is_meta() && storages.contains(storage_of(tensor)) ? tensor.clone() : tensor;
+  });
+}
+
 }  // namespace
 
 Session::Session(const LoadedModel& model, Program frozen, const Device& device, SessionOptions options,
@@ -147,13 +156,18 @@ c10::IValue Session::start(const Stack& uploaded, uint64_t seed, State& state) {
     if (!is_adapted_for(on_host)) adapt_for(on_host, state);
   }
   c10::IValue started;
-  serve({.inputs = uploaded, .seed = seed, .is_uploaded = true}, state,
+  serve({.inputs = apart_from(state, uploaded), .seed = seed, .is_uploaded = true}, state,
         [&](const c10::IValue& result) { started = result; });
   return started;
 }
 
-void Session::wait() {
-  device_.synchronize();
+void Session::wait(State& state) {
+  try {
+    device_.synchronize();
+  } catch (const std::exception&) {
+    state.is_lost = !state.is_saved();
+    throw;
+  }
   model_.file().require_unchanged();
 }
 

@@ -48,7 +48,7 @@ class Session {
   // returned, the work may still fail, and nothing that was read of it counts.
   Stack upload(const Stack& inputs);
   c10::IValue start(const Stack& uploaded, uint64_t seed, State& state);
-  void wait();
+  void wait(State& state);
 
   // Inputs like these will come often. `plan_for` makes their plan now, and again after any adaptation; it is the call
   // that is timed. After `declare`, a call makes it as soon as that pays.

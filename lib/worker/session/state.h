@@ -15,7 +15,7 @@ struct State {
   bool is_saved() const { return module.isNone(); }
 };
 
-// A copy for each call then costs little. A cache is never copied for one.
+// A copy for each call then costs little. A larger one is never copied for one.
 inline bool is_small_state(const c10::IValue& module) { return bytes_in(tensors_in(module)) <= size_t{1} << 20U; }
 
 }  // namespace mpsrun

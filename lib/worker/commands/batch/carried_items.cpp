@@ -26,6 +26,23 @@ bool has_gained_non_finite_values(const c10::IValue& before, const c10::IValue& 
 
 }  // namespace
 
+Reference ItemRunner::run_on_following_cpu(const BoundItem& item) {
+  try {
+    return checker_.run_on_cpu(item);
+  } catch (const Error&) {
+    failed_items_.emplace_back(pieces_of(item, job_.batch.chunk), item.seed);
+    throw;
+  }
+}
+
+// The device never got them, but the CPU keeps what they wrote, as Python does.
+void ItemRunner::catch_up_with_failed_items() {
+  for (const auto& [pieces, seed] : std::exchange(failed_items_, {})) {
+    session_.runner().keep_writes_before_failure(pieces, seed, state_);
+    watched_state_ = c10::IValue();
+  }
+}
+
 // Nothing once the CPU has stopped following.
 std::optional<Leaves> ItemRunner::follow_on_cpu(const BoundItem& item) {
   if (cpu_follows_state_ && !checker_.schedule().has_time_to_follow()) {
@@ -39,7 +56,7 @@ std::optional<Leaves> ItemRunner::follow_on_cpu(const BoundItem& item) {
   }
   if (!cpu_follows_state_) return std::nullopt;
   const double started = now_seconds();
-  Reference reference = checker_.run_on_cpu(item);
+  Reference reference = run_on_following_cpu(item);
   checker_.schedule().note_following(now_seconds() - started, 1);
   // Other random numbers lead to another state.
   cpu_follows_state_ = !reference.drew_random_numbers;
@@ -104,13 +121,14 @@ void ItemRunner::run_from_carried_state(BoundItem& item, Route route) {
   Stack inputs = pieces_of(item, job_.batch.chunk).front();
   if (!session_.is_adapted_for(inputs)) session_.adapt_for(inputs, state_);
   if (state_.is_saved()) state_ = session_.runner().saved_state();
+  if (!state_.is_lost) catch_up_with_failed_items();
   const bool has_plan = session_.runner().has_plan_for(inputs, state_);
   inputs.push_back(state_.module);
   const CallShape shape(inputs, has_plan);
   const bool is_due = std::exchange(has_doubt_about_state_, false) || has_turn || schedule.has_time_for_new(shape);
   const bool is_checked = is_due || followed;
   // Such a state is copied after each call, so that an item can be checked for what it did.
-  const bool is_watched = !has_cache_ && is_small_state(state_.module);
+  const bool is_watched = is_small_state(state_.module);
   c10::IValue before = std::exchange(watched_state_, c10::IValue());
   if (before.isNone() && (is_checked || is_watched) && !state_.is_lost) before = copy_to_host(state_.module);
   try {

@@ -32,7 +32,6 @@ ItemRunner::ItemRunner(LoadedModel& model, CpuReference& reference, const Progra
       context_(context),
       stateful_(effects_of(frozen).keeps_state),
       carries_state_(stateful_ && job.batch.carry_state),
-      has_cache_(writes_by_index(frozen)),
       checker_(model, reference, job, stateful_ && !carries_state_, context),
       session_(model, frozen, device, session_options(job), context) {
   if (stateful_ && !carries_state_) {
@@ -84,7 +83,7 @@ Proof ItemRunner::prove(GroupCall call) {
   const Stack joined = std::exchange(call.grouped, adapted.cast_inputs(call.grouped));
   const Rerun general = session_.lend_general_graph();
   Proof proof = prove_independence(general.program, device_, general.effects, call);
-  session_.wait();
+  session_.wait(state_);
   if (!session_.is_adapted_for(joined)) throw Obstacle(nullptr, "a group needs another fallback than an item");
   const bool ran_on_the_device = device_.is_cpu() || device_.needs_placement();
   if (!ran_on_the_device) proof.grouped = run_joined(joined, false);

@@ -48,6 +48,8 @@ class ItemRunner {
   void run_as_bound(BoundItem& item);
   void run_from_saved_state(BoundItem& item, Route route);
   void run_from_carried_state(BoundItem& item, Route route);
+  Reference run_on_following_cpu(const BoundItem& item);
+  void catch_up_with_failed_items();
   std::optional<Leaves> follow_on_cpu(const BoundItem& item);
   Comparison compare_with_followed(const BoundItem& item, const std::optional<Leaves>& followed) const;
   void weigh_with_followed(const BoundItem& item, const std::optional<Leaves>& followed, Verdict& of_step);
@@ -64,10 +66,11 @@ class ItemRunner {
   Context& context_;
   bool stateful_;
   bool carries_state_;
-  bool has_cache_;
   ItemChecker checker_;
   Session session_;
   State state_;  // Only a carried one.
+  // The pieces and seeds of items that have failed on the CPU since the device's last call.
+  std::vector<std::pair<std::vector<Stack>, uint64_t>> failed_items_;
   bool cpu_follows_state_ = true;
   bool has_doubt_about_state_ = false;
   c10::IValue watched_state_;  // A copy of the present state, if the last item has left one.

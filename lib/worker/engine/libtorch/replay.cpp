@@ -47,7 +47,13 @@ class RecordedCall : public Executable {
     return buffers_;
   }
 
-  Stack accept(const Stack& uploaded) const override { return upload(uploaded); }
+  // An earlier result may lie in a buffer, which is filled before that result is read.
+  Stack accept(const Stack& uploaded) const override {
+    const std::vector<at::Tensor> buffers = tensors_in(buffers_);
+    return upload(map_tensors(uploaded, [&](const at::Tensor& tensor) {
+      return std::ranges::count(buffers, storage_of(tensor), storage_of) > 0 ? tensor.clone() : tensor;
+    }));
+  }
 
   c10::IValue call(Stack /*uploaded*/) override {
     if (state().isNone()) reset_state();

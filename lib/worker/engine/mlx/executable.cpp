@@ -29,7 +29,22 @@ void MlxExecutable::reset_state() {
 }
 
 void MlxExecutable::run_graph(Stack& stack) {
+  has_incomplete_state_ = false;
   RegionGraph& regions = regions_for(stack);
+  const Stack given = effects().keeps_state ? stack : Stack();
+  try {
+    run_regions(regions, stack);
+  } catch (const std::exception&) {
+    // This also keeps a check that is still pending from failing the next call.
+    const bool wrote_at_a_bad_index = mlx_.library->synchronize(mlx_.target).has_value();
+    if (!effects().keeps_state || !regions.defers_stores()) throw;
+    has_incomplete_state_ = wrote_at_a_bad_index || !regions.may_repeat_last_call();
+    if (!has_incomplete_state_) repeat_in_the_models_order(given);
+    throw;
+  }
+}
+
+void MlxExecutable::run_regions(RegionGraph& regions, Stack& stack) {
   const int64_t transferred_before = bytes_transferred();
   const c10::IValue state = stack.front();
   if (effects().keeps_state) {

@@ -12,6 +12,7 @@ class MlxExecutable : public Interpreter {
 
   Stack upload(const Stack& inputs) const override;
   void reset_state() override;
+  bool has_incomplete_state() const override { return has_incomplete_state_; }
   std::vector<CallPart> parts_of_last_call() const override { return parts_; }
   std::optional<Traffic> traffic_of_last_call() const override { return traffic_; }
 
@@ -21,6 +22,11 @@ class MlxExecutable : public Interpreter {
   // The stack holds `self` and the inputs.
   virtual RegionGraph& regions_for(const Stack& stack) = 0;
 
+  // After a call has failed before its stores. The state is as it was, or as a second try would make it again.
+  virtual void repeat_in_the_models_order(const Stack& /*stack*/) {}
+
+  void run_regions(RegionGraph& regions, Stack& stack);
+
  private:
   void run_graph(Stack& stack) override;
   void run_on_host_tensors(RegionGraph& regions, Stack& stack);
@@ -29,6 +35,7 @@ class MlxExecutable : public Interpreter {
   MlxTarget mlx_;
   std::vector<CallPart> parts_;
   Traffic traffic_;
+  bool has_incomplete_state_ = false;
 };
 
 }  // namespace mpsrun

@@ -84,6 +84,13 @@ class MlxGeneralGraph : public MlxExecutable {
     return recent_.front().second;
   }
 
+  // The writes that come before the failure count, as they do in PyTorch.
+  void repeat_in_the_models_order(const Stack& stack) override {
+    RegionGraph as_written(program(), mlx(), [](const std::vector<Fallback>& /*fallbacks*/) {});
+    Stack arguments = stack;
+    run_regions(as_written, arguments);
+  }
+
   using SignedGraph = std::pair<std::string, RegionGraph>;
 
   // Regions can do without, and are only smaller then. If the inputs are at fault, they meet that too.

@@ -28,6 +28,8 @@ RegionGraph::RegionGraph(const Program& program, const MlxTarget& mlx, FallbackJ
   const auto is_object = [](const Value* value) { return value->type()->kind() == c10::TypeKind::ClassType; };
   facts_.keeps_arrays = !facts_.depends_on_layout && std::ranges::all_of(facts_.written, is_object);
   for (const Store& store : stores_of(*graph_)) {
+    defers_stores_ = true;
+    has_repeatable_stores_ &= store.is_repeatable;
     if (store.is_in_place() && facts_.keeps_arrays) facts_.donated[store.value] = store.target;
   }
 }

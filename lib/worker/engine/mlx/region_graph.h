@@ -25,6 +25,9 @@ class RegionGraph {
   // If so, `run` takes and gives tensors that are on MLX. Otherwise it writes through views, and needs the host's.
   bool keeps_arrays() const { return facts_.keeps_arrays; }
 
+  bool defers_stores() const { return defers_stores_; }
+  bool may_repeat_last_call() const { return has_repeatable_stores_ || parts_.empty(); }
+
  private:
   Stack run_block(Block& block, Stack inputs, CallValues& values);
   Stack run_loop(Node& loop, CallValues& values);
@@ -35,6 +38,8 @@ class RegionGraph {
 
   std::shared_ptr<Graph> graph_;
   GraphFacts facts_;
+  bool defers_stores_ = false;
+  bool has_repeatable_stores_ = true;
   MlxTarget mlx_;
   FallbackJudge judge_;
   std::unordered_map<const Node*, std::deque<MlxRegion>> regions_;  // By their first node, the newest first.

@@ -45,6 +45,11 @@ at::Tensor materialized(const at::Tensor& tensor) {
   return derivation != nullptr ? derivation->derive(materialized(derivation->source)) : tensor;
 }
 
+at::Tensor origin_of(const at::Tensor& tensor) {
+  const Derivation* derivation = attached<Derivation>(tensor);
+  return derivation != nullptr ? origin_of(derivation->source) : tensor;
+}
+
 std::string identity_of_weight(const at::Tensor& weight) {
   if (const Derivation* derivation = attached<Derivation>(weight))
     return concat(identity_of_weight(derivation->source), ", ", derivation->name);

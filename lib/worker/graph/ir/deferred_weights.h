@@ -19,6 +19,9 @@ bool is_deferred(const at::Tensor& tensor);
 // With its values. Any other tensor is returned as it is.
 at::Tensor materialized(const at::Tensor& tensor);
 
+// The tensor with values that it is derived from, or else itself.
+at::Tensor origin_of(const at::Tensor& tensor);
+
 // Equal for tensors with the same elements in the same memory, and for equal derivations of those.
 std::string identity_of_weight(const at::Tensor& weight);
 

@@ -11,10 +11,4 @@ Effects effects_of(const Program& program) {
           calls_autograd(*program.graph)};
 }
 
-bool writes_by_index(const Program& program) {
-  return std::ranges::any_of(all_nodes(*program.graph), [](const Node* node) {
-    return node->kind() == c10::aten::index_copy_ || node->kind() == c10::aten::index_put_;
-  });
-}
-
 }  // namespace mpsrun

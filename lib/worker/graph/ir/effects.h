@@ -13,7 +13,4 @@ struct Effects {
 
 Effects effects_of(const Program& program);
 
-// Whether it writes by index into a tensor, as a model with a key-value cache does.
-bool writes_by_index(const Program& program);
-
 }  // namespace mpsrun

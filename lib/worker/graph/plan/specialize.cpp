@@ -377,6 +377,8 @@ Specialized specialize(const Program& placed, const Effects& effects, const Devi
   if (std::optional<Specialized> pure = specialize_with_pure_updates(program, call)) return *pure;
   Specialized specialized = specialize_as_written(program, call);
   specialized.effects = effects_of(specialized.program);
+  // A call that only reads the state must still see what other calls have written.
+  specialized.effects.keeps_state |= effects.keeps_state;
   return specialized;
 }
 

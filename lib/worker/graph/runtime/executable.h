@@ -55,6 +55,9 @@ class Executable {
   virtual c10::IValue state() const = 0;
   virtual void set_state(c10::IValue state) = 0;
 
+  // After a call that failed: the state is not what the model's own order of writes would have left.
+  virtual bool has_incomplete_state() const { return false; }
+
   // Valid until the next call. Empty where libtorch computes.
   virtual std::vector<CallPart> parts_of_last_call() const { return {}; }
   virtual std::optional<Traffic> traffic_of_last_call() const { return std::nullopt; }

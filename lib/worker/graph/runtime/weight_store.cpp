@@ -38,8 +38,9 @@ std::optional<at::Tensor> WeightStore::find_or_make(const std::vector<at::Tensor
   for (const at::Tensor& source : sources) key += "; " + identity_of_weight(source);
   if (const auto known = entries_.find(key); known != entries_.end()) return known->second.weight;
   if (account != nullptr && *account + bytes_of(sources.front()) > most) return std::nullopt;
-  Entry entry{.weight = make(), .account = account};
-  for (const at::Tensor& source : sources) entry.sources.push_back(source.storage().getWeakStorageImpl());
+  Entry entry{.account = account};
+  for (const at::Tensor& source : sources) entry.sources.push_back(origin_of(source).storage().getWeakStorageImpl());
+  entry.weight = make();  // It may move the sources.
   if (account != nullptr) *account += bytes_of(entry.weight);
   follow(entry.weight);
   note_freed(bytes_of(entry.weight));  // Its temporaries were as large.

@@ -35,7 +35,7 @@ class WeightStore {
 
  private:
   struct Entry {
-    at::Tensor weight;
+    at::Tensor weight{};
     std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> sources{};  // Keep the addresses in its key from reuse.
     size_t* account = nullptr;
   };

@@ -16,9 +16,15 @@
 namespace mpsrun::lowering {
 namespace {
 
-// Most models end in a product.
+bool is_updated_input(const Array& array) {
+  if (!is_update(array)) return false;
+  const Array& updated = array.inputs().front();
+  return updated.has_primitive() ? is_updated_input(updated) : updated.status() == Array::Status::unscheduled;
+}
+
+// Most models end in a product, and inputs are in that order.
 Array in_row_major_order(const Array& array) {
-  return is_product(array) || is_update(array) ? array : mx::contiguous(array);
+  return is_product(array) || is_updated_input(array) ? array : mx::contiguous(array);
 }
 
 // A Metal kernel takes 31 buffers, of which a fused one needs 3 for itself. MLX finds that out only as it evaluates.

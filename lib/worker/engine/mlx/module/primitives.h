@@ -17,7 +17,7 @@ std::string_view maker_of(const Array& array);
 // Its result is always in row-major order.
 bool is_product(const Array& primitive);
 
-// It writes into its first operand if nothing else holds that, and its result is in row-major order.
+// It writes into its first operand if nothing else holds that, and keeps its order.
 bool is_update(const Array& primitive);
 
 bool is_reshape(const Array& primitive);
