@@ -22,7 +22,6 @@ import torch
 import torchscript
 from benchmark_models import MODELS, Policy
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 MPSRUN = Path(__file__).parents[1] / "build" / "bin" / "mpsrun"
 MODES = {
@@ -69,13 +68,6 @@ def loaded(subject: Subject) -> Callable[[], object]:
     return partial(model, *subject.inputs)
 
 
-def with_copies(subject: Subject) -> Callable[[], object]:
-    """From the host and back to it, as each call on MLX is."""
-    model, device = torchscript.load(subject.path), subject.inputs[0].device
-    inputs = [tensor.cpu() for tensor in subject.inputs]
-    return lambda: tree_map_only(Tensor, Tensor.cpu, model(*(tensor.to(device) for tensor in inputs)))
-
-
 def frozen(subject: Subject) -> Callable[[], object]:
     return partial(torchscript.freeze(torchscript.load(subject.path.with_suffix(".pt"))), *subject.inputs)
 
@@ -100,7 +92,6 @@ def onnx_runtime(subject: Subject) -> Callable[[], object]:
 RIVALS: dict[str, tuple[Callable[[Subject], Callable[[], object]], str]] = {
     "Python": (loaded, ".pt"),
     "Python .pt2": (loaded, ".pt2"),
-    "Python with copies": (with_copies, ".pt"),
     "frozen": (frozen, ".pt"),
     "torch.compile": (compiled, ".pt"),
     "ONNX Runtime": (onnx_runtime, ".pt"),

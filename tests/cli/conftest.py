@@ -10,9 +10,20 @@ from harness import ROOT
 # On a CPU, MLX would run a C++ compiler for each fused kernel. test_mlx.py turns that on again where it matters.
 os.environ["MLX_DISABLE_COMPILE"] = "1"
 
+QUICK_STRIDE = 12
+# Even one test of these takes long.
+SLOW_FILES = {"test_install.py", "test_mac_rules.py", "test_operator_samples.py"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--pretrained", action="store_true", help="also test models downloaded from Hugging Face")
+    parser.addoption("--quick", action="store_true", help=f"only every {QUICK_STRIDE}th test of each file")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        by_file = itertools.groupby(items, key=lambda item: item.path)
+        items[:] = [item for path, tests in by_file if path.name not in SLOW_FILES for item in [*tests][::QUICK_STRIDE]]
 
 
 @pytest.fixture(scope="session")

@@ -85,7 +85,7 @@ def test_the_linked_libtorch_is_the_one_that_python_imports():
 
 
 def test_the_operator_list_is_that_of_the_installed_torch():
-    path = ROOT / "lib" / "device" / "operators" / f"{'.'.join(torch.__version__.split('.')[:2])}.txt"
+    path = ROOT / "lib/worker/device/operators" / f"{'.'.join(torch.__version__.split('.')[:2])}.txt"
     assert path.read_text().split() == missing_operators()
 
 
