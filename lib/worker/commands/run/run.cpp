@@ -130,12 +130,12 @@ void run_model(const Job& job, Context& context) {
   CheckedRun run = run_and_compare(model, frozen.program, call, *device, session_options(job), context);
   report_outputs(run, report);
   keeping_findings(run.findings, [&] { require_known_outputs(job.comparison, run.outputs); });
-  if (!job.once) {
+  if (!job.once && !job.without_plans) {
     context.enter(Stage::Plan, run.findings);
     rival = open_rival_if_tuning(device, job);
     context.enter(stage_of_work_on(*device), run.findings);
-    run = fastest_run(std::move(run), rival.get(), model, call, job, context);
   }
+  if (!job.once) run = fastest_run(std::move(run), rival.get(), model, call, job, context);
   report_run(run, report);
   report_plans(run.session->plan_uses(), report);
   context.enter(Stage::Compare);

@@ -26,11 +26,11 @@ class MlxExecutable : public Interpreter {
   virtual void repeat_in_the_models_order(const Stack& /*stack*/) {}
 
   void run_regions(RegionGraph& regions, Stack& stack);
+  void run_graph(Stack& stack) override;
+  void store(const std::vector<at::Tensor>& pairs) override;
 
  private:
-  void run_graph(Stack& stack) override;
   void run_on_host_tensors(RegionGraph& regions, Stack& stack);
-  void store(const std::vector<at::Tensor>& pairs) override;
 
   MlxTarget mlx_;
   std::vector<CallPart> parts_;

@@ -18,9 +18,10 @@ class MlxPlan : public MlxExecutable {
       : MlxExecutable(specialized.program, device, specialized.effects, std::move(guards), mlx),
         regions_(specialized.program, mlx, std::move(judge)) {}
 
- private:
+ protected:
   RegionGraph& regions_for(const Stack& /*stack*/) override { return regions_; }
 
+ private:
   RegionGraph regions_;
 };
 
@@ -70,7 +71,7 @@ class MlxGeneralGraph : public MlxExecutable {
   std::unique_ptr<Engine> engine() const { return std::make_unique<MlxEngine>(device(), mlx(), judge_); }
   void release_compiled() override { recent_.clear(); }
 
- private:
+ protected:
   RegionGraph& regions_for(const Stack& stack) override {
     const std::string signature =
         region_signature(effects().keeps_state ? stack : Stack(stack.begin() + 1, stack.end()));
@@ -91,6 +92,7 @@ class MlxGeneralGraph : public MlxExecutable {
     run_regions(as_written, arguments);
   }
 
+ private:
   using SignedGraph = std::pair<std::string, RegionGraph>;
 
   // Regions can do without, and are only smaller then. If the inputs are at fault, they meet that too.

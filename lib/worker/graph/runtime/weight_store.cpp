@@ -90,6 +90,7 @@ at::Tensor WeightStore::stacked(const std::vector<at::Tensor>& parts) {
 
 // The CPU's weights are the file's, and cost nothing.
 void WeightStore::move_into(const at::Tensor& whole, int64_t offset, const at::Tensor& part) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the loop gives `part` another one.
   const c10::Storage old = part.storage();
   const bool fills_its_storage = part.is_contiguous() && bytes_of(part) == old.nbytes();
   if (device_.is_cpu() || !is_large_weight(part) || !fills_its_storage) return;

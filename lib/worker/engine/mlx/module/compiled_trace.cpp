@@ -96,6 +96,7 @@ class CompiledTrace : public Function {
  private:
   Arrays start(Arrays arrays, Evaluation& evaluation) {
     std::vector<const void*> donated;
+    donated.reserve(trace_.donations.size());
     for (const Donation& donation : trace_.donations) donated.push_back(arrays[donation.input].data_shared_ptr().get());
     primitives_ = first_choice_.primitives;
     Arrays results = first_choice_.tape.replay(std::move(arrays));

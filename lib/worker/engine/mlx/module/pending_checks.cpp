@@ -6,7 +6,10 @@
 namespace mpsrun::lowering {
 namespace {
 
-std::deque<std::pair<Array, Violation>> pending_checks;
+auto& pending_checks() {
+  static std::deque<std::pair<Array, Violation>> checks;
+  return checks;
+}
 
 }  // namespace
 
@@ -17,14 +20,14 @@ bool& has_unfinished_work() {
 
 void check_later(const Array& holds, const Violation& violation) {
   // A caller that never waits would otherwise let them pile up.
-  while (!pending_checks.empty() && pending_checks.front().first.is_available() &&
-         pending_checks.front().first.item<bool>())
-    pending_checks.pop_front();
-  pending_checks.emplace_back(holds, violation);
+  auto& checks = pending_checks();
+  while (!checks.empty() && checks.front().first.is_available() && checks.front().first.item<bool>())
+    checks.pop_front();
+  checks.emplace_back(holds, violation);
 }
 
 std::optional<Violation> first_pending_violation() {
-  for (auto& [holds, violation] : std::exchange(pending_checks, {})) {
+  for (auto& [holds, violation] : std::exchange(pending_checks(), {})) {
     if (!holds.item<bool>()) return violation;
   }
   return std::nullopt;
