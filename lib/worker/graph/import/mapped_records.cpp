@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "data/tensor/storage.h"
+
 namespace mpsrun {
 namespace {
 
@@ -32,8 +34,8 @@ MappedRecords::MappedRecords(const ModelArchive& archive, const ZipReader& entri
 
 c10::DataPtr MappedRecords::pointer_to(std::string_view bytes) const {
   using Owner = std::shared_ptr<char>;
-  const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
-  return {mapping_.get() + (bytes.data() - mapping_.get()), new Owner(mapping_), release, c10::DeviceType::CPU};
+  return {mapping_.get() + (bytes.data() - mapping_.get()), new Owner(mapping_), delete_attached<Owner>,
+          c10::DeviceType::CPU};
 }
 
 std::optional<c10::Storage> MappedRecords::storage_of(const std::string& name) const {
