@@ -40,7 +40,7 @@ void Tape::mark_last_uses() {
   for (Recorded& operation : std::views::reverse(operations_)) mark(operation.operands);
 }
 
-// A operation may write over an operand that nothing else holds.
+// An operation may write over an operand that nothing else holds.
 Arrays Tape::take(const Operands& operands, Arrays& slots) {
   Arrays taken;
   taken.reserve(operands.size());
