@@ -35,7 +35,8 @@ def heads(x):
 
 
 def rotated_halves(x):
-    return torch.cat([-x[..., 4:], x[..., :4]], -1)
+    half = x.size(-1) // 2
+    return torch.cat([-x[..., half:], x[..., :half]], -1)
 
 
 def rotated_neighbours(x):
@@ -194,6 +195,63 @@ def test_angles_for_each_head_are_kept(save):
     model = Rotates(3, True, rotated_halves, key_heads=3)
     model.angles = torch.randn(3, 3, 8)
     assert kernels_of_checked_plan(save, model, torch.randn(2, 3, 8)) == 5
+
+
+def as_heads(x):
+    return x.unflatten(-1, (-1, 8)).transpose(1, 2)
+
+
+def in_blocks(x):
+    return [as_heads(part) for part in x.split([24, 16, 32], -1)]
+
+
+def interleaved(x):
+    return x.unflatten(-1, (3, 24)).transpose(1, 2).chunk(3, -1)
+
+
+class CutsAndRotates(nn.Module):
+    """One layer gives the query, the key and the value. Their first `width` features are rotated."""
+
+    def __init__(self, tokens, cut, width=8, epsilons=None):
+        super().__init__()
+        self.cut, self.width, self.layer = cut, width, nn.Linear(8, 72)
+        self.norms = nn.ModuleList([nn.RMSNorm(8, eps) for eps in epsilons] if epsilons else [nn.Identity()] * 2)
+        for weight in self.norms.parameters():
+            nn.init.normal_(weight)
+        self.register_buffer("angles", torch.randn(tokens, width))
+
+    def embed(self, heads):
+        x, rest = heads[..., : self.width], heads[..., self.width :]
+        x = x * self.angles.cos() + rotated_halves(x) * self.angles.sin()
+        return x if self.width == 8 else torch.cat([x, rest], -1)
+
+    def forward(self, x):
+        query, key, value = self.cut(self.layer(x))
+        return self.embed(self.norms[0](query)), self.embed(self.norms[1](key)), value
+
+
+@pytest.mark.parametrize("tokens", [1, 3])
+@pytest.mark.parametrize("cut", [in_blocks, interleaved, lambda x: interleaved(x)[::-1]])
+@pytest.mark.parametrize(
+    ("width", "epsilons", "kernels"), [(8, None, 3), (4, None, 4), (8, [0.5, 0.5], 5), (4, [0.5, 0.5], 6)]
+)
+def test_heads_of_one_tensor_share_their_norm_rotation_and_concatenation(save, tokens, cut, width, epsilons, kernels):
+    model = CutsAndRotates(tokens, cut, width, epsilons)
+    assert kernels_of_checked_plan(save, model, torch.randn(2, tokens, 8), "export") == kernels
+
+
+@pytest.mark.parametrize(
+    ("cut", "epsilons"),
+    [
+        (in_blocks, [0.5, 0.1]),
+        (lambda x: [as_heads(x[..., :24]), as_heads(x[..., 16:40]), x], [0.5, 0.5]),
+        (lambda x: [as_heads(x[..., :24]), as_heads(x[..., 28:52]), x], [0.5, 0.5]),
+        (lambda x: [as_heads(x[..., :8]), as_heads(x[..., 64:]), x], [0.5, 0.5]),
+    ],
+    ids=["other epsilon", "a head in common", "out of step", "far apart"],
+)
+def test_heads_that_cannot_share_keep_their_own_norm_and_rotation(save, cut, epsilons):
+    assert kernels_of_checked_plan(save, CutsAndRotates(3, cut, 8, epsilons), torch.randn(2, 3, 8), "export") == 7
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -23,10 +23,7 @@ void PlanDraft::apply_any(const std::function<bool(Graph&)>& rewrite, const char
 }
 
 PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, WeightStore& weights) {
-  PlanDraft draft{.specialized = specialized,
-
-                  .context = {options, weights},
-                  .steps = {"fixed shapes"}};
+  PlanDraft draft{.specialized = specialized, .context = {options, weights}, .steps = {"fixed shapes"}};
   draft.specialized.program = specialized.program.copy();
   weights.follow(*specialized.program.graph);
   draft.apply(merge_views);
@@ -43,14 +40,14 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, W
     draft.apply(merge_views);
     draft.apply(share_grouped_heads, "fused attention");
   }
+  if (options.gathers) draft.apply(gather_rows, "gathered rows");
+  if (options.projections) draft.apply(merge_projections, "merged projections");
   if (options.fused_operators) {
-    if (options.projections) draft.apply(merge_rotated_projections, "merged projections");
+    draft.apply(join_rotations, "fused operators");
     draft.apply(fuse_rotary_embeddings, "fused operators");
     draft.apply(fuse_multiply_adds, "fused operators");
     if (options.prefers_recurrent_cells) draft.apply(use_recurrent_cells, "fused operators");
   }
-  if (options.gathers) draft.apply(gather_rows, "gathered rows");
-  if (options.projections) draft.apply(merge_projections, "merged projections");
   if (options.folded_weights && options.has_residual_products) draft.apply(move_residual_biases, "folded weights");
   draft.apply(merge_views);
   return draft;

@@ -137,6 +137,13 @@ void require_bounded(Node& fused, size_t input, double most) {
   set_limit(fused, limits_attribute(), input, std::min(most, safe_magnitude(fused.input(input))));
 }
 
+void require_same_bounds(Node& fused, const Node& replaced) {
+  if (!replaced.hasAttribute(limits_attribute())) return;
+  std::vector<double> limits = limits_of(fused, limits_attribute());
+  std::ranges::transform(limits, replaced.fs(limits_attribute()), limits.begin(), std::ranges::min);
+  fused.fs_(limits_attribute(), limits);
+}
+
 void require_bounded_row_maxima(Node& fused, size_t input, double most) {
   set_limit(fused, row_limits_attribute(), input, most);
 }

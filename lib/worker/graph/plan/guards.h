@@ -12,7 +12,10 @@ inline constexpr double largest_safe_sum = 1e30;
 // The fused operator is exact if this input is finite, and at most `most` in magnitude.
 void require_bounded(Node& fused, size_t input, double most);
 
-// The same for the largest value in each row of this input.
+// For an operator that takes over the work of another of its kind.
+void require_same_bounds(Node& fused, const Node& replaced);
+
+// As `require_bounded`, for the largest value in each row of this input.
 void require_bounded_row_maxima(Node& fused, size_t input, double most);
 
 // A rewrite before the node is exact if the node's result is finite.

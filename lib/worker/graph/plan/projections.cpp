@@ -1,26 +1,12 @@
-#include "graph/plan/projections.h"
-
 #include <ATen/ops/cat.h>
 
 #include "graph/plan/rewrites.h"
+#include "graph/plan/rewriting.h"
 
 namespace mpsrun {
 namespace {
 
-void merge(const Projections& projections, WeightStore& store) {
-  Sizes widths;
-  for (const auto& [node, layer] : projections) widths.push_back(layer.weight.size(0));
-  Node& first = *projections.front().first;
-  Graph& graph = *first.owningGraph();
-  const torch::jit::WithInsertPoint before(&first);
-  Value* whole = insert_stacked(projections, store);
-  Value* parts =
-      insert_like(first, c10::aten::split_with_sizes, {whole, graph.insertConstant(widths), graph.insertConstant(-1)});
-  Node* unpacked = graph.insertNode(graph.createListUnpack(parts->setType(c10::ListType::ofTensors()), widths.size()));
-  for (size_t i = 0; i < projections.size(); ++i) replace(projections[i].first->output(), unpacked->output(i));
-}
-
-}  // namespace
+using Projections = std::vector<std::pair<Node*, Layer>>;
 
 std::optional<Layer> as_projection(Node& node) {
   // Fused attention kernels need each slice of the result to start on such a boundary.
@@ -29,6 +15,7 @@ std::optional<Layer> as_projection(Node& node) {
   return layer && layer->weight.size(0) % feature_alignment == 0 ? layer : std::nullopt;
 }
 
+// One layer at the insert point, whose result has the features of all, side by side.
 Value* insert_stacked(const Projections& projections, WeightStore& store) {
   std::vector<at::Tensor> weights;
   std::vector<at::Tensor> biases;
@@ -46,6 +33,21 @@ Value* insert_stacked(const Projections& projections, WeightStore& store) {
   return insert_like(first, c10::aten::linear, {first.input(0), insert_tensor(graph, weight), bias})
       ->setType(first.output()->type()->expect<c10::TensorType>()->withSizes(sizes));
 }
+
+void merge(const Projections& projections, WeightStore& store) {
+  Sizes widths;
+  for (const auto& [node, layer] : projections) widths.push_back(layer.weight.size(0));
+  Node& first = *projections.front().first;
+  Graph& graph = *first.owningGraph();
+  const torch::jit::WithInsertPoint before(&first);
+  Value* whole = insert_stacked(projections, store);
+  Value* parts =
+      insert_like(first, c10::aten::split_with_sizes, {whole, graph.insertConstant(widths), graph.insertConstant(-1)});
+  Node* unpacked = graph.insertNode(graph.createListUnpack(parts->setType(c10::ListType::ofTensors()), widths.size()));
+  for (size_t i = 0; i < projections.size(); ++i) replace(projections[i].first->output(), unpacked->output(i));
+}
+
+}  // namespace
 
 bool merge_projections(Graph& graph, const RewriteContext& context) {
   std::map<size_t, Projections> by_input;

@@ -57,9 +57,10 @@ bool share_grouped_heads(Graph& graph, const RewriteContext& context);
 // Exact if `rotate` turns each pair (a, b) into (-b, a), for pairs of neighbours or of the two halves.
 bool fuse_rotary_embeddings(Graph& graph);
 
-// A query and a key that are projected from one input, and rotated by the same tables, take one layer and one rotation.
-// Exact for constant weights. The results become slices of one tensor.
-bool merge_rotated_projections(Graph& graph, const RewriteContext& context);
+// A query and a key that are heads of one tensor, and are rotated by the same tables, take one rotation. They also
+// share an RMS norm of each head before it, and the concatenation after one that leaves out the last features. Exact
+// for constant weights of the norms. The results become slices of one tensor.
+bool join_rotations(Graph& graph);
 
 // a * b + c becomes addcmul.
 // Exact for one floating dtype other than float16, where the product alone may overflow, unless the
