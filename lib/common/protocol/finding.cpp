@@ -103,6 +103,10 @@ void remove_repeats(Findings& findings) {
   for (Finding& finding : std::exchange(findings, {})) add_once(findings, std::move(finding));
 }
 
+void add_new(Findings& findings, const Findings& more) {
+  for (const Finding& finding : more) add_once(findings, finding);
+}
+
 void add_all(Findings& findings, const Findings& more) { findings.insert(findings.end(), more.begin(), more.end()); }
 
 Findings findings_of(const Error& error) {

@@ -107,6 +107,8 @@ using Findings = std::vector<Finding>;
 
 // Adds the finding unless an equal one is there, as for each layer of a stack.
 void add_once(Findings& findings, Finding finding);
+void add_new(Findings& findings, const Findings& more);
+
 void add_all(Findings& findings, const Findings& more);
 void remove_repeats(Findings& findings);
 

@@ -84,7 +84,7 @@ class Dispatcher {
     }
     bar_.reset();
     Report report = worker_ ? worker_->last().report : Report();
-    for (const Finding& finding : findings_) add_once(report.findings, finding);
+    add_new(report.findings, findings_);
     if (failure) report.fail(*failure);
     results_.summarize(report);
     if (report.batch) report.batch->seconds = now_seconds() - start;
@@ -155,7 +155,7 @@ class Dispatcher {
 
   // The old one has answered all that it was sent.
   WorkerLink& renew_worker(const WorkerLink& retired) {
-    for (const Finding& finding : retired.last().report.findings) add_once(findings_, finding);
+    add_new(findings_, retired.last().report.findings);
     add_once(findings_, {.kind = FindingKind::WorkerRenewed,
                          .message = "a new worker took over, since the memory of the last had grown past its limit",
                          .hint = "--limit memory-growth=N moves that limit."});
@@ -190,7 +190,7 @@ class Dispatcher {
     const Error error = worker.stop(outcome);
     collect(worker);
     if (received_stop_signal() != 0 || !worker.takes_items()) throw Error(error);
-    for (const Finding& finding : worker.last().report.findings) add_once(findings_, finding);
+    add_new(findings_, worker.last().report.findings);
     const Stage stage = worker.last().stage;
     const bool has_culprit = running_alone_ && pending_.contains(*running_alone_);
     if (has_culprit) {

@@ -21,7 +21,7 @@ class Context : public Progress {
   // Also sends the report so far, so that it survives a crash in the stage.
   void enter(Stage stage, const Findings& so_far) const override {
     Report sent = report;
-    for (const Finding& finding : so_far) add_once(sent.findings, finding);
+    mpsrun::add_new(sent.findings, so_far);
     send_({stage, std::move(sent)});
   }
   using Progress::enter;
@@ -31,9 +31,7 @@ class Context : public Progress {
   void send(const Event& event) const { send_(event); }
   Queue<Order>& orders() const { return orders_; }
 
-  void add_new(const Findings& findings) {
-    for (const Finding& finding : findings) add_once(report.findings, finding);
-  }
+  void add_new(const Findings& findings) { mpsrun::add_new(report.findings, findings); }
 
   void add(const Findings& findings) { add_all(report.findings, findings); }
 

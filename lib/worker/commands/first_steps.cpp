@@ -92,7 +92,7 @@ void report_outputs(const CheckedRun& run, Report& report) {
 
 void report_run(const CheckedRun& run, Report& report) {
   report_outputs(run, report);
-  for (const Finding& finding : run.findings) add_once(report.findings, finding);
+  add_new(report.findings, run.findings);
 }
 
 void report_plans(const std::vector<PlanUse>& uses, Report& report) {

@@ -81,7 +81,7 @@ void fix_model(const Job& job, Context& context) {
   context.add(find_hazards(run.runner().adapted(), job.seed));
 
   const FixedFile fixed = make_fixed_file(model, methods, run.runner().adapted(), context);
-  for (const Finding& finding : fixed.findings) add_once(report.findings, finding);
+  add_new(report.findings, fixed.findings);
   for (const Program& method : methods.programs) context.add(find_size_hazards(method, report.findings));
 
   context.enter(Stage::Device);

@@ -38,7 +38,7 @@ Verdict judge_last_call(const CheckedRun& run, const Leaves& outputs, const Call
 void accept(const Verdict& verdict, CheckedRun& run) {
   run.comparison = verdict.comparison;
   run.random_outputs = verdict.random_outputs;
-  for (const Finding& finding : verdict.findings) add_once(run.findings, finding);
+  add_new(run.findings, verdict.findings);
 }
 
 CheckedRun run_once(const LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
@@ -95,7 +95,7 @@ CheckedRun with_plan(CheckedRun run, const Call& call, uint64_t seed, const Prog
     run.outputs = std::move(judged.outputs);
     accept(judged.verdict, run);
   });
-  for (const Finding& finding : session.take_findings()) add_once(run.findings, finding);
+  add_new(run.findings, session.take_findings());
   return run;
 }
 

@@ -56,7 +56,7 @@ void Session::adapt_for(const Stack& inputs, const State& state) {
   try {
     adapted = adapt(model_, frozen_, inputs, device_, options_.adapt, *progress_);
   } catch (const Error& error) {
-    add(findings_of(error));
+    add_new(findings_, findings_of(error));
     // Where there are branches, the next call of this signature may not meet what was refused.
     if (!runner_ && !has_branches_ && refused_signatures_.size() < most_signatures_remembered)
       refused_signatures_.emplace(signature, error);
@@ -67,7 +67,7 @@ void Session::adapt_for(const Stack& inputs, const State& state) {
   const size_t casts_before = runner_ ? runner_->adapted().casts.size() : size_t{!options_.adapt.dtype.empty()};
   if (adapted->support.constraints.on_host.size() > fallbacks_before || adapted->casts.size() > casts_before)
     options_.adapt.earlier_inputs.push_back(inputs);
-  add(adapted->findings);
+  add_new(findings_, adapted->findings);
   earlier_uses_ = plan_uses();
   first_call_ = std::exchange(adapted->first_call, {});
   runner_ = std::make_unique<Runner>(std::move(*adapted), options_.plans, *progress_);
@@ -197,23 +197,19 @@ void Session::give_up_plans(const Comparison& comparison) {
     return;
   }
   runner_->drop_plans();
-  add({{.kind = FindingKind::PlanAbandoned,
-        .severity = Severity::Warning,
-        .message = "the model now runs without a plan, since an item matched the CPU only without one",
-        .hint = "Not every earlier item was checked. --optimize off makes no plan."}});
+  add_new(findings_, {{.kind = FindingKind::PlanAbandoned,
+                       .severity = Severity::Warning,
+                       .message = "the model now runs without a plan, since an item matched the CPU only without one",
+                       .hint = "Not every earlier item was checked. --optimize off makes no plan."}});
 }
 
 bool Session::agree(const Leaves& a, const Leaves& b) const {
   return overall_status(compare_leaves(a, b, runner_->criteria())) != Status::Mismatch;
 }
 
-void Session::add(const Findings& findings) {
-  for (const Finding& finding : findings) add_once(findings_, finding);
-}
-
 // A foreign device meets its fallbacks only as it runs.
 Findings Session::take_findings() {
-  if (runner_) add(*runner_->adapted().later_fallbacks);
+  if (runner_) add_new(findings_, *runner_->adapted().later_fallbacks);
   return std::exchange(findings_, {});
 }
 

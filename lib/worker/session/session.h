@@ -82,7 +82,6 @@ class Session {
   void serve(const CallRequest& request, State& state, const Runner::Finish& finish);
   bool runs_on_cpu(const std::vector<Stack>& pieces, uint64_t seed) const;
   void give_up_plans(const Comparison& comparison);
-  void add(const Findings& findings);
   void rest() const;
 
   const LoadedModel& model_;

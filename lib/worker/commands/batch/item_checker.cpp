@@ -145,7 +145,7 @@ Verdict ItemChecker::judge_step(const BoundItem& item, const StateChange& change
 }
 
 void ItemChecker::conclude(BoundItem& item, const Verdict& verdict) {
-  for (const Finding& finding : verdict.findings) add_once(context_.report.findings, finding);
+  add_new(context_.report.findings, verdict.findings);
   item.checked = true;
   std::optional<Comparison>& reported = context_.report.comparison;
   if (!schedule_.has_differed())

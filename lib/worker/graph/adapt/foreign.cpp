@@ -46,7 +46,7 @@ void load_on_foreign_device(AdaptedModel& adapted, const LoadedModel& model, Ref
     for (const Fallback& fallback : fallbacks) {
       if (!is_kept_on_host(*fallback.node)) support.refusals.push_back(refusal_for(fallback));
     }
-    for (const Finding& finding : judge_refusals(support, model, inputs, device, policy, {})) add_once(*met, finding);
+    add_new(*met, judge_refusals(support, model, inputs, device, policy, {}));
   };
   adapted.general = as_foreign(device)->load(adapted.placed.program, judge, false);
 }
