@@ -19,6 +19,8 @@ struct Plan {
   bool has_late_guards = false;  // They speak only after the call.
   bool defers_stores = false;
   bool is_repeatable = false;  // After a call that failed, the general graph can make it from the state as it then is.
+
+  bool refusal_leaves_trace() const { return has_late_guards && !is_repeatable; }
 };
 
 using PlanSwitch = bool PlanSteps::*;

@@ -128,8 +128,8 @@ void Runner::call_on(Executable& executable, const CallRequest& request, State& 
 bool Runner::call_plan(const std::string& signature, const CallRequest& request, State& state, const Finish& finish) {
   auto& [plan, use, debt] = plans_.at(signature);
   const bool writes_callers_inputs = request.is_uploaded && effects().changes_inputs;
-  if (writes_callers_inputs && plan.has_late_guards && !plan.is_repeatable) return false;
-  const bool needs_copy = plan.has_late_guards && !plan.is_repeatable && effects().keeps_state;
+  if (writes_callers_inputs && plan.refusal_leaves_trace()) return false;
+  const bool needs_copy = plan.refusal_leaves_trace() && effects().keeps_state;
   const c10::IValue before = needs_copy ? copy_to_host(state.module) : with_same_tensors(state.module);
   try {
     call_on(*plan.executable, request, state, finish);

@@ -126,7 +126,7 @@ class Tuner {
 
   // A call that late guards refuse must leave no trace.
   void require_cheap_refusal(const Plan& plan) const {
-    const bool needs_copy = plan.has_late_guards && !plan.is_repeatable && request_.general.effects().keeps_state;
+    const bool needs_copy = plan.refusal_leaves_trace() && request_.general.effects().keeps_state;
     if (needs_copy && !is_small_state(request_.placed.self._ivalue()))
       throw OutsideGuards("its guards would need a copy of the model's state for each call");
   }
