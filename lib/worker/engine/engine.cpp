@@ -32,10 +32,7 @@ Plan finished_plan(const PlanDraft& draft, const Guards& guards) {
     plan.is_repeatable = std::ranges::all_of(stores, &Store::is_repeatable);
     for (const Store& store : stores)
       plan.copied_state_bytes += store.is_in_place() ? 0 : static_cast<int64_t>(store.bytes());
-    plan.program = plan.program.copy();
-    keep_old_values(*plan.program.graph);
-    write_in_place(*plan.program.graph);
-    plan.program = with_inline_stores(plan.program);
+    plan.program = with_inline_stores(writing_in_place(plan.program));
     plan.steps.insert(plan.steps.begin() + 1, "pure updates");
   }
   plan.operators = count_operators(*plan.program.graph);

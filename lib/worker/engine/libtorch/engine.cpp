@@ -61,12 +61,8 @@ class LibtorchEngine : public Engine {
     const Effects& effects = draft.specialized.effects;
     // Its caller makes the stores, once the guards have spoken.
     const bool returns_stores = plan.has_late_guards && plan.defers_stores;
-    if (returns_stores) {
-      keep_old_values(*program.graph);
-      write_in_place(*program.graph);
-    }
-    const auto interpreter =
-        std::make_shared<Interpreter>(returns_stores ? program : plan.program, device_, effects, std::move(guards));
+    const auto interpreter = std::make_shared<Interpreter>(returns_stores ? writing_in_place(program) : plan.program,
+                                                           device_, effects, std::move(guards));
     plan.executable = interpreter;
     const bool may_replay = options.replay && draft.specialized.replayable && !effects.changes_inputs &&
                             plan.operators > 1 && std::ranges::none_of(all_nodes(*program.graph), is_recurrent_layer);

@@ -209,9 +209,12 @@ void keep_old_values(Graph& graph) {
   }
 }
 
-void write_in_place(Graph& graph) {
+Program writing_in_place(const Program& program) {
+  if (tuple_of_stores(*program.graph) == nullptr) return program;
+  Program written = program.copy();
+  Graph& graph = *written.graph;
+  keep_old_values(graph);
   const std::vector<Store> stores = stores_of(graph);
-  if (stores.empty()) return;
   std::vector<std::pair<Node*, bool>> updates;
   for (const Store& store : stores) {
     for (Node* update : store.updates) updates.emplace_back(update, view_written_back_by(*update) != nullptr);
@@ -222,6 +225,7 @@ void write_in_place(Graph& graph) {
     if (!stores[i].is_in_place()) left.insert(left.end(), {stores[i].target, tuple_of_stores(graph)->input(2 * i + 1)});
   }
   replace_stores(graph, left);
+  return written;
 }
 
 Program with_inline_stores(const Program& program) {

@@ -28,8 +28,8 @@ std::vector<Store> stores_of(Graph& graph);
 // Gives a copy to what needs a tensor's old value after its store. No rewrite may follow this one.
 void keep_old_values(Graph& graph);
 
-// For libtorch, after `keep_old_values`: the updates become in-place operators where they may.
-void write_in_place(Graph& graph);
+// For libtorch: a copy that keeps old values, and whose updates are in-place operators where they may be.
+Program writing_in_place(const Program& program);
 
 // A copy of such a program that ends with the stores that are left, and so needs no caller to make them.
 Program with_inline_stores(const Program& program);
