@@ -69,9 +69,9 @@ class MlxDevice : public ForeignDevice {
     return new_weight(weight.sizes(), weight.scalar_type()).copy_(weight);
   }
 
-  std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, bool bundles) const override {
+  std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, Bundling bundling) const override {
     MlxTarget mlx = mlx_;
-    mlx.target.bundles_primitives = bundles;
+    mlx.target.bundles_primitives = bundling == Bundling::On;
     return load_general_graph(program, *this, mlx, std::move(judge));
   }
 
@@ -111,7 +111,7 @@ void probe(const ForeignDevice& device) {
   const auto refuse = [](const std::vector<Fallback>& fallbacks) {
     throw std::runtime_error(fallbacks.front().reason);
   };
-  const Leaves result = device.load({whole_graph(module, "forward"), module}, refuse, false)->run({matrix}, 0);
+  const Leaves result = device.load({whole_graph(module, "forward"), module}, refuse, Bundling::Off)->run({matrix}, 0);
   TORCH_CHECK(result.front().value.toTensor().equal(matrix.mm(matrix)), "a small matrix product came out wrong");
 }
 

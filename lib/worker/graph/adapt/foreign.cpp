@@ -48,7 +48,7 @@ void load_on_foreign_device(AdaptedModel& adapted, const LoadedModel& model, Ref
     }
     add_new(*met, judge_refusals(support, model, inputs, device, policy, {}));
   };
-  adapted.general = as_foreign(device)->load(adapted.placed.program, judge, false);
+  adapted.general = as_foreign(device)->load(adapted.placed.program, judge, Bundling::Off);
 }
 
 }  // namespace mpsrun

@@ -17,6 +17,9 @@ struct Fallback {
 // Hears of a call's fallbacks, unless it has accepted all of them before. It throws to refuse the call.
 using FallbackJudge = std::function<void(const std::vector<Fallback>&)>;
 
+// The step "bundled primitives", which otherwise only a plan takes.
+enum class Bundling : uint8_t { Off, On };
+
 class ForeignDevice : public Device {
  public:
   explicit ForeignDevice(std::shared_ptr<const Device> hardware)
@@ -25,8 +28,8 @@ class ForeignDevice : public Device {
   bool is_cpu() const override { return false; }
   const Device& with_libtorch() const override { return *hardware_; }
 
-  // For inputs of any shape. `bundles` asks for the step of that name, which otherwise only a plan takes.
-  virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, bool bundles) const = 0;
+  // For inputs of any shape.
+  virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, Bundling bundling) const = 0;
 
   // One operator by itself, with its arguments as the whole stack.
   virtual void run_operator(const Node& node, Stack& stack) const = 0;

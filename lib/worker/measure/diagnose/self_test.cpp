@@ -18,8 +18,21 @@ namespace {
 // Neither shares a factor with the number of values.
 constexpr std::array<int64_t, 2> shuffles{95, 173};
 
-// In place of a layout, for the second way in which a foreign device evaluates.
-constexpr const char* bundled = "bundled primitives";
+// One of the ways in which each expression is checked.
+struct Variant {
+  std::string layout;
+  Bundling bundling = Bundling::Off;
+
+  std::string name() const { return bundling == Bundling::On ? "bundled primitives" : layout; }
+};
+
+// A foreign device gets every tensor in row-major order.
+std::vector<Variant> variants_for(const Device& device) {
+  if (as_foreign(device) != nullptr) return {{check_layouts().front()}, {check_layouts().front(), Bundling::On}};
+  std::vector<Variant> variants;
+  for (const char* layout : check_layouts()) variants.push_back({layout});
+  return variants;
+}
 
 struct Forecast {
   std::optional<at::Tensor> result;  // None if the CPU refuses it too.
@@ -81,26 +94,25 @@ std::string known_hazard_in(const Program& program, const Device& device, c10::S
 }
 
 // A fallback would only check libtorch's CPU against itself.
-std::shared_ptr<Interpreter> load_without_fallbacks(const Program& program, const Device& device, bool bundles) {
+std::shared_ptr<Interpreter> load_without_fallbacks(const Program& program, const Device& device, Bundling bundling) {
   const ForeignDevice* foreign = as_foreign(device);
   if (foreign == nullptr) return std::make_shared<Interpreter>(program, device);
   return foreign->load(
       program,
       [](const std::vector<Fallback>& fallbacks) { throw Error(ExitCode::FailsOnDevice, fallbacks.front().reason); },
-      bundles);
+      bundling);
 }
 
-void run_check(const Program& program, const Device& device, c10::ScalarType dtype, const Forecast& foreseen,
-               Disagreement entry, SelfTest& test) {
+void run_check(const Program& program, const Device& device, c10::ScalarType dtype, const Variant& variant,
+               const Forecast& foreseen, Disagreement entry, SelfTest& test) {
   const auto disagree = [&](const char* kind, const std::string& message) {
     std::tie(entry.kind, entry.message) = std::pair(kind, message);
     test.disagreements.push_back(entry);
   };
-  const bool is_bundled = entry.layout == bundled;
-  const std::string layout = is_bundled ? check_layouts().front() : entry.layout;
   Leaves outputs;
   try {
-    outputs = leaves_of(load_without_fallbacks(program, device, is_bundled)->call(inputs_on(device, dtype, layout)));
+    outputs = leaves_of(
+        load_without_fallbacks(program, device, variant.bundling)->call(inputs_on(device, dtype, variant.layout)));
     device.synchronize();
   } catch (const std::exception& error) {
     // Only MPS has rules to be held to, and a foreign device its own word.
@@ -119,7 +131,7 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
   if (result.status != Status::Match && !foreseen.refusal.empty()) {
     ++test.refused;  // It is known to be wrong, and mpsrun avoids it.
   } else if (result.status != Status::Match) {
-    const std::string hazard = known_hazard_in(program, device, dtype, entry.layout);
+    const std::string hazard = known_hazard_in(program, device, dtype, variant.layout);
     disagree(hazard.empty() ? "wrong" : "known",
              hazard.empty() ? result.message : "check warns of this, for " + hazard);
   } else if (!foreseen.refusal.empty()) {
@@ -134,22 +146,18 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
 SelfTest run_self_test(const Device& device, SelfTest test, const std::function<void(const SelfTest&)>& before_check) {
   int64_t position = 0;
   std::vector<const char*> expressions(check_expressions().begin(), check_expressions().end());
-  std::vector<const char*> layouts(check_layouts().begin(), check_layouts().end());
-  if (as_foreign(device) != nullptr) {
-    std::ranges::copy(handler_expressions(), std::back_inserter(expressions));
-    layouts = {layouts.front(), bundled};  // It gets every tensor in row-major order.
-  }
+  if (as_foreign(device) != nullptr) std::ranges::copy(handler_expressions(), std::back_inserter(expressions));
   for (const char* expression : expressions) {
     const Program program = compiled(expression);
     for (const c10::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16, at::kLong, at::kInt, at::kBool}) {
       const Forecast foreseen = forecast(program, device, dtype);
-      for (const char* layout : layouts) {
+      for (const Variant& variant : variants_for(device)) {
         if (!foreseen.result || position++ < test.checks) continue;
-        const Disagreement entry{"crash", expression, dtype_name(dtype), layout};
+        const Disagreement entry{"crash", expression, dtype_name(dtype), variant.name()};
         ++test.checks;
         test.running = entry;
         before_check(test);
-        run_check(program, device, dtype, foreseen, entry, test);
+        run_check(program, device, dtype, variant, foreseen, entry, test);
         test.running.reset();
       }
     }
