@@ -26,9 +26,12 @@ std::vector<at::Tensor> slices_of(const at::Tensor& tensor, int64_t dimension) {
 }
 
 // A copy from a device never casts as well: MPS has had faults in those that do both.
-at::Tensor SliceBuffer::widened(const at::Tensor& slice) {
-  if (!is_half(slice)) return copied_into(wide_, slice, slice.scalar_type());
-  return copied_into(wide_, slice.is_cpu() ? slice : copied_into(as_it_is_, slice, slice.scalar_type()), at::kFloat);
+at::Tensor widened_slice(const at::Tensor& slice) {
+  // glibc does not reuse an aligned block for the next one of its size, so new tensors would add up to the weight.
+  thread_local at::Tensor as_it_is;
+  thread_local at::Tensor wide;
+  if (!is_half(slice)) return copied_into(wide, slice, slice.scalar_type());
+  return copied_into(wide, slice.is_cpu() ? slice : copied_into(as_it_is, slice, slice.scalar_type()), at::kFloat);
 }
 
 }  // namespace mpsrun

@@ -14,16 +14,7 @@ inline bool is_worth_slicing(const at::Tensor& tensor) { return tensor.numel() >
 // Views of a tensor that is not empty, in order along this dimension.
 std::vector<at::Tensor> slices_of(const at::Tensor& tensor, int64_t dimension = 0);
 
-// Holds one slice after another on the CPU. glibc does not reuse an aligned block for the next one of its size, so a
-// new tensor for each would add up to the whole weight.
-class SliceBuffer {
- public:
-  // A copy, with halves as float32, that is good until the next one.
-  at::Tensor widened(const at::Tensor& slice);
-
- private:
-  at::Tensor as_it_is_;
-  at::Tensor wide_;
-};
+// A copy on the CPU, with halves as float32, that is good until this thread asks for the next one.
+at::Tensor widened_slice(const at::Tensor& slice);
 
 }  // namespace mpsrun

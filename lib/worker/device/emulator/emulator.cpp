@@ -99,14 +99,13 @@ bool multiply_in_slices(const c10::OperatorHandle& op, torch::jit::Stack& stack,
   if (matrix.dim() != 2 || !is_worth_slicing(matrix)) return false;
   const at::Tensor left = stack[right - 1].toTensor().to(at::kFloat);
   const at::Tensor result = stack.back().toTensor().resize_({left.size(0), matrix.size(1)});
-  thread_local SliceBuffer buffer;
   int64_t start = 0;
   for (const at::Tensor& columns : slices_of(matrix, 1)) {
     const auto part_of = [&](const at::Tensor& whole) { return whole.narrow(1, start, columns.size(1)); };
     Stack part(stack.begin() + static_cast<std::ptrdiff_t>(first), stack.end());
     if (adds) part.front() = part_of(part.front().toTensor().expand_as(result)).to(at::kFloat);
     part[right - first - 1] = left;
-    part[right - first] = buffer.widened(columns);
+    part[right - first] = widened_slice(columns);
     part.back() = left.new_empty({0});
     op.callBoxed(part);
     part_of(result).copy_(part.back().toTensor());

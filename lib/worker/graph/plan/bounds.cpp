@@ -16,8 +16,6 @@ namespace {
 
 constexpr double unbounded = HUGE_VAL;
 
-thread_local SliceBuffer weight_slices;
-
 c10::Symbol growth_attribute() { return c10::Symbol::attr("mpsrun_growth"); }
 c10::Symbol added_input_attribute() { return c10::Symbol::attr("mpsrun_added_input"); }
 
@@ -26,7 +24,7 @@ double largest_magnitude(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || !tensor.has_storage()) return unbounded;
   double found = 0;
   for (const at::Tensor& slice : slices_of(at::atleast_1d(tensor))) {
-    const auto [least, most] = (slice.is_cpu() ? slice : weight_slices.widened(slice)).aminmax();
+    const auto [least, most] = (slice.is_cpu() ? slice : widened_slice(slice)).aminmax();
     if (std::isnan(least.item<double>())) return unbounded;
     found = std::max({found, -least.item<double>(), most.item<double>()});
   }
@@ -138,7 +136,7 @@ Growth growth_of(const Layer& layer) {
   std::iota(across_a_row.begin(), across_a_row.end(), 1);
   const c10::InferenceMode inference;
   for (const at::Tensor& rows : slices_of(layer.weight))
-    growth.gain = std::max(growth.gain, largest_magnitude(weight_slices.widened(rows).abs_().sum(across_a_row)));
+    growth.gain = std::max(growth.gain, largest_magnitude(widened_slice(rows).abs_().sum(across_a_row)));
   return growth;
 }
 

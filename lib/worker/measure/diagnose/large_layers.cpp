@@ -8,8 +8,6 @@
 namespace mpsrun {
 namespace {
 
-thread_local SliceBuffer slice_buffer;
-
 // Where an operator has its weight and its bias, and along which dimension the weight holds the result's features.
 struct LayerForm {
   size_t weight = 0;
@@ -31,7 +29,7 @@ at::Tensor look_up_in_slices(Stack arguments, const std::function<at::Tensor(con
   int64_t start = 0;
   for (const at::Tensor& rows : slices_of(arguments[0].toTensor())) {
     const at::Tensor own = indices.sub(std::exchange(start, start + rows.size(0)));
-    arguments[0] = slice_buffer.widened(rows);
+    arguments[0] = widened_slice(rows);
     arguments[1] = own.clamp(0, rows.size(0) - 1);
     const at::Tensor found = run(arguments);
     result = result.defined() ? at::where(own.ge(0).unsqueeze(-1), found, result) : found;
@@ -59,7 +57,7 @@ at::Tensor run_in_slices(const Node& node, const Stack& arguments, size_t weight
   for (const at::Tensor& slice : slices_of(arguments[weight].toTensor(), form.dimension)) {
     const int64_t features = slice.size(form.dimension);
     Stack part = arguments;
-    part[weight] = slice_buffer.widened(slice);
+    part[weight] = widened_slice(slice);
     if (form.bias && part[*form.bias].isTensor()) {
       const at::Tensor bias = part[*form.bias].toTensor();
       if (bias.dim() > 0 && bias.size(-1) > 1) part[*form.bias] = bias.narrow(-1, start, features).clone();
