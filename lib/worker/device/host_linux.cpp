@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <malloc.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
@@ -34,7 +35,12 @@ int64_t memory_bytes() {
   return (resident_pages - file_pages) * sysconf(_SC_PAGESIZE);
 }
 
-void return_free_memory() { malloc_trim(0); }
+void return_free_memory() {
+  // The BLAS of libtorch on x86 keeps its largest work space for each thread.
+  static const auto free_blas_buffers = reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Free_Buffers"));
+  if (free_blas_buffers != nullptr) free_blas_buffers();
+  malloc_trim(0);
+}
 
 int64_t peak_memory_bytes() {
   rusage usage{};
