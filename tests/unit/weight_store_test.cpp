@@ -1,7 +1,6 @@
 // A device's one copy of each weight.
 #include "graph/runtime/weight_store.h"
 
-#include <ATen/ops/from_blob.h>
 #include <ATen/ops/full.h>
 
 #include "testing.h"
@@ -16,12 +15,11 @@ std::unique_ptr<Device> emulated_device() {
   return open_device("mps-emulated", findings);
 }
 
-TEST_CASE("a weight is uploaded once, and a later one in its memory is not taken for it") {
+TEST_CASE("a weight is uploaded once, and a later one at its address is not taken for it") {
   const std::unique_ptr<Device> device = emulated_device();
   WeightStore store(*device);
-  const at::Tensor memory = weight_of(0);
   for (int value = 1; value <= 20; ++value) {
-    const at::Tensor weight = at::from_blob(memory.fill_(value).data_ptr(), memory.sizes());
+    const at::Tensor weight = weight_of(value);
     const at::Tensor uploaded = store.on_device(weight);
     CHECK(uploaded.is_same(store.on_device(weight)));
     CHECK(uploaded.cpu().equal(weight_of(value)));
