@@ -23,6 +23,7 @@ int64_t peak_memory_bytes();
 
 // Gives the system the memory that was freed, which the allocator would keep.
 void return_free_memory();
+inline constexpr size_t fewest_bytes_worth_returning = size_t{2} << 20U;
 
 // What the dynamic loader replaces with the folder of this program.
 const char* loader_origin();

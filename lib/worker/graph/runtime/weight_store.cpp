@@ -13,8 +13,6 @@ namespace {
 constexpr size_t scaled_bytes_always_allowed = size_t{32} << 20U;
 constexpr size_t weights_for_each_scaled_byte = 10;
 
-constexpr size_t fewest_bytes_worth_returning = size_t{2} << 20U;
-
 size_t bytes_of(const at::Tensor& tensor) { return bytes_in({tensor}); }
 
 bool is_column_major(const at::Tensor& matrix) {
@@ -135,6 +133,7 @@ std::optional<at::Tensor> WeightStore::repacked(const at::Tensor& weight, const 
 }
 
 void WeightStore::release_unused() {
+  const bool had_much = bytes_ + repacked_bytes_ >= fewest_bytes_worth_returning;
   std::erase_if(entries_, [](const auto& keyed) {
     const auto& [weight, sources, account] = keyed.second;
     const bool is_unused = weight.use_count() == 1 && (!weight.has_storage() || weight.storage().use_count() == 1);
@@ -142,7 +141,7 @@ void WeightStore::release_unused() {
     return is_unused;
   });
   std::erase_if(followed_, [](const auto& entry) { return entry.second.expired(); });
-  return_free_memory();
+  if (had_much) return_free_memory();
 }
 
 }  // namespace mpsrun

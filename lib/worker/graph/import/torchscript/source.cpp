@@ -81,11 +81,14 @@ void map_weights(const torch::jit::Module& module, MappedRecords mapped) {
     if (const auto constant = constant_tensor(*node)) weights.push_back(*constant);
   }
   std::set<const void*> seen{nullptr};
+  size_t bytes = 0;
   for (const at::Tensor& weight : weights) {
     const bool is_new = weight.defined() && weight.is_cpu() && seen.insert(storage_of(weight)).second;
-    if (is_new) mapped.replace_memory_of(weight.storage());
+    if (!is_new) continue;
+    mapped.replace_memory_of(weight.storage());
+    bytes += weight.storage().nbytes();
   }
-  return_free_memory();
+  if (bytes >= fewest_bytes_worth_returning) return_free_memory();
 }
 
 class Source : public ModelSource {
