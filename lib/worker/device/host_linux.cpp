@@ -11,12 +11,21 @@
 
 namespace mpsrun {
 
-std::string chip_name() {
+namespace {
+
+std::string read_chip_name() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     if (line.starts_with("model name")) return std::string(trim(line.substr(line.find(':') + 1)));
   }
   return "unnamed processor";
+}
+
+}  // namespace
+
+std::string chip_name() {
+  static const std::string name = read_chip_name();
+  return name;
 }
 
 std::string system_name() {
