@@ -60,9 +60,15 @@ void clamp_own_values(BoundItem& bound, const c10::FunctionSchema& schema, const
 
 double magnitude_of(const at::Tensor& tensor) {
   if (!tensor.is_floating_point() || tensor.numel() == 0) return 0;
-  const at::Tensor values = tensor.to(at::kFloat).nan_to_num(0, 0, 0);
-  const auto lowest = values.min().item<double>();
-  return std::max(values.max().item<double>(), lowest <= mask_level ? 0 : -lowest);
+  const auto range_of = [](const at::Tensor& values) {
+    const auto [least, most] = values.aminmax();
+    return std::pair(least.item<double>(), most.item<double>());
+  };
+  const at::Tensor values = tensor.to(at::kFloat);
+  auto [lowest, highest] = range_of(values);
+  if (!std::isfinite(lowest) || !std::isfinite(highest))
+    std::tie(lowest, highest) = range_of(values.nan_to_num(0, 0, 0));
+  return std::max(highest, lowest <= mask_level ? 0 : -lowest);
 }
 
 }  // namespace

@@ -20,8 +20,7 @@ bool MemoryWatch::has_grown_after(const std::string& signature) {
     signatures_.clear();
   }
   if (++calls_ % calls_between_looks != 0 && !is_new) return false;
-  const int64_t first = first_bytes_.value_or(memory_bytes());
-  first_bytes_ = first;
+  const int64_t first = first_bytes_ ? *first_bytes_ : first_bytes_.emplace(memory_bytes());
   const auto has_grown = [&] { return std::cmp_greater(memory_bytes() - first, limit(Limit::MemoryGrowth)); };
   if (!has_grown()) return false;
   device_.empty_caches();
