@@ -41,5 +41,7 @@ if(LibTorch_FOUND AND NOT TARGET LibTorch::LibTorch)
   if(NOT APPLE)
     # No symbol of libtorch.so is used, but it is what loads the CUDA kernels.
     target_link_options(LibTorch::LibTorch INTERFACE "LINKER:--no-as-needed,--allow-shlib-undefined")
+    # The wheel's libtorch.so exports its own std::filesystem, whose remove_all crashes. The real one must come first.
+    target_link_options(LibTorch::LibTorch INTERFACE -lstdc++)
   endif()
 endif()
