@@ -1,6 +1,7 @@
 """Each folder includes only the folders that it links to, and names only the types that are its business."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 from harness import ROOT
@@ -65,3 +66,14 @@ def test_the_upper_floors_name_no_type_of_torch_jit():
 
 def test_only_the_workers_commands_know_the_job_and_the_report():
     assert {target_of(path) for path in files_naming(r"\b(Job|Report)\b", "lib/worker/**/*")} == {"commands"}
+
+
+def test_no_two_types_have_one_name():
+    """The linker would silently give one of them the other's destructor."""
+    names = []
+    for path in LIBRARY:
+        code = re.sub(r"^namespace \{.*?^\}  // namespace$", "", path.read_text(), flags=re.M | re.S)
+        namespace = re.findall(r"^namespace ([\w:]+) \{", code, re.M)[-1:]
+        names += [(*namespace, name) for name in re.findall(r"^(?:struct|class) (\w+)(?: : [^{]*)? \{", code, re.M)]
+    assert ("mpsrun", "Session") in names
+    assert [name for name, count in Counter(names).items() if count > 1] == []

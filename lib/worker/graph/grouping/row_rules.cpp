@@ -10,23 +10,21 @@
 namespace mpsrun {
 namespace {
 
-using AxesOf = Axes (*)(const OperatorCall& call, const Operand& operand);
+using AxesOf = Axes (*)(const TrackedCall& call, const Operand& operand);
 
 // Far from the labels that count dimensions.
 constexpr int first_own_label = 1000;
 
 int64_t rank_of(const Operand& operand) { return operand.tensors.grouped.dim(); }
 
-int64_t largest_rank(const OperatorCall& call) {
-  return rank_of(*std::ranges::max_element(call.operands, {}, rank_of));
-}
+int64_t largest_rank(const TrackedCall& call) { return rank_of(*std::ranges::max_element(call.operands, {}, rank_of)); }
 
-bool has_any_new_dimension(const OperatorCall& call) {
+bool has_any_new_dimension(const TrackedCall& call) {
   return std::ranges::any_of(call.operands,
                              [](const Operand& operand) { return operand.rows && has_new_dimension(operand.tensors); });
 }
 
-std::optional<c10::IValue> argument(const OperatorCall& call, const std::string& name) {
+std::optional<c10::IValue> argument(const TrackedCall& call, const std::string& name) {
   return named_argument(call.node, call.arguments, name);
 }
 
@@ -50,7 +48,7 @@ Axes over_last(const Operand& operand, int64_t mixed) {
   return operand.argument == 0 ? from_end(operand, mixed) : all_mixed(operand);
 }
 
-std::vector<int64_t> named_dimensions(const OperatorCall& call) {
+std::vector<int64_t> named_dimensions(const TrackedCall& call) {
   std::vector<int64_t> dims;
   for (const char* name :
        {"dim", "dims", "dimension", "dim0", "dim1", "dim2", "axis0", "axis1", "source", "destination"}) {
@@ -62,19 +60,19 @@ std::vector<int64_t> named_dimensions(const OperatorCall& call) {
 }
 
 // In front of a new dimension, one that is counted from the start is another in the group than alone.
-bool names_same_dimensions(const OperatorCall& call) {
+bool names_same_dimensions(const TrackedCall& call) {
   const std::vector<int64_t> dims = named_dimensions(call);
   return !has_any_new_dimension(call) || (!dims.empty() && std::ranges::max(dims) < 0);
 }
 
-Axes elementwise(const OperatorCall& /*call*/, const Operand& operand) { return from_end(operand); }
+Axes elementwise(const TrackedCall& /*call*/, const Operand& operand) { return from_end(operand); }
 
-Axes moves_dimensions(const OperatorCall& call, const Operand& operand) {
+Axes moves_dimensions(const TrackedCall& call, const Operand& operand) {
   return names_same_dimensions(call) ? from_end(operand) : all_mixed(operand);
 }
 
 // Without a dimension, these work on all.
-Axes along_dimensions(const OperatorCall& call, const Operand& operand) {
+Axes along_dimensions(const TrackedCall& call, const Operand& operand) {
   const std::vector<int64_t> dims = named_dimensions(call);
   const int64_t rank = largest_rank(call);
   if (dims.empty() || !names_same_dimensions(call) || rank_of(operand) < rank) return all_mixed(operand);
@@ -84,7 +82,7 @@ Axes along_dimensions(const OperatorCall& call, const Operand& operand) {
 }
 
 // Decomposing `x[:, 1] = y` also writes the whole of the first dimension, which mixes nothing.
-Axes slice_scatter(const OperatorCall& call, const Operand& operand) {
+Axes slice_scatter(const TrackedCall& call, const Operand& operand) {
   const TensorPair& target = call.operands.front().tensors;
   const TensorPair& source = call.operands.back().tensors;
   const bool writes_all =
@@ -93,7 +91,7 @@ Axes slice_scatter(const OperatorCall& call, const Operand& operand) {
 }
 
 // The source lacks the dimension along which it is written.
-Axes select_scatter(const OperatorCall& call, const Operand& operand) {
+Axes select_scatter(const TrackedCall& call, const Operand& operand) {
   const Operand& target = call.operands.front();
   if (rank_of(call.operands.back()) + 1 != rank_of(target)) return all_mixed(operand);
   Axes axes = along_dimensions(call, target);
@@ -102,51 +100,51 @@ Axes select_scatter(const OperatorCall& call, const Operand& operand) {
   return axes;
 }
 
-Axes over_last_one(const OperatorCall& /*call*/, const Operand& operand) { return over_last(operand, 1); }
-Axes over_last_two(const OperatorCall& /*call*/, const Operand& operand) { return over_last(operand, 2); }
-Axes over_last_three(const OperatorCall& /*call*/, const Operand& operand) { return over_last(operand, 3); }
+Axes over_last_one(const TrackedCall& /*call*/, const Operand& operand) { return over_last(operand, 1); }
+Axes over_last_two(const TrackedCall& /*call*/, const Operand& operand) { return over_last(operand, 2); }
+Axes over_last_three(const TrackedCall& /*call*/, const Operand& operand) { return over_last(operand, 3); }
 
-Axes convolves(const OperatorCall& call, const Operand& operand) {
+Axes convolves(const TrackedCall& call, const Operand& operand) {
   return over_last(operand, call.arguments[1].toTensor().dim() - 1);
 }
 
-Axes normalizes(const OperatorCall& call, const Operand& operand) {
+Axes normalizes(const TrackedCall& call, const Operand& operand) {
   return over_last(operand, std::ssize(call.arguments[1].toIntVector()));
 }
 
-Axes pads(const OperatorCall& call, const Operand& operand) {
+Axes pads(const TrackedCall& call, const Operand& operand) {
   return over_last(operand, std::ssize(call.arguments[1].toIntVector()) / 2);
 }
 
-Axes batch_first(const OperatorCall& /*call*/, const Operand& operand) {
+Axes batch_first(const TrackedCall& /*call*/, const Operand& operand) {
   return operand.argument == 0 ? only(operand, 0) : all_mixed(operand);
 }
 
-Axes two_batches_first(const OperatorCall& /*call*/, const Operand& operand) {
+Axes two_batches_first(const TrackedCall& /*call*/, const Operand& operand) {
   return operand.argument < 2 ? only(operand, 0) : all_mixed(operand);
 }
 
 // In training mode it takes its statistics from the whole group.
-Axes batch_norm(const OperatorCall& call, const Operand& operand) {
+Axes batch_norm(const TrackedCall& call, const Operand& operand) {
   return argument(call, "training").value_or(true).toBool() ? all_mixed(operand) : batch_first(call, operand);
 }
 
-Axes instance_norm(const OperatorCall& call, const Operand& operand) {
+Axes instance_norm(const TrackedCall& call, const Operand& operand) {
   const bool updates_statistics =
       argument(call, "running_mean") && argument(call, "use_input_stats").value_or(true).toBool();
   return updates_statistics ? all_mixed(operand) : batch_first(call, operand);
 }
 
-Axes embedding(const OperatorCall& /*call*/, const Operand& operand) {
+Axes embedding(const TrackedCall& /*call*/, const Operand& operand) {
   return operand.argument == 1 ? from_end(operand) : all_mixed(operand);
 }
 
 // Without a number of classes, the largest value decides the shape.
-Axes one_hot(const OperatorCall& call, const Operand& operand) {
+Axes one_hot(const TrackedCall& call, const Operand& operand) {
   return call.arguments[1].toInt() > 0 ? from_end(operand) : all_mixed(operand);
 }
 
-Axes matrix_product(const OperatorCall& call, const Operand& operand) {
+Axes matrix_product(const TrackedCall& call, const Operand& operand) {
   const size_t left = call.operands.size() - 2;  // addmm has a bias before the factors.
   if (operand.argument < left) return from_end(operand);
   if (rank_of(operand) < 2) return all_mixed(operand);
@@ -155,23 +153,23 @@ Axes matrix_product(const OperatorCall& call, const Operand& operand) {
   return axes;
 }
 
-Axes attention(const OperatorCall& /*call*/, const Operand& operand) { return from_end(operand, 2); }
+Axes attention(const TrackedCall& /*call*/, const Operand& operand) { return from_end(operand, 2); }
 
-Axes recurrent(const OperatorCall& call, const Operand& operand) {
+Axes recurrent(const TrackedCall& call, const Operand& operand) {
   const auto is_batch_first = argument(call, "batch_first");
   if (!is_batch_first || operand.argument > 1) return all_mixed(operand);
   return only(operand, operand.argument == 0 && is_batch_first->toBool() ? 0 : 1);
 }
 
 // A mask of type 0 is one for all sequences.
-Axes fused_transformer(const OperatorCall& call, const Operand& operand) {
+Axes fused_transformer(const TrackedCall& call, const Operand& operand) {
   static const std::set<std::string> sequences{"src", "query", "key", "value"};
   const std::string& name = call.node.schema().arguments()[operand.argument].name();
   const bool is_mask_by_sequence = name == "mask" && argument(call, "mask_type").value_or(0).toInt() > 0;
   return sequences.contains(name) || is_mask_by_sequence ? only(operand, 0) : all_mixed(operand);
 }
 
-Axes einsum(const OperatorCall& call, const Operand& operand) {
+Axes einsum(const TrackedCall& call, const Operand& operand) {
   const std::string equation = replace_all(replace_all(call.arguments[0].toStringRef(), " ", ""), "...", ".");
   const size_t arrow = equation.find("->");
   Axes axes = all_mixed(operand);
@@ -188,7 +186,7 @@ Axes einsum(const OperatorCall& call, const Operand& operand) {
   return axes;
 }
 
-Axes index_select(const OperatorCall& call, const Operand& operand) {
+Axes index_select(const TrackedCall& call, const Operand& operand) {
   if (has_any_new_dimension(call)) return all_mixed(operand);
   return operand.argument == 0 ? along_dimensions(call, operand) : Axes(rank_of(operand), first_own_label);
 }
@@ -203,7 +201,7 @@ std::optional<int64_t> counted_dimension(const Operand& index, int64_t count) {
 }
 
 // x[indices]. A mask selects as many rows as it has true values, so it is no index.
-std::optional<RowRule> index_rule(const OperatorCall& call, int64_t count) {
+std::optional<RowRule> index_rule(const TrackedCall& call, int64_t count) {
   const Operand& source = call.operands.front();
   if (has_any_new_dimension(call)) return std::nullopt;
   RowRule rule{{all_mixed(source)}};
@@ -297,7 +295,7 @@ bool is_elementwise(const Node& node) {
 
 }  // namespace
 
-std::optional<RowRule> row_rule_for(const OperatorCall& call, int64_t count) {
+std::optional<RowRule> row_rule_for(const TrackedCall& call, int64_t count) {
   if (std::ranges::any_of(call.node.schema().arguments(), &c10::Argument::is_out)) return std::nullopt;
   if (call.node.kind() == c10::aten::index) return index_rule(call, count);
   const auto family = std::ranges::find_if(families(), [&](const Family& each) { return each.names.has(call.node); });

@@ -13,7 +13,7 @@ struct Operand {
 };
 
 // An operator with its arguments in the group's run.
-struct OperatorCall {
+struct TrackedCall {
   const Node& node;
   const Stack& arguments;
   std::vector<Operand> operands;
@@ -33,7 +33,7 @@ struct RowRule {
 };
 
 // Nothing for an operator that is not known.
-std::optional<RowRule> row_rule_for(const OperatorCall& call, int64_t count);
+std::optional<RowRule> row_rule_for(const TrackedCall& call, int64_t count);
 
 // If it keeps the number of elements, it also keeps their order.
 bool may_only_reshape(const Node& node);

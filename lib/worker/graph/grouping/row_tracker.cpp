@@ -57,7 +57,7 @@ bool is_skipped(const Operand& operand) {
 
 // Alone, the operator sees a lower rank. That must change neither how operands line up, nor the dtype of the
 // arithmetic.
-bool tolerates_new_dimension(const OperatorCall& call, const Operand& leader) {
+bool tolerates_new_dimension(const TrackedCall& call, const Operand& leader) {
   return std::ranges::all_of(call.operands, [&](const Operand& other) {
     return other.tensors.grouped.dim() <= leader.tensors.grouped.dim() &&
            (leader.tensors.alone.dim() > 0 || other.tensors.alone.dtype() == leader.tensors.alone.dtype());
@@ -117,7 +117,7 @@ std::vector<Operand> RowTracker::operands_of(const Node& node, const Stack& alon
   return operands;
 }
 
-void RowTracker::require_safe_writes(const OperatorCall& call) const {
+void RowTracker::require_safe_writes(const TrackedCall& call) const {
   for (const Operand& target : call.operands) {
     if (!writes_to_input(call.node, target.argument)) continue;
     if (is_view(call.node)) throw Obstacle(&call.node, unknown);
@@ -129,7 +129,7 @@ void RowTracker::require_safe_writes(const OperatorCall& call) const {
   }
 }
 
-void RowTracker::require_rows_apart(const OperatorCall& call, const Operand& leader) const {
+void RowTracker::require_rows_apart(const TrackedCall& call, const Operand& leader) const {
   const Rows rows = leader.rows.value_or(Rows());
   const std::optional<RowRule> rule = row_rule_for(call, count_);
   if (!rule) throw Obstacle(&call.node, unknown);
@@ -165,7 +165,7 @@ std::optional<int64_t> RowTracker::run_after_reshape(const Operand& source, cons
   return turn / entry;
 }
 
-void RowTracker::track_result(const OperatorCall& call, const TensorPair& result, int64_t run) {
+void RowTracker::track_result(const TrackedCall& call, const TensorPair& result, int64_t run) {
   const std::optional<int64_t> dim = grown_dimension(result, count_);
   if (!dim || (result.grouped.size(*dim) / count_) % run != 0) throw Obstacle(&call.node, mixes);
   for (const Operand& operand : call.operands) {
@@ -195,7 +195,7 @@ void RowTracker::run(Node& node, Stack& alone, Stack& grouped) {
 
   const Stack alone_arguments = alone;
   const Stack arguments = grouped;
-  const OperatorCall call{node, arguments, operands_of(node, alone, grouped)};
+  const TrackedCall call{node, arguments, operands_of(node, alone, grouped)};
   const Operand& leader =
       *std::ranges::find_if(call.operands, [](const Operand& operand) { return operand.rows.has_value(); });
   require_safe_writes(call);

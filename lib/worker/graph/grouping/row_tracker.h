@@ -46,9 +46,9 @@ class RowTracker {
   bool has_rows(const at::Tensor& tensor) const { return with_rows_.contains(tensor.unsafeGetTensorImpl()); }
   bool reads_rows(const Node& node, const Stack& arguments) const;
   std::vector<Operand> operands_of(const Node& node, const Stack& alone, const Stack& grouped) const;
-  void require_safe_writes(const OperatorCall& call) const;
-  void require_rows_apart(const OperatorCall& call, const Operand& leader) const;
-  void track_result(const OperatorCall& call, const TensorPair& result, int64_t run);
+  void require_safe_writes(const TrackedCall& call) const;
+  void require_rows_apart(const TrackedCall& call, const Operand& leader) const;
+  void track_result(const TrackedCall& call, const TensorPair& result, int64_t run);
   std::optional<int64_t> run_after_reshape(const Operand& source, const TensorPair& result) const;
 
   int64_t count_;
