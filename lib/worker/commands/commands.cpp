@@ -36,7 +36,7 @@ void perform(const Job& job, Context& context) {
       case Command::Export: break;  // Python does that, without a worker.
     }
   } catch (const Error& error) {
-    add_new(context.report.findings, findings_of(error));
+    context.add_new(findings_of(error));
     context.report.fail(error);
   } catch (const std::exception& error) {
     context.log(error.what());

@@ -145,7 +145,7 @@ Verdict ItemChecker::judge_step(const BoundItem& item, const StateChange& change
 }
 
 void ItemChecker::conclude(BoundItem& item, const Verdict& verdict) {
-  add_new(context_.report.findings, verdict.findings);
+  context_.add_new(verdict.findings);
   item.checked = true;
   std::optional<Comparison>& reported = context_.report.comparison;
   if (!schedule_.has_differed())
