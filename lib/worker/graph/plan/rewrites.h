@@ -58,8 +58,8 @@ bool share_grouped_heads(Graph& graph, const RewriteContext& context);
 bool fuse_rotary_embeddings(Graph& graph);
 
 // A query and a key that are heads of one tensor, and are rotated by the same tables, take one rotation. They also
-// share an RMS norm of each head before it, and the concatenation after one that leaves out the last features. Exact
-// for constant weights of the norms. The results become slices of one tensor.
+// share an RMS norm of each head before it, and the concatenation after one that leaves out the last features.
+// Exact for constant weights of the norms. The results become slices of one tensor.
 bool join_rotations(Graph& graph);
 
 // a * b + c becomes addcmul.
