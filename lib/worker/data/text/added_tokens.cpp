@@ -38,21 +38,22 @@ void AddedTokens::add(AddedToken token) {
     by_first_byte_.at(static_cast<unsigned char>(token.content.front())).push_back(std::move(token));
 }
 
-const AddedToken* AddedTokens::longest_at_start_of(std::string_view text) const {
+const AddedToken* AddedTokens::longest_at(std::string_view text, size_t start, const TokenPermit& may_stand) const {
   const AddedToken* longest = nullptr;
-  for (const AddedToken& token : by_first_byte_.at(static_cast<unsigned char>(text.front()))) {
-    if (text.starts_with(token.content) && (longest == nullptr || token.content.size() > longest->content.size()))
+  for (const AddedToken& token : by_first_byte_.at(static_cast<unsigned char>(text[start]))) {
+    const bool is_longer = longest == nullptr || token.content.size() > longest->content.size();
+    if (is_longer && text.substr(start).starts_with(token.content) && (!may_stand || may_stand(token, start)))
       longest = &token;
   }
   return longest;
 }
 
-std::vector<TextOrToken> AddedTokens::cut(std::string_view text) const {
+std::vector<TextOrToken> AddedTokens::cut(std::string_view text, const TokenPermit& may_stand) const {
   std::vector<TextOrToken> parts;
   size_t taken = 0;
   for (size_t position = 0; position < text.size();) {
     const size_t start = position;
-    const AddedToken* token = longest_at_start_of(text.substr(start));
+    const AddedToken* token = longest_at(text, start, may_stand);
     position += token ? token->content.size() : 1;
     if (token == nullptr) continue;
     std::string_view after = text.substr(position);

@@ -20,15 +20,18 @@ struct TextOrToken {
   std::optional<int64_t> id{};
 };
 
+// Whether the token may stand at this byte of a text. If not, it is read as text there.
+using TokenPermit = std::function<bool(const AddedToken& token, size_t start)>;
+
 class AddedTokens {
  public:
   void add(AddedToken token);
 
   // Takes the leftmost token, and of those the longest, again and again. No part is empty.
-  std::vector<TextOrToken> cut(std::string_view text) const;
+  std::vector<TextOrToken> cut(std::string_view text, const TokenPermit& may_stand = nullptr) const;
 
  private:
-  const AddedToken* longest_at_start_of(std::string_view text) const;
+  const AddedToken* longest_at(std::string_view text, size_t start, const TokenPermit& may_stand) const;
 
   std::array<std::vector<AddedToken>, 256> by_first_byte_;
 };

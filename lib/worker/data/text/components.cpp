@@ -56,6 +56,27 @@ int64_t count_in(const Json& json) {
   return json.get<int64_t>();
 }
 
+void reading_json(const std::string& hint, const std::function<void()>& read) {
+  try {
+    read();
+  } catch (const Json::exception& error) {
+    throw Error(ExitCode::BadInput, concat("it is malformed (", excerpt(error.what(), 200), ')'), hint);
+  }
+}
+
+const std::array<char32_t, 256>& visible_bytes() {
+  static const std::array<char32_t, 256> characters = [] {
+    std::array<char32_t, 256> all{};
+    char32_t next = 0x100;
+    for (char32_t byte = 0; byte < all.size(); ++byte) {
+      const bool is_visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
+      all.at(byte) = is_visible ? byte : next++;
+    }
+    return all;
+  }();
+  return characters;
+}
+
 Error unsupported(const std::string& component, const std::string& name) {
   return {ExitCode::BadInput, concat("its ", component, ", ", excerpt(name), ", is not supported"),
           "Tokenize the text in Python, and give the ids with -i."};

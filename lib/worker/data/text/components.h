@@ -3,6 +3,7 @@
 // The readers throw BadInput for a component that is not supported, and nlohmann's exceptions for a malformed one.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <string>
@@ -66,6 +67,12 @@ bool flag_or(const Json& json, const char* key, bool usual);
 
 // Throws BadInput unless it is a whole number from 0 up.
 int64_t count_in(const Json& json);
+
+// Turns nlohmann's exceptions into BadInput.
+void reading_json(const std::string& hint, const std::function<void()>& read);
+
+// GPT-2 shows each byte as a visible character: as itself, or else as the next one from U+0100 on.
+const std::array<char32_t, 256>& visible_bytes();
 
 Error unsupported(const std::string& component, const std::string& name);
 

@@ -1,4 +1,3 @@
-#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -64,17 +63,8 @@ PreTokenizer splitting_in_sequence(const std::vector<PreTokenizer>& steps) {
   };
 }
 
-// GPT-2 shows each byte as a visible character: as itself, or else as the next one from U+0100 on.
 std::vector<Word> as_visible_bytes(const Word& word) {
-  static const std::array<std::string, 256> characters = [] {
-    std::array<std::string, 256> all;
-    char32_t next = 0x100;
-    for (char32_t byte = 0; byte < all.size(); ++byte) {
-      const bool is_visible = (byte > ' ' && byte <= '~') || (byte > 0xA0 && byte != 0xAD);
-      all.at(byte) = utf8_of(is_visible ? byte : next++);
-    }
-    return all;
-  }();
+  static const std::vector<std::string> characters = texts_of(visible_bytes(), utf8_of);
   Word visible{"", word.starts_text};
   for (const char byte : word.text) visible.text += characters.at(static_cast<unsigned char>(byte));
   return {visible};

@@ -11,6 +11,9 @@
 namespace mpsrun {
 namespace {
 
+constexpr const char* format_hint =
+    "It must be a Hugging Face tokenizer.json, as tokenizer.save_pretrained writes one.";
+
 // Older files name no type.
 std::string type_of_model(const Json& json) {
   if (json.contains("type")) return json.at("type").get<std::string>();
@@ -54,16 +57,19 @@ std::optional<int64_t> id_of_special_token(const Json& json, const char* token) 
 
 }  // namespace
 
-Tokenizer::Tokenizer(std::string_view file) {
-  constexpr const char* hint = "It must be a Hugging Face tokenizer.json, as tokenizer.save_pretrained writes one.";
-  if (!looks_like_json(file)) throw Error(ExitCode::BadInput, "it is not JSON", hint);
-  const Json json = parse_json(file);
-  if (!member(json, "model").is_object()) throw Error(ExitCode::BadInput, "it has no tokenizer's model", hint);
-  try {
-    read(json);
-  } catch (const Json::exception& error) {
-    throw Error(ExitCode::BadInput, concat("it is malformed (", excerpt(error.what(), 200), ')'), hint);
-  }
+Json parse_tokenizer_file(std::string_view file) {
+  if (!looks_like_json(file)) throw Error(ExitCode::BadInput, "it is not JSON", format_hint);
+  Json json = parse_json(file);
+  if (!member(json, "model").is_object()) throw Error(ExitCode::BadInput, "it has no tokenizer's model", format_hint);
+  return json;
+}
+
+Tokenizer::Tokenizer(std::string_view file) : Tokenizer(from_json(parse_tokenizer_file(file))) {}
+
+Tokenizer Tokenizer::from_json(const Json& json) {
+  Tokenizer tokenizer;
+  reading_json(format_hint, [&] { tokenizer.read(json); });
+  return tokenizer;
 }
 
 void Tokenizer::read(const Json& json) {
@@ -106,29 +112,100 @@ void Tokenizer::read_added_tokens(const Json& json) {
     AddedToken token{entry.at("content").get<std::string>(), count_in(entry.at("id")),
                      flag_or(entry, "single_word", false), flag_or(entry, "lstrip", false),
                      flag_or(entry, "rstrip", false)};
+    if (flag_or(entry, "special", false)) special_tokens_[token.id] = token.content;
     const bool is_normalized = flag_or(entry, "normalized", false);
     if (is_normalized) token.content = normalize_(token.content);
     (is_normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));
   }
 }
 
-TokenIds Tokenizer::encode_plain(std::string_view text) const {
+void Tokenizer::reserve_tokens_of(std::string_view markup) {
+  for (const AddedTokens* tokens : {&raw_tokens_, &normalized_tokens_}) {
+    const std::string text = tokens == &raw_tokens_ ? std::string(markup) : normalize_(std::string(markup));
+    for (const TextOrToken& part : tokens->cut(text)) {
+      // Some files add runs of spaces, and whole words.
+      if (part.id && part.text.size() > 2 && part.text.find_first_of("<[") != std::string_view::npos)
+        special_tokens_.emplace(*part.id, part.text);
+    }
+  }
+}
+
+TokenPermit Tokenizer::outside_of(ByteRanges typed) const {
+  if (typed.empty()) return nullptr;
+  return [this, typed = std::move(typed)](const AddedToken& token, size_t start) {
+    const auto overlaps = [&](const auto& range) {
+      return std::max(start, range.first) < std::min(start + token.content.size(), range.second);
+    };
+    return !special_tokens_.contains(token.id) || std::ranges::none_of(typed, overlaps);
+  };
+}
+
+// Those that lie in `part`, which starts at that byte of the text, as ranges of its normalized form.
+Tokenizer::ByteRanges Tokenizer::after_normalizing(const ByteRanges& ranges, std::string_view part,
+                                                   size_t start) const {
+  const auto moved = [&](size_t byte) { return normalize_(std::string(part.substr(0, byte - start))).size(); };
+  ByteRanges within;
+  for (const auto& [first, end] : ranges) {
+    if (first < start + part.size() && end > start) within.emplace_back(moved(std::max(first, start)), moved(end));
+  }
+  return within;
+}
+
+// A vocabulary may hold the special tokens too, so a word that spells one is cut in two.
+void Tokenizer::encode_as_text(const std::string& word, TokenIds& ids) const {
+  TokenIds own;
+  encode_word_(word, own);
+  const bool has_special = std::ranges::any_of(
+      own, [&](int64_t id) { return special_tokens_.contains(id) && contains(word, special_tokens_.at(id)); });
+  const std::vector<std::string_view> characters =
+      has_special ? split_characters(word) : std::vector<std::string_view>();
+  if (characters.size() < 2) {
+    ids.insert(ids.end(), own.begin(), own.end());
+    return;
+  }
+  const auto middle = static_cast<size_t>(characters[characters.size() / 2].data() - word.data());
+  encode_as_text(word.substr(0, middle), ids);
+  encode_as_text(word.substr(middle), ids);
+}
+
+TokenIds Tokenizer::encode_plain(std::string_view text, const ByteRanges& typed) const {
   require_within(Limit::LineBytes, text.size());
   characters_of(text);
   TokenIds ids;
-  for (const TextOrToken& raw : raw_tokens_.cut(text)) {
-    if (raw.id) ids.push_back(*raw.id);
-    const std::string normalized = raw.id ? "" : normalize_(std::string(raw.text));
-    for (const TextOrToken& part : normalized_tokens_.cut(normalized)) {
+  for (const TextOrToken& raw : raw_tokens_.cut(text, outside_of(typed))) {
+    if (raw.id) {
+      ids.push_back(*raw.id);
+      continue;
+    }
+    const std::string normalized = normalize_(std::string(raw.text));
+    const ByteRanges typed_here = after_normalizing(typed, raw.text, raw.text.data() - text.data());
+    for (const TextOrToken& part : normalized_tokens_.cut(normalized, outside_of(typed_here))) {
       if (part.id) {
         ids.push_back(*part.id);
         continue;
       }
       const bool starts_text = raw.text.data() == text.data() && part.text.data() == normalized.data();
-      for (const Word& word : split_into_words_({std::string(part.text), starts_text})) encode_word_(word.text, ids);
+      for (const Word& word : split_into_words_({std::string(part.text), starts_text})) {
+        if (!typed_here.empty()) {
+          encode_as_text(word.text, ids);
+        } else {
+          encode_word_(word.text, ids);
+        }
+      }
     }
   }
   return ids;
+}
+
+TokenIds Tokenizer::encode_marked(const MarkedText& marked) const { return encode_plain(marked.text, marked.typed); }
+
+TokenIds Tokenizer::with_special_tokens(const TokenIds& ids) const {
+  TokenIds all;
+  for (const TemplatePart& part : templates_.single) {
+    const TokenIds& own = part.text ? ids : part.special_ids;
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
 }
 
 // The longer is cut first. Where both are, it keeps the odd token.

@@ -1,6 +1,8 @@
 // Turns text into the ids that Hugging Face's `tokenizers` gives for the same tokenizer.json.
 #pragma once
 
+#include <map>
+
 #include "data/text/added_tokens.h"
 #include "data/text/text_parts.h"
 
@@ -28,10 +30,35 @@ struct TokenPadding {
   }
 };
 
+// A text, of which a user has typed some parts. In those, a special token is text.
+struct MarkedText {
+  std::string text{};
+  std::vector<std::pair<size_t, size_t>> typed{};  // The first byte of each, and the one after its last.
+
+  void add_typed(std::string_view part) {
+    typed.emplace_back(text.size(), text.size() + part.size());
+    text += part;
+  }
+};
+
+// Throws BadInput.
+Json parse_tokenizer_file(std::string_view file);
+
 // For any thread. Its members throw BadInput.
 class Tokenizer {
  public:
   explicit Tokenizer(std::string_view file);
+  static Tokenizer from_json(const Json& json);
+
+  // Never cut, and without the special tokens that go around a text.
+  TokenIds encode_marked(const MarkedText& marked) const;
+  TokenIds with_special_tokens(const TokenIds& ids) const;
+
+  // Makes the added tokens of this markup count as special, whatever the file says.
+  void reserve_tokens_of(std::string_view markup);
+
+  // An added token's text as it is found after normalizing.
+  std::string normalized(const std::string& text) const { return normalize_(text); }
 
   // One text or a pair, with the special tokens, cut to `most` tokens in all.
   Tokens encode(const std::vector<TextParts>& texts, std::optional<int64_t> most) const;
@@ -42,10 +69,16 @@ class Tokenizer {
   const TokenPadding& padding() const { return padding_; }
 
  private:
+  Tokenizer() = default;
+
   void read(const Json& json);
   void read_added_tokens(const Json& json);
   void read_padding(const Json& json);
-  TokenIds encode_plain(std::string_view text) const;
+  using ByteRanges = std::vector<std::pair<size_t, size_t>>;
+  TokenIds encode_plain(std::string_view text, const ByteRanges& typed = {}) const;
+  TokenPermit outside_of(ByteRanges typed) const;
+  ByteRanges after_normalizing(const ByteRanges& ranges, std::string_view part, size_t start) const;
+  void encode_as_text(const std::string& word, TokenIds& ids) const;
   void cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const;
 
   AddedTokens raw_tokens_;
@@ -58,6 +91,7 @@ class Tokenizer {
   bool cuts_start_ = false;
   bool looks_far_ = false;  // A token may depend on text at any distance.
   TokenPadding padding_;
+  std::map<int64_t, std::string> special_tokens_;
 };
 
 }  // namespace mpsrun

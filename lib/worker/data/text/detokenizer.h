@@ -1,0 +1,37 @@
+// Turns ids into the text that Hugging Face's `tokenizers` gives for them, without the special tokens.
+#pragma once
+
+#include "data/text/decoders.h"
+#include "data/text/tokenizer.h"
+
+namespace mpsrun {
+
+class Detokenizer {
+ public:
+  // From a tokenizer.json, and the tokenizer that was read from it. Throws BadInput.
+  Detokenizer(const Json& json, const Tokenizer& tokenizer);
+
+ private:
+  friend class TextStream;
+
+  std::unordered_map<int64_t, std::string> tokens_;
+  std::shared_ptr<const Json> decoder_;
+};
+
+// One text, as its ids come. Each part is UTF-8, and is never taken back. The detokenizer must outlive it.
+class TextStream {
+ public:
+  explicit TextStream(const Detokenizer& detokenizer);
+
+  // Both throw BadInput.
+  std::string take(int64_t id);
+  std::string finish();
+
+ private:
+  std::string pass_through_steps(TokenTexts tokens, bool finishes);
+
+  const Detokenizer& detokenizer_;
+  DecodingSteps steps_;
+};
+
+}  // namespace mpsrun
