@@ -50,7 +50,7 @@ class Engine {
 
   // `inputs` are on the CPU, and have the draft's signature. The caller checks the plan's outputs, and drops a plan
   // that is wrong or that throws. Fused attention is exact only within bounds, so an engine whose options allow it must
-  // call insert_guards, and enforce them in its Executable.
+  // call insert_guards, and enforce them in its Executable, except for the step of a loop.
   virtual Plan compile(PlanDraft draft, const PlanSteps& options, const Stack& inputs) const = 0;
 };
 

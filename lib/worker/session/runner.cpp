@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "data/tensor/foreign_elements.h"
 #include "device/transfer.h"
 #include "engine/libtorch/engine.h"
 #include "engine/mlx/plans.h"
@@ -214,6 +215,24 @@ std::string Runner::plan_from(const Program& placed, Executable& general, const 
   }
   plan_info_ = std::move(choice.info);
   return signature;
+}
+
+std::optional<Plan> Runner::plan_for_loop(const Stack& uploaded) const {
+  if (!may_plan()) return std::nullopt;
+  const Stack inputs = map_tensors(uploaded, [](const at::Tensor& tensor) {
+    if (foreign_elements_of(tensor) == nullptr) return tensor;
+    return tensor.is_floating_point() ? blank_like(tensor) : on_cpu(tensor);
+  });
+  const Specialized specialized = specialize(adapted_.placed.program, effects(), device(), inputs, DryRun::Sketched);
+  PlanSteps usual = engine_->default_steps(specialized.program);
+  // Their kernels need guards, and hold the weights a second time.
+  usual.vendor_kernels = false;
+  PlanSteps steps = with_choice(usual, settings_.steps);
+  steps.has_wider_reference = was_cast_to_half(adapted_);
+  steps.is_step_of_loop = true;
+  Plan plan = engine_->compile(draft_plan(specialized, steps, *adapted_.weights), steps, inputs);
+  adapted_.weights->release_unused();
+  return plan;
 }
 
 void Runner::drop_plans() {

@@ -60,7 +60,12 @@ class Runner {
   // Makes a plan for calls with this signature from the saved state, unless the settings or the model rule that out.
   void make_plan(const Call& example);
 
-  // And makes no more.
+  // For the step of a loop whose caller checks the results, and calls it with inputs like these, which are on the
+  // device. Making it may write to them as a call would. Nothing if the settings rule plans out. Throws if it cannot be
+  // made.
+  std::optional<Plan> plan_for_loop(const Stack& uploaded) const;
+
+  // Drops the plans of `call`, and makes no more.
   void drop_plans();
 
   // Drops the plan of `make_plan`, and notes why among its candidates.

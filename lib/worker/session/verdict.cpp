@@ -146,12 +146,7 @@ class Judge {
     std::vector<LeafComparison> after_ties =
         RoundingNoise(replay->on_cpu, criteria_.precision).compare(actual_, replay->outputs, criteria_);
     if (overall_status(after_ties) == Status::Mismatch) return;
-    for (const Node* node : replay->ties) {
-      add_once(verdict_.findings,
-               {FindingKind::Tie, Severity::Warning,
-                op_name(*node) + " chose other indices than the CPU, among scores that tie within tolerance",
-                where_of(*node), op_name(*node)});
-    }
+    for (const Node* node : replay->ties) add_once(verdict_.findings, tie_finding(*node));
     const std::set<std::string> explained = mismatches_in(results_);
     for (LeafComparison& leaf : after_ties) {
       if (explained.contains(leaf.name)) leaf.message = "differs only through ties";

@@ -54,7 +54,7 @@ class LibtorchEngine : public Engine {
     if (options.channels_last && vendor != VendorKernels::OneDnn) draft.apply(use_channels_last, "channels-last");
     if (vendor == VendorKernels::Cudnn) draft.apply(fuse_for_cudnn, "cuDNN fusion");
     if (vendor == VendorKernels::OneDnn) draft.apply(prepack_for_onednn, "prepacked weights");
-    Guards guards = insert_guards(*program.graph);
+    Guards guards = options.is_step_of_loop ? Guards() : insert_guards(*program.graph);
     draft.apply(reuse_operands);
 
     Plan plan = finished_plan(draft, guards);

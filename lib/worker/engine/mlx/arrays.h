@@ -4,6 +4,7 @@
 #include "data/tensor/foreign_elements.h"
 #include "data/tensor/nested.h"
 #include "engine/mlx/module/library.h"
+#include "graph/runtime/sketch.h"
 
 namespace mpsrun {
 
@@ -11,6 +12,7 @@ struct MlxTarget {
   const lowering::Library* library = nullptr;
   lowering::Target target;
   bool has_planted_faults = false;  // Those of the emulator.
+  DryRun dry_run = DryRun::Computed;
 };
 
 // The elements of a tensor that is on MLX. A store gives it another array, as a write would give it other values.

@@ -75,6 +75,15 @@ class MlxDevice : public ForeignDevice {
     return load_general_graph(program, *this, mlx, std::move(judge));
   }
 
+  std::shared_ptr<Interpreter> load_without_waits(const Program& program) const override {
+    MlxTarget mlx = mlx_;
+    mlx.target.bundles_primitives = true;
+    mlx.target.never_waits = true;
+    return load_general_graph(program, *this, mlx, [](const std::vector<Fallback>& fallbacks) {
+      throw std::logic_error(concat(op_name(*fallbacks.front().node), ": ", fallbacks.front().reason));
+    });
+  }
+
   void run_operator(const Node& original, Stack& stack) const override {
     Graph graph;
     Node* node = graph.insertNode(graph.createClone(const_cast<Node*>(&original), [&](Value* value) {

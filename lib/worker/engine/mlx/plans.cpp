@@ -48,10 +48,11 @@ class MlxEngine : public Engine {
   }
 
   Plan compile(PlanDraft draft, const PlanSteps& options, const Stack& /*inputs*/) const override {
-    Guards guards = insert_guards(*draft.specialized.program.graph);
+    Guards guards = options.is_step_of_loop ? Guards() : insert_guards(*draft.specialized.program.graph);
     Plan plan = finished_plan(draft, guards);
     MlxTarget mlx = mlx_;
     mlx.target.bundles_primitives = options.bundles;
+    if (options.is_step_of_loop) mlx.dry_run = DryRun::Sketched;
     if (options.bundles) plan.steps.emplace_back("bundled primitives");
     plan.executable = std::make_shared<MlxPlan>(draft.specialized, device_, std::move(guards), mlx, judge_);
     return plan;

@@ -66,6 +66,8 @@ class Tracer {
  private:
   bool is_written(const Value* value) const { return facts_.written.contains(value); }
 
+  bool is_sketch() const { return mlx_.dry_run == DryRun::Sketched; }
+
   Origin& origin_of(const at::Tensor& tensor) {
     return origins_
         .try_emplace(tensor.unsafeGetTensorImpl(), Origin{decltype(Origin::address)(tensor.getIntrusivePtr())})
@@ -78,7 +80,7 @@ class Tracer {
     return map_tensors(held, [&](const at::Tensor& tensor) {
       if (mlx_elements_of(tensor) == nullptr) return tensor;
       at::Tensor& copy = host_copies_[tensor.unsafeGetTensorImpl()];
-      if (!copy.defined()) copy = on_cpu(tensor);
+      if (!copy.defined()) copy = is_sketch() && tensor.is_floating_point() ? blank_like(tensor) : on_cpu(tensor);
       origin_of(copy).is_known_on_host = is_known_on_host(tensor);
       return copy;
     });
@@ -188,7 +190,7 @@ class Tracer {
 
     Stack results = arguments;
     if (outer_target) results[0] = arguments[0].toTensor().clone();
-    evaluate(node, results);
+    (is_sketch() ? sketch : evaluate)(node, results);
     const bool gives_its_operand =
         !is_in_place && results.size() == 1 && results[0].isTensor() && results[0].is(arguments[0]);
     if (gives_its_operand) return results;

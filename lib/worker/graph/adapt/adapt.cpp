@@ -77,7 +77,11 @@ class Adapter {
       throw Error(ExitCode::FailsOnDevice, concat(device_.type(), " cannot compute in ", dtype_name(*dtype), ": ",
                                                   first_line(message_of(error))));
     }
-    cast({.to = *dtype});
+    const bool narrows_decoder = options_.is_decoder && *dtype != at::kFloat;
+    const bool is_in_float32 = main_dtype(model_.weights()) == at::kFloat;
+    cast({.to = *dtype,
+          .keeps_float32 = narrows_decoder && !is_in_float32,
+          .keeps_angles = narrows_decoder && is_in_float32});
     adapted_.findings.push_back({FindingKind::DtypeCast, Severity::Note,
                                  "floating weights, constants and inputs were cast to " + dtype_name(*dtype)});
   }
@@ -132,7 +136,8 @@ class Adapter {
   void call_on_foreign_device() {
     try {
       load_on_foreign_device(adapted_, model_, options_.policy);
-      make_first_call();
+      // It would compile a graph that only plans follow. Those meet the same fallbacks.
+      if (!options_.is_decoder || options_.policy.float64 == Float64Policy::Cast) make_first_call();
     } catch (const Error& error) {
       Findings offenders = findings_of(error);
       std::erase_if(offenders, [](const Finding& finding) { return finding.kind != FindingKind::Float64; });

@@ -48,6 +48,24 @@ bool is_castable_result(const Node& node, size_t index) {
   return is_tensor(node.output(index)) && !written_input(node, index) && node.kind() != c10::prim::NumToTensor;
 }
 
+// Adds the nodes that `last` is computed from. False if it depends on a large weight, or on a write.
+bool add_ancestors(const Node& last, std::set<const Node*>& nodes) {
+  if (reads_only_metadata(last) || last.kind() == c10::prim::Param || !nodes.insert(&last).second) return true;
+  const bool writes = is_operator(last) && last.schema().is_mutable();
+  if (writes || !last.blocks().empty() || is_large_weight(constant_tensor(last).value_or(at::Tensor()))) return false;
+  return std::ranges::all_of(last.inputs(), [&](const Value* input) { return add_ancestors(*input->node(), nodes); });
+}
+
+// The sines and cosines of positions, with all that leads to them.
+std::set<const Node*> nodes_of_angles(Graph& graph) {
+  std::set<const Node*> all;
+  for (const Node* node : graph.nodes()) {
+    std::set<const Node*> own;
+    if ((node->kind() == c10::aten::sin || node->kind() == c10::aten::cos) && add_ancestors(*node, own)) all.merge(own);
+  }
+  return all;
+}
+
 // What one run shows about the results that would keep their old dtype even with all their operands cast.
 struct Sources {
   std::map<const Value*, c10::ScalarType> found;
@@ -55,7 +73,8 @@ struct Sources {
   std::map<const Node*, std::set<c10::ScalarType>> dtypes_read;  // By each prim::dtype.
 };
 
-Sources find_sources(const Program& program, const Stack& inputs, const Device& device, const DtypeCast& dtype_cast) {
+Sources find_sources(const Program& program, const Stack& inputs, const Device& device, const DtypeCast& dtype_cast,
+                     const std::set<const Node*>& spared) {
   Sources sources;
   for (const Node* node : all_nodes(*program.graph)) {
     // Nothing becomes float64 without being asked to.
@@ -71,7 +90,7 @@ Sources find_sources(const Program& program, const Stack& inputs, const Device& 
     const Value* dtype = dtype_argument(node);
     const bool chooses_at_run_time = dtype && dtype->node()->kind() != c10::prim::Constant;
     const bool follows =
-        !chooses_at_run_time &&
+        !chooses_at_run_time && !spared.contains(&node) &&
         (requested_dtype(node) || std::ranges::any_of(tensors_in(stack), [&](const at::Tensor& operand) {
            return operand.dim() > 0 && is_cast(operand);
          }));
@@ -164,6 +183,7 @@ class Caster {
 
 c10::ScalarType DtypeCast::operator()(c10::ScalarType dtype) const {
   if (dtype == at::kComplexDouble) return at::kComplexFloat;
+  if (dtype == at::kFloat && keeps_float32) return dtype;
   const bool affected = only_float64 ? dtype == at::kDouble : c10::isFloatingType(dtype) && !c10::isFloat8Type(dtype);
   return affected ? to : dtype;
 }
@@ -193,22 +213,27 @@ std::optional<c10::ScalarType> requested_dtype(const Node& node) {
 void retype(Program& program, Stack* inputs, const Device& device, const DtypeCast& dtype_cast, Findings& findings) {
   program = program.copy();
   Graph& graph = *program.graph;
-  const Sources sources = inputs ? find_sources(program, *inputs, device, dtype_cast) : Sources();
+  const std::set<const Node*> spared = dtype_cast.keeps_angles ? nodes_of_angles(graph) : std::set<const Node*>();
+  const Sources sources = inputs ? find_sources(program, *inputs, device, dtype_cast, spared) : Sources();
+  const auto replace = [&](Value* old, Value* with) {
+    for (const torch::jit::Use& use : torch::jit::use_list(old->uses())) {
+      if (use.user != with->node() && !spared.contains(use.user)) use.user->replaceInput(use.offset, with);
+    }
+  };
   Caster cast(dtype_cast);
   for (Node* node : all_nodes(graph)) {
-    if (is_operator(*node)) cast.cast_arguments(*node);
+    if (is_operator(*node) && !spared.contains(node)) cast.cast_arguments(*node);
     const WithInsertPoint after(node->next());
     for (Value* result : node->outputs()) {
       if (const auto constant = constant_tensor(result)) {
         // A traced plain number keeps float32's range, as it would have in Python.
         const bool is_number =
             constant->dim() == 0 && constant->scalar_type() == at::kDouble && constant->abs().item<double>() < 1e38;
-        result->replaceAllUsesWith(
-            graph.insertConstant(is_number ? constant->to(at::kFloat) : cast.cast_constant(*constant)));
+        replace(result, graph.insertConstant(is_number ? constant->to(at::kFloat) : cast.cast_constant(*constant)));
       } else if (sources.found.contains(result)) {
         Value* converted = graph.insert(c10::aten::to, {result, static_cast<int64_t>(sources.found.at(result))}, {},
                                         node->sourceRange());
-        result->replaceAllUsesAfterNodeWith(converted->node(), converted);
+        replace(result, converted);
       } else if (sources.not_reached.contains(node) && is_castable_result(*node, result->offset())) {
         Value* dtype = insert_retyped(graph, graph.insert(c10::prim::dtype, {result}), dtype_cast, *node);
         Value* converted = graph.insert(c10::aten::to, {result, dtype}, {}, node->sourceRange());

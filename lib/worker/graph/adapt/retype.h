@@ -10,6 +10,8 @@ namespace mpsrun {
 struct DtypeCast {
   c10::ScalarType to = at::kFloat;
   bool only_float64 = false;
+  bool keeps_float32 = false;  // For a model in half precision, which has asked for it where it needs it.
+  bool keeps_angles = false;   // In half precision, a rotary embedding could not tell late positions apart.
 
   c10::ScalarType operator()(c10::ScalarType dtype) const;
 };

@@ -29,6 +29,10 @@ struct PlanSteps {
 
   // The model was cast, and is held to the uncast one. So a kernel need not overflow where half precision would.
   bool has_wider_reference = false;
+
+  // The plan is a step of a loop, whose caller refuses results that are not finite. Guards would wait for the device in
+  // each step, so it has none, and its dry runs are sketched.
+  bool is_step_of_loop = false;
 };
 
 // What a rewrite may need beside the graph.

@@ -72,10 +72,11 @@ size_t bytes_held_by(const Stack& values) {
 // take its shape from its operands' shapes. All else, branches on values among it, is copied as it stands.
 class Specializer {
  public:
-  Specializer(const Program& program, const Device& device, bool keeps_layout, Typing typing)
+  Specializer(const Program& program, const Device& device, bool keeps_layout, Typing typing, DryRun dry_run)
       : source_(*program.graph),
         device_(device),
         typing_(typing),
+        dry_run_(dry_run),
         written_(written_in_call(program.graph)),
         dying_(last_reads(source_)),
         result_{.program = {std::make_shared<Graph>(), program.self}, .depends_on_layout = keeps_layout},
@@ -204,16 +205,21 @@ class Specializer {
     return true;
   }
 
+  // What may become a constant is never sketched.
+  Stack results_of(Node& node, const std::vector<Known>& inputs, Stack stack) const {
+    if (node.kind() == c10::prim::Constant) return {torch::jit::toIValue(node.output()).value_or(c10::IValue())};
+    const auto may_be_folded = [](const Known& known) { return known.is_constant() || known.is_foreseen; };
+    const bool needs_values = dry_run_ == DryRun::Computed || std::ranges::all_of(inputs, may_be_folded) ||
+                              reads_only_metadata(node) || reads_only_foreseen(node, inputs);
+    (needs_values ? evaluate : sketch)(node, stack);
+    return stack;
+  }
+
   void visit_operation(Node& node) {
     const std::vector<Known> inputs = known_of(values_read_by(node));
     Stack arguments(inputs.size());
     std::ranges::transform(inputs, arguments.begin(), &Known::now);
-    Stack results = arguments;
-    if (node.kind() == c10::prim::Constant) {
-      results = {torch::jit::toIValue(node.output()).value_or(c10::IValue())};
-    } else {
-      evaluate(node, results);
-    }
+    const Stack results = results_of(node, inputs, arguments);
     if (is_operator(node) && !restores_shape_or_dtype(node)) ++result_.operators_before;
 
     const auto written = [&](const Value* value) { return is_written(value); };
@@ -294,6 +300,7 @@ class Specializer {
   Graph& source_;
   const Device& device_;
   Typing typing_;
+  DryRun dry_run_;
   std::set<const Value*> written_;
   std::unordered_map<const Node*, std::vector<const Value*>> dying_;
   Specialized result_;
@@ -324,18 +331,20 @@ struct ExampleCall {
   const Device& device;
   const Stack& inputs;
   Effects effects;
+  DryRun dry_run;
 };
 
 Specialized specialize_once(const Program& program, const ExampleCall& call, Typing typing = Typing::Unwritten) {
   const Program without_updates = program.copy();
   remove_simple_updates(*without_updates.graph);
   const bool keeps_layout = depends_on_layout(without_updates.graph);
-  Stack arguments = copy_to(call.device, call.inputs);
+  Stack arguments = call.dry_run == DryRun::Sketched ? call.inputs : copy_to(call.device, call.inputs);
   const c10::IValue self = program.self._ivalue();
   const bool may_share_self = !call.device.needs_placement() && !call.effects.keeps_state;
   arguments.insert(arguments.begin(), may_share_self ? self : copy_to(call.device, {self}).front());
   const c10::InferenceMode inference;
-  return Specializer(keeps_layout ? program : without_updates, call.device, keeps_layout, typing).run(arguments);
+  return Specializer(keeps_layout ? program : without_updates, call.device, keeps_layout, typing, call.dry_run)
+      .run(arguments);
 }
 
 // Nothing if that cannot be done, or would copy a cache.
@@ -371,9 +380,10 @@ Specialized specialize_as_written(const Program& program, const ExampleCall& cal
 
 }  // namespace
 
-Specialized specialize(const Program& placed, const Effects& effects, const Device& device, const Stack& inputs) {
+Specialized specialize(const Program& placed, const Effects& effects, const Device& device, const Stack& inputs,
+                       DryRun dry_run) {
   const Program program = simplified(placed);
-  const ExampleCall call{device, inputs, effects};
+  const ExampleCall call{device, inputs, effects, dry_run};
   if (std::optional<Specialized> pure = specialize_with_pure_updates(program, call)) return *pure;
   Specialized specialized = specialize_as_written(program, call);
   specialized.effects = effects_of(specialized.program);

@@ -4,6 +4,7 @@
 #include "device/device.h"
 #include "graph/ir/effects.h"
 #include "graph/ir/program.h"
+#include "graph/runtime/sketch.h"
 
 namespace mpsrun {
 
@@ -21,6 +22,8 @@ struct Specialized {
 // The shapes and plain values of the program's state are fixed too, so they belong to the signature. So does
 // whether state and inputs share memory: if not, writes to them become pure updates, as far as that is possible.
 // The program calls no autograd. Throws if it cannot be done.
-Specialized specialize(const Program& placed, const Effects& effects, const Device& device, const Stack& inputs);
+// A sketch takes the inputs as they are, on the device, and may write to them.
+Specialized specialize(const Program& placed, const Effects& effects, const Device& device, const Stack& inputs,
+                       DryRun dry_run = DryRun::Computed);
 
 }  // namespace mpsrun

@@ -31,6 +31,9 @@ class ForeignDevice : public Device {
   // For inputs of any shape.
   virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, Bundling bundling) const = 0;
 
+  // For a small program of our own, whose calls return at once.
+  virtual std::shared_ptr<Interpreter> load_without_waits(const Program& program) const = 0;
+
   // One operator by itself, with its arguments as the whole stack.
   virtual void run_operator(const Node& node, Stack& stack) const = 0;
 

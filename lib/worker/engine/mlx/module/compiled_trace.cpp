@@ -65,7 +65,7 @@ class CompiledTrace : public Function {
  public:
   // A call that has given its inputs away cannot be repeated, so it assumes nothing.
   CompiledTrace(Trace trace, Target target)
-      : trace_(std::move(trace)), target_(target), first_choice_(record(trace_.donations.empty())) {}
+      : trace_(std::move(trace)), target_(target), first_choice_(record(waits())) {}
 
   std::optional<Violation> check(const std::vector<const void*>& inputs) const override {
     for (const IndexBounds& bounds : index_bounds_) {
@@ -80,12 +80,11 @@ class CompiledTrace : public Function {
     std::ranges::transform(inputs, std::back_inserter(arrays), array_behind);
     inputs.clear();
     Evaluation evaluation;
-    const bool waits = trace_.donations.empty();
-    Arrays results = waits ? results_for(arrays) : start(std::move(arrays), evaluation);
+    Arrays results = waits() ? results_for(arrays) : start(std::move(arrays), evaluation);
     for (size_t i = 0; i < violations_.size() && !evaluation.violation; ++i) {
       Array& holds = results[trace_.outputs.size() + i];
-      if (!waits) check_later(holds, violations_[i]);
-      if (waits && !holds.item<bool>()) evaluation.violation = violations_[i];
+      if (!waits()) check_later(holds, violations_[i]);
+      if (waits() && !holds.item<bool>()) evaluation.violation = violations_[i];
     }
     for (size_t i = 0; i < trace_.outputs.size(); ++i) evaluation.outputs.push_back(handle_of(results[i], target_));
     return evaluation;
@@ -94,6 +93,8 @@ class CompiledTrace : public Function {
   int64_t primitives() const override { return primitives_; }
 
  private:
+  bool waits() const { return trace_.donations.empty() && !target_.never_waits; }
+
   Arrays start(Arrays arrays, Evaluation& evaluation) {
     std::vector<const void*> donated;
     donated.reserve(trace_.donations.size());

@@ -73,6 +73,7 @@ struct Target {
   bool is_emulated = false;  // On the CPU, with the primitives that a GPU would take, but without fusion.
   bool convolves_in_tf32 = false;
   bool bundles_primitives = false;
+  bool never_waits = false;
 };
 
 // A value that ATen would throw for, and MLX would not.
@@ -95,7 +96,8 @@ class Function {
   // Before `run`, with the elements of each input that is on the host.
   virtual std::optional<Violation> check(const std::vector<const void*>& inputs) const = 0;
 
-  // One with donations returns at once, and leaves its violation to Library::synchronize. Throws what MLX throws.
+  // One with donations, or whose target never waits, returns at once, and leaves its violation to Library::synchronize.
+  // Throws what MLX throws.
   virtual Evaluation run(std::vector<ArrayHandle> inputs) = 0;
 
   // Those of MLX that computed or copied in the last call, after fusion.
