@@ -13,6 +13,7 @@ dependencies:
   - cli11=2.7.2
   - doctest=2.5.2
   - fast_float=8.1
+  - libedit=3.1
   - libexif=0.6.26
   - libheif=1.23
   - libjpeg-turbo=3.2

@@ -16,7 +16,7 @@ set_source_files_properties(worker/main.cpp PROPERTIES
 file(GLOB front_sources CONFIGURE_DEPENDS mpsrun/*.cpp)
 add_executable(mpsrun ${front_sources})
 target_link_libraries(mpsrun PRIVATE
-  mpsrun_compare mpsrun_doctor mpsrun_suite mpsrun_report CLI11::CLI11 spdlog::spdlog)
+  mpsrun_chat mpsrun_compare mpsrun_doctor mpsrun_suite mpsrun_report CLI11::CLI11 spdlog::spdlog)
 target_precompile_headers(mpsrun PRIVATE <CLI/CLI.hpp>)
 target_compile_definitions(mpsrun PRIVATE
   MPSRUN_VERSION="${PROJECT_VERSION}" MPSRUN_LIBTORCH_VERSION="${LibTorch_VERSION}")

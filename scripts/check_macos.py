@@ -28,11 +28,13 @@ LIBCXX_SETTINGS = [
 NOT_IN_OLDER_XCODE = re.compile(r"\bstd::(jthread|stop_token|stop_source|stop_callback|osyncstream|execution)\b")
 
 LIBRARY_HEADERS = """
-CLI doctest fast_float fmt jconfig.h jerror.h jmorecfg.h jpeglib.h libexif libheif nlohmann pcre2.h
+CLI doctest fast_float fmt histedit.h jconfig.h jerror.h jmorecfg.h jpeglib.h libexif libheif nlohmann pcre2.h
 png.h pngconf.h pnglibconf.h sndfile.h soxr.h spdlog tiff.h tiffconf.h tiffio.h tiffvers.h utf8proc.h webp
 xxhash.h zip.h zipconf.h
 """
-LIBRARY_SYMBOLS = re.compile(r"_(exif|heif|jpeg|pcre2|png|sf|soxr|utf8proc|zip)_|_(TIFF|WebP)|__Z\w{1,4}(3fmt|6spdlog)")
+LIBRARY_SYMBOLS = re.compile(
+    r"_history|_(el|exif|heif|jpeg|pcre2|png|sf|soxr|utf8proc|zip)_|_(TIFF|WebP)|__Z\w{1,4}(3fmt|6spdlog)"
+)
 LIBCXX_SYMBOLS = re.compile(
     r"__Z(T[ISVT]|T[hv][n0-9_]+)?(N[KO]?)?(St|10__cxxabiv1)|__Z(n[aw]|d[al])|__ZTI(PK)?[a-z]$|___(cxa_|gxx_|dynamic_cast)"
 )

@@ -94,6 +94,7 @@ void add_batch_command(CLI::App& app, Request& request) {
       ->type_name("K/N")
       ->group(group);
   add_input_options(batch, job);
+  add_generation_options(batch, job);
   batch.remove_option(batch.get_option("--text"));
   add_device_option(batch, job);
   add_engine_option(batch, job);

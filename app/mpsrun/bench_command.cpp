@@ -22,6 +22,8 @@ struct BenchFiles {
 };
 
 Report perform_bench(Job job, const BenchFiles& files, const LogSink& log) {
+  if (std::erase(job.bench.engines, "auto") > 0 && !job.bench.engines.empty())
+    throw Error(ExitCode::BadInput, "--engine takes auto, or a list of engines");
   FileGuard guard = guard_files_of(job);
   guard.reads(files.baseline);
   guard.writes(files.html, "--html");
@@ -50,12 +52,13 @@ void add_bench_command(CLI::App& app, Request& request) {
                                 request, [&job, files](const LogSink& log) { return perform_bench(job, *files, log); });
   bench.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_input_options(bench, job);
+  add_generation_options(bench, job);
   add_list(bench, "-d,--device", job.bench.devices, "Devices to set beside the CPU (default: auto)")
       ->type_name("DEVICE,...")
       ->transform(device_name())
       ->group("Device");
-  add_list(bench, "--engine", job.bench.engines, "What computes on those devices (default: libtorch)")
-      ->transform(CLI::IsMember({"libtorch", "mlx"}, CLI::ignore_case))
+  add_list(bench, "--engine", job.bench.engines, "What computes on those devices (default: auto)")
+      ->transform(CLI::IsMember({"auto", "libtorch", "mlx"}, CLI::ignore_case))
       ->type_name("")
       ->group("Device");
   add_adaptation_options(bench, job);
@@ -67,6 +70,12 @@ void add_bench_command(CLI::App& app, Request& request) {
 
   const std::string timing = "Timing";
   bench.add_option("--batch-sizes", job.bench.batch_sizes, "Repeats the inputs' rows to each of these sizes")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(at_least(1))
+      ->type_name("N,...")
+      ->group(timing);
+  bench.add_option("--prompt-lengths", job.bench.prompt_lengths, "Repeats a prompt to each of these numbers of tokens")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(at_least(1))

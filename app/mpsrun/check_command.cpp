@@ -26,6 +26,7 @@ void add_check_command(CLI::App& app, Request& request) {
                                 Command::Check, request, perform);
   add_paths(check, "MODEL", *models, ".pt2 or TorchScript files");
   add_input_options(check, job);
+  add_generation_options(check, job);
   add_engine_option(check, job);
   add_adaptation_options(check, job);
   check.add_flag("--strict", job.strict, "Exits 5 unless a plain load and .to(\"mps\") would work")->group("Device");

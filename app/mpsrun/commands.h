@@ -14,6 +14,7 @@ void add_fix_command(CLI::App& app, Request& request);
 void add_bench_command(CLI::App& app, Request& request);
 void add_batch_command(CLI::App& app, Request& request);
 void add_compare_command(CLI::App& app, Request& request);
+void add_chat_command(CLI::App& app, Request& request);
 void add_export_command(CLI::App& app, Request& request);
 void add_test_command(CLI::App& app, Request& request);
 void add_doctor_command(CLI::App& app, Request& request);

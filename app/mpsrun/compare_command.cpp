@@ -61,6 +61,10 @@ void add_compare_command(CLI::App& app, Request& request) {
   compare.get_option("SOURCE")->required(false);
   add_cutting_options(compare, asked->items.cutting);
   add_input_options(compare, job);
+  compare.add_flag("--raw", "A language model takes a text without its chat template, here as with this flag")
+      ->group("");
+  compare.add_flag("--special-tokens", job.generation.special_tokens, "Lets the special tokens in a text act as such")
+      ->group("Inputs");
   add_device_option(compare, job);
   add_engine_option(compare, job);
   add_adaptation_options(compare, job);
@@ -80,6 +84,11 @@ void add_compare_command(CLI::App& app, Request& request) {
       ->group(group);
   add_fraction(compare, "--min-agreement", thresholds.min_agreement,
                "Exits 1 if a smaller share has the same top class")
+      ->group(group);
+  add_amount(
+      compare, "--max-kl", [&thresholds](double nats) { thresholds.max_kl = nats; },
+      "Exits 1 if the mean KL divergence of B from A is larger")
+      ->type_name("X")
       ->group(group);
   add_repeated(compare, "--ignore-output", job.comparison.ignored_outputs, "Leaves this output out")
       ->type_name("NAME")

@@ -11,6 +11,7 @@ void add_diff_command(CLI::App& app, Request& request) {
   diff.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   diff.add_option("--repro", job.repro, "Writes that operator and its inputs, for a bug report")->type_name("DIR");
   add_input_options(diff, job);
+  add_generation_options(diff, job);
   add_device_option(diff, job);
   add_engine_option(diff, job);
   add_adaptation_options(diff, job);

@@ -22,6 +22,7 @@ void add_export_command(CLI::App& app, Request& request) {
   command.footer(
       "Examples:\n"
       "  mpsrun export sentence-transformers/all-MiniLM-L6-v2 -o minilm.pt2\n"
+      "  mpsrun export HuggingFaceTB/SmolLM2-135M-Instruct -o smol.pt2\n"
       "  mpsrun export torchvision:resnet18 -o resnet18.pt2");
 }
 

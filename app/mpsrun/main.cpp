@@ -60,8 +60,8 @@ void imply_run(const CLI::App& app, std::vector<std::string>& arguments) {
 bool parse(CLI::App& app, std::vector<std::string> arguments, Request& request) {
   app.set_version_flag("--version", "mpsrun " MPSRUN_VERSION " (built for libtorch " MPSRUN_LIBTORCH_VERSION ")");
   app.require_subcommand(1);
-  for (const auto add : {add_run_command, add_inspect_command, add_check_command, add_diff_command, add_fix_command,
-                         add_bench_command, add_batch_command, add_compare_command, add_export_command,
+  for (const auto add : {add_run_command, add_chat_command, add_inspect_command, add_check_command, add_diff_command,
+                         add_fix_command, add_bench_command, add_batch_command, add_compare_command, add_export_command,
                          add_test_command, add_doctor_command, add_print_command})
     add(app, request);
   app.footer(

@@ -77,6 +77,12 @@ void add_presentation_options(CLI::App& command, Job& job) {
       ->group(group);
 }
 
+CLI::Option* add_seed_option(CLI::App& command, Job& job) {
+  return command.add_option("--seed", job.seed, "Seeds generated inputs, random models and sampling (default: 0)")
+      ->type_name("N")
+      ->check(at_least(0));
+}
+
 void add_input_options(CLI::App& command, Job& job) {
   const std::string group = "Inputs";
   add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a file, a value or JSON")
@@ -85,7 +91,7 @@ void add_input_options(CLI::App& command, Job& job) {
   const auto allow_pair = [&job](const std::string& /*text*/) {
     if (job.text.texts.size() > 2) throw CLI::ValidationError("--text", "give one text, or two for a pair");
   };
-  add_repeated(command, "--text", job.text.texts, "Text for the tokenizer; twice for a pair")
+  add_repeated(command, "--text", job.text.texts, "A prompt, or text for the tokenizer; twice for a pair")
       ->each(allow_pair)
       ->type_name("TEXT")
       ->group(group);
@@ -113,10 +119,7 @@ void add_input_options(CLI::App& command, Job& job) {
   add_repeated(command, "--call", job.calls, "A method to call first, such as reset_states")
       ->type_name("NAME")
       ->group(group);
-  command.add_option("--seed", job.seed, "Seeds generated inputs and random models (default: 0)")
-      ->type_name("N")
-      ->check(at_least(0))
-      ->group(group);
+  add_seed_option(command, job)->group(group);
   for (const PreprocessingKey& key : preprocessing_keys()) {
     const auto set = [&job, key](const std::string& text) {
       job.preprocessing[key.name] = text;
@@ -151,8 +154,8 @@ void add_device_option(CLI::App& command, Job& job, const std::string& help) {
 }
 
 void add_engine_option(CLI::App& command, Job& job) {
-  add_choice<std::string>(command, "--engine", job.engine, {{"libtorch", "libtorch"}, {"mlx", "mlx"}},
-                          "What computes on the device (default: libtorch)")
+  add_choice<std::string>(command, "--engine", job.engine, {{"auto", ""}, {"libtorch", "libtorch"}, {"mlx", "mlx"}},
+                          "What computes on the device; auto (default) is MLX for generating on a GPU")
       ->group("Device");
 }
 

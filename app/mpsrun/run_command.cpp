@@ -1,16 +1,46 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
+#include "printing.h"
 #include "process/assertions.h"
+#include "process/supervise.h"
+#include "report/streamed_text.h"
 
 namespace mpsrun {
+
+namespace {
+
+Report perform_run(Request& request, const LogSink& log) {
+  Presentation& presentation = request.presentation;
+  const bool prints_answer_alone = request.job.output == "-";
+  if (prints_answer_alone && presentation.json)
+    throw Error(ExitCode::BadInput, "-o - and --json both need standard output");
+  const bool is_for_program = prints_answer_alone && isatty(STDOUT_FILENO) == 0;
+  const bool streams = prints_answer_alone || presentation.shows_text();
+  StreamedText text;
+  const auto show = [&](const std::string& part) { print(is_for_program ? part : text.add(part)); };
+  Report report = Supervisor(log, streams ? AnswerSink(show) : nullptr).perform(request.job);
+  print(text.finish());
+  if (prints_answer_alone) presentation.quiet = true;
+  if (presentation.shows_text() && report.generation && report.answer) {
+    report.answer.reset();
+    print("\n");
+  }
+  return report;
+}
+
+}  // namespace
 
 void add_run_command(CLI::App& app, Request& request) {
   Job& job = request.job;
   CLI::App& run =
-      add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, request);
+      add_command(app, "run", "Run a model on the GPU, check it against the CPU and time both", Command::Run, request,
+                  [&request](const LogSink& log) { return perform_run(request, log); });
   run.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_input_options(run, job);
+  add_generation_options(run, job);
   add_device_option(run, job);
   add_engine_option(run, job);
   add_adaptation_options(run, job);
@@ -18,8 +48,9 @@ void add_run_command(CLI::App& app, Request& request) {
       run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
   run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
 
-  run.add_option("-o,--output", job.output,
-                 "Saves the outputs: .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav")
+  run.add_option(
+         "-o,--output", job.output,
+         "Saves the outputs: .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav; or the answer: .txt or -")
       ->type_name("FILE")
       ->group("Outputs");
   run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
@@ -28,6 +59,11 @@ void add_run_command(CLI::App& app, Request& request) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each([&job](const std::string& text) { job.assertions.outputs.push_back(parse_expected_shape(text)); })
       ->type_name("[NAME=]SHAPE[:DTYPE]")
+      ->group("Outputs");
+  run.add_option_function<std::string>(
+         "--expect-answer", [&job](const std::string& text) { job.assertions.answer = text; },
+         "Exits 1 unless this is the text or the top label")
+      ->type_name("TEXT")
       ->group("Outputs");
   add_presentation_options(run, job);
   add_comparison_options(run, job);
@@ -38,7 +74,10 @@ void add_run_command(CLI::App& app, Request& request) {
   auto* least = add_amount(
       run, "--min-speedup", [&job](double factor) { job.assertions.least_speedup = factor; },
       "Exits 8 if the speed-up over the CPU is less");
-  for (auto* required : {most, least}) required->type_name("X")->group("Timing");
+  auto* rate = add_amount(
+      run, "--min-tokens-per-second", [&job](double tokens) { job.assertions.least_tokens_per_second = tokens; },
+      "Exits 8 if it generates fewer");
+  for (auto* required : {most, least, rate}) required->type_name("X")->group("Timing");
   run.add_flag("--once", job.once, "One inference: no CPU reference and no timing loop")
       ->excludes(run.get_option("--warmup"), run.get_option("--iterations"), repair, most, least)
       ->group("Timing");
@@ -48,6 +87,7 @@ void add_run_command(CLI::App& app, Request& request) {
       "Examples:\n"
       "  mpsrun model.pt2\n"
       "  mpsrun resnet18.pt2 -i cat.jpg --labels imagenet.txt\n"
+      "  mpsrun smol.pt2 --text \"Why is the sky blue?\"\n"
       "  mpsrun model.pt2 -i 8x3x224x224 --dtype float16\n"
       "  mpsrun model.pt2 -i batch.npz -o outputs.npz --once\n"
       "  mpsrun model.pt2 -d mps-emulated --strict --json");

@@ -26,6 +26,7 @@ struct TestOptions {
   bool update = false;
   bool allow_emulator = false;
   bool device_is_given = false;
+  bool engine_is_given = false;
   std::string junit;
   std::string markdown;
 };
@@ -35,7 +36,7 @@ Job job_of(const Case& subject, const Suite& suite, const Job& shared, const Tes
   Job job = about("case " + subject.name, [&] { return parse_run_flags(subject.model, subject.flags); });
   job.directory = suite.directory.string();
   if (options.device_is_given) job.device = shared.device;
-  if (!shared.engine.empty()) job.engine = shared.engine;
+  if (options.engine_is_given) job.engine = shared.engine;
   if (shared.threads) job.threads = shared.threads;
   if (shared.timeout_seconds || !job.timeout_seconds)
     job.timeout_seconds = shared.timeout_seconds.value_or(default_timeout_seconds);
@@ -163,6 +164,7 @@ void add_test_command(CLI::App& app, Request& request) {
   add_device_option(test, request.job, "For all cases: auto (default, a GPU), mps, cuda[:N], cpu or mps-emulated");
   test.get_option("--device")->each([options](const std::string& /*name*/) { options->device_is_given = true; });
   add_engine_option(test, request.job);
+  test.get_option("--engine")->each([options](const std::string& /*name*/) { options->engine_is_given = true; });
   test.add_flag("--allow-emulator", options->allow_emulator, "Uses the emulator where no GPU is usable")
       ->group("Device");
   test.add_option("--junit", options->junit, "Writes JUnit XML")->type_name("FILE")->group("Outputs");

@@ -12,6 +12,7 @@ function(find_plain_library name header)
   endif()
 endfunction()
 
+find_plain_library(edit histedit.h edit)
 find_plain_library(exif libexif/exif-data.h exif)
 find_plain_library(fast_float fast_float/fast_float.h)
 find_plain_library(heif libheif/heif.h heif)

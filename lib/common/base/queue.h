@@ -35,6 +35,11 @@ class Queue {
     return value;
   }
 
+  bool is_empty() {
+    const std::scoped_lock lock(mutex_);
+    return values_.empty();
+  }
+
   void close() {
     const std::scoped_lock lock(mutex_);
     closed_ = true;

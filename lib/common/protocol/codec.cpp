@@ -103,7 +103,16 @@ std::string to_json_line(const Problem& problem) { return print_json(write(probl
 std::string to_json_line(const Findings& findings) { return print_json(write(findings)); }
 std::string to_json_line(const std::vector<RankedClass>& classes) { return print_json(write(classes)); }
 std::string to_json_line(const TaskAnswer& answer) { return print_json(write(answer)); }
+std::string to_json_line(const Generation& generation) { return print_json(write(generation)); }
 std::string to_json_line(const std::vector<OutputAgreement>& outputs) { return print_json(write(outputs)); }
+
+std::string to_json_line(const PredictionSums& sums) { return print_json(write(sums)); }
+
+PredictionSums prediction_sums_from_json(const Json& json) {
+  PredictionSums sums;
+  read(json, sums);
+  return sums;
+}
 
 std::vector<OutputAgreement> agreements_from_json(const Json& json) {
   std::vector<OutputAgreement> outputs;

@@ -22,8 +22,11 @@ std::string to_json_line(const Problem& problem);
 std::string to_json_line(const Findings& findings);
 std::string to_json_line(const std::vector<RankedClass>& classes);
 std::string to_json_line(const TaskAnswer& answer);
+std::string to_json_line(const Generation& generation);
 std::string to_json_line(const std::vector<OutputAgreement>& outputs);
+std::string to_json_line(const PredictionSums& sums);
 std::vector<OutputAgreement> agreements_from_json(const Json& json);
+PredictionSums prediction_sums_from_json(const Json& json);
 
 // Throws BadInput.
 Report report_from_json(std::string_view text);

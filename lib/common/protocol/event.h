@@ -18,12 +18,14 @@ struct Event {
   std::string log{};
   std::string where{};  // The model's source line, from a worker that is about to die.
   std::optional<ItemResult> answer{};
+  std::optional<AnswerPiece> piece{};
 };
 
-// With neither, it ends the items of a batch.
+// An empty one ends the items of a batch, or the turns of a chat.
 struct Order {
   std::optional<Job> job{};
   std::optional<Item> item{};
+  bool interrupts = false;  // The answer that a chat is writing.
 };
 
 }  // namespace mpsrun

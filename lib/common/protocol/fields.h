@@ -60,6 +60,20 @@ void fields(Is<AnswerOptions> auto& options, auto&& field) {
   field("threshold", options.threshold);
 }
 
+void fields(Is<GenerationOptions> auto& options, auto&& field) {
+  field("system", options.system);
+  field("raw", options.raw);
+  field("special_tokens", options.special_tokens);
+  field("max_new_tokens", options.max_new_tokens);
+  field("stops", options.stops);
+  field("temperature", options.temperature);
+  field("top_k", options.top_k);
+  field("top_p", options.top_p);
+  field("min_p", options.min_p);
+  field("repetition_penalty", options.repetition_penalty);
+  field("beams", options.beams);
+}
+
 void fields(Is<TimingOptions> auto& options, auto&& field) {
   field("warmup", options.warmup);
   field("iterations", options.iterations);
@@ -94,6 +108,7 @@ void fields(Is<BenchOptions> auto& record, auto&& field) {
   field("engines", record.engines);
   field("dtypes", record.dtypes);
   field("batch_sizes", record.batch_sizes);
+  field("prompt_lengths", record.prompt_lengths);
   field("rounds", record.rounds);
   field("profile", record.profile);
   field("trace", record.trace);
@@ -185,6 +200,7 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("top", job.top);
   field("text", job.text);
   field("answer", job.answer);
+  field("generation", job.generation);
   field("compared", job.compared);
   field("output_rate", job.output_rate);
   field("batch", job.batch);
@@ -344,6 +360,9 @@ void fields(Is<BenchCase> auto& record, auto&& field) {
   field("round_medians_ms", record.round_medians_ms);
   field("percentiles_ms", record.percentiles_ms);
   field("optimization", record.optimization);
+  field("prompt_tokens", record.prompt_tokens);
+  field("first_token_ms", record.first_token_ms);
+  field("tokens_per_second", record.tokens_per_second);
   field("error", record.error);
 }
 
@@ -403,6 +422,7 @@ void fields(Is<Divergence> auto& divergence, auto&& field) {
   field("inputs", divergence.inputs);
   field("outputs", divergence.outputs);
   field("max_abs_error", divergence.max_abs_error);
+  field("token", divergence.token);
 }
 
 void fields(Is<CheckResult> auto& check, auto&& field) {
@@ -501,8 +521,29 @@ void fields(Is<Segment> auto& record, auto&& field) {
 
 void fields(Is<TaskAnswer> auto& record, auto&& field) {
   field("text", record.text);
+  field("token_ids", record.token_ids);
   field("detections", record.detections);
   field("segments", record.segments);
+}
+
+void fields(Is<AnswerPiece> auto& record, auto&& field) {
+  field("text", record.text);
+  field("token_ids", record.token_ids);
+}
+
+void fields(Is<Generation> auto& record, auto&& field) {
+  field("prompt_tokens", record.prompt_tokens);
+  field("new_tokens", record.new_tokens);
+  field("finish_reason", record.finish_reason);
+  field("ended_by", record.ended_by);
+  field("checked_tokens", record.checked_tokens);
+  field("first_token_ms", record.first_token_ms);
+  field("tokens_per_second", record.tokens_per_second);
+  field("compile_ms", record.compile_ms);
+  field("peak_device_bytes", record.peak_device_bytes);
+  field("cpu_first_token_ms", record.cpu_first_token_ms);
+  field("cpu_tokens_per_second", record.cpu_tokens_per_second);
+  field("prompt_ids", record.prompt_ids);
 }
 
 void fields(Is<OutputAgreement> auto& record, auto&& field) {
@@ -515,6 +556,13 @@ void fields(Is<OutputAgreement> auto& record, auto&& field) {
   field("worst_item", record.worst_item);
 }
 
+void fields(Is<PredictionSums> auto& record, auto&& field) {
+  field("kl_divergence", record.kl_divergence);
+  field("first_loss", record.first_loss);
+  field("second_loss", record.second_loss);
+  field("predicted_tokens", record.predicted_tokens);
+}
+
 void fields(Is<ComparedModel> auto& record, auto&& field) {
   field("path", record.path);
   field("flags", record.flags);
@@ -522,12 +570,14 @@ void fields(Is<ComparedModel> auto& record, auto&& field) {
   field("engine", record.engine);
   field("file_bytes", record.file_bytes);
   field("median_ms", record.median_ms);
+  field("perplexity", record.perplexity);
 }
 
 void fields(Is<ModelComparison> auto& record, auto&& field) {
   field("models", record.models);
   field("outputs", record.outputs);
   field("speedup", record.speedup);
+  field("kl_divergence", record.kl_divergence);
 }
 
 void fields(Is<Report> auto& report, auto&& field) {
@@ -545,6 +595,7 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("inputs", report.inputs);
   field("outputs", report.outputs);
   field("answer", report.answer);
+  field("generation", report.generation);
   field("findings", report.findings);
   field("comparison", report.comparison);
   field("optimization", report.optimization);
@@ -581,6 +632,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("record", record.record);
   field("texts", record.texts);
   field("text_files", record.text_files);
+  field("messages", record.messages);
   field("row", record.row);
   field("file_stem", record.file_stem);
   field("defect", record.defect);
@@ -604,6 +656,7 @@ void fields(Is<ItemResult> auto& record, auto&& field) {
 void fields(Is<Order> auto& record, auto&& field) {
   field("job", record.job);
   field("item", record.item);
+  field("interrupts", record.interrupts);
 }
 
 void fields(Is<Event> auto& event, auto&& field) {
@@ -612,6 +665,7 @@ void fields(Is<Event> auto& event, auto&& field) {
   field("log", event.log);
   field("where", event.where);
   field("answer", event.answer);
+  field("piece", event.piece);
 }
 
 template <class T>

@@ -54,6 +54,10 @@ const std::map<FindingKind, std::string_view>& names() {
       {FindingKind::GroupHalved, "group_halved"},
       {FindingKind::ItemsRunAlone, "items_run_alone"},
       {FindingKind::ItemsRedone, "items_redone"},
+      {FindingKind::EngineChanged, "engine_changed"},
+      {FindingKind::SettingIgnored, "setting_ignored"},
+      {FindingKind::ContextLimited, "context_limited"},
+      {FindingKind::ChatFormatUnknown, "chat_format_unknown"},
       {FindingKind::PlanAbandoned, "plan_abandoned"},
       {FindingKind::ShapesUnchecked, "shapes_unchecked"},
       {FindingKind::StateNotFollowed, "state_not_followed"},
@@ -112,6 +116,10 @@ void add_all(Findings& findings, const Findings& more) { findings.insert(finding
 Findings findings_of(const Error& error) {
   const auto* with_findings = dynamic_cast<const ErrorWithFindings*>(&error);
   return with_findings != nullptr ? with_findings->findings() : Findings();
+}
+
+Finding engine_changed(const Problem& cause, Severity severity) {
+  return {FindingKind::EngineChanged, severity, "libtorch computes in place of MLX: " + cause.message, cause.where};
 }
 
 }  // namespace mpsrun

@@ -59,6 +59,10 @@ enum class FindingKind : uint8_t {
   ItemsRunAlone,
   ItemsRedone,
   PlanAbandoned,
+  EngineChanged,
+  SettingIgnored,
+  ContextLimited,
+  ChatFormatUnknown,
   ShapesUnchecked,
   StateNotFollowed,
   NotJudged,
@@ -111,6 +115,9 @@ void add_new(Findings& findings, const Findings& more);
 
 void add_all(Findings& findings, const Findings& more);
 void remove_repeats(Findings& findings);
+
+// That --engine auto has left MLX for this cause.
+Finding engine_changed(const Problem& cause, Severity severity);
 
 // A step's failure, with what the step had found until then.
 class ErrorWithFindings : public Error {

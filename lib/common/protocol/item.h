@@ -27,6 +27,7 @@ struct Item {
   std::string record{};                   // In place of a path: the JSON of the record's inputs.
   std::vector<std::string> texts{};       // In place of either, or beside a record: one text, or a pair.
   std::vector<std::string> text_files{};  // In place of the texts, if they are long.
+  std::string messages{};                 // In place of any of those: the JSON of a conversation.
   std::optional<TableRow> row{};
   std::string file_stem{};  // Under --output-dir.
   std::optional<Problem> defect{};

@@ -13,7 +13,7 @@
 
 namespace mpsrun {
 
-enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench, Doctor, Compare, Export };
+enum class Command : uint8_t { Run, Inspect, Check, Diff, Fix, Batch, Bench, Doctor, Compare, Export, Chat };
 
 struct BatchOptions {
   int size = 1;
@@ -33,6 +33,7 @@ struct BenchOptions {
   std::vector<std::string> engines;
   std::vector<std::string> dtypes;
   std::vector<int64_t> batch_sizes;
+  std::vector<int64_t> prompt_lengths;
   int rounds = 10;
   bool profile = false;
   std::string trace;
@@ -50,6 +51,8 @@ struct Assertions {
   std::vector<ExpectedShape> outputs;
   std::optional<double> most_ms;
   std::optional<double> least_speedup;
+  std::optional<double> least_tokens_per_second;
+  std::optional<std::string> answer;
 };
 
 struct Job {
@@ -58,7 +61,7 @@ struct Job {
   std::string model;
   std::string model_copy;  // If there is one, it is read in place of the model's file.
   std::string device = "auto";
-  std::string engine;  // Empty for libtorch, unless --optimize tune finds MLX faster.
+  std::string engine;  // Empty for auto.
   std::string macos;   // The version whose rules the emulator follows; empty for the newest.
   std::vector<std::string> libraries;
   bool allow_file_access = false;
@@ -94,6 +97,7 @@ struct Job {
   std::string labels;
   std::optional<int> top;
   AnswerOptions answer;
+  GenerationOptions generation;
   std::optional<int64_t> output_rate;
   BatchOptions batch;
   BenchOptions bench;

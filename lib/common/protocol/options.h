@@ -43,8 +43,25 @@ struct TextOptions {
   std::optional<int64_t> pad_id;
 };
 
-enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe };
-inline constexpr std::array task_names{"classify", "embed", "detect", "segment", "transcribe"};
+enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe, Generate };
+inline constexpr std::array task_names{"classify", "embed", "detect", "segment", "transcribe", "generate"};
+
+// What is not given is as the model's own settings have it.
+struct GenerationOptions {
+  std::optional<std::string> system;
+  bool raw = false;
+  bool special_tokens = false;  // Those that the user types act as such.
+  std::optional<int64_t> max_new_tokens;
+  std::vector<std::string> stops;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<int64_t> beams;
+
+  bool operator==(const GenerationOptions&) const = default;
+};
 
 struct AnswerOptions {
   std::optional<Task> task;

@@ -119,6 +119,7 @@ struct Divergence {
   std::vector<TensorLayout> inputs{};
   std::vector<TensorLayout> outputs{};
   std::optional<double> max_abs_error{};
+  std::optional<int64_t> token{};  // Among the new ones of a generation, from 0.
 };
 
 struct CheckResult {
@@ -161,6 +162,7 @@ struct Report {
   std::optional<std::vector<ValueInfo>> inputs;
   std::optional<std::vector<ValueInfo>> outputs;
   std::optional<TaskAnswer> answer;
+  std::optional<Generation> generation;
   Findings findings;
   std::optional<Comparison> comparison;
   std::optional<PlanInfo> optimization;
@@ -195,6 +197,9 @@ std::string device_label(const std::string& device, const std::string& engine);
 
 // That of the report's device, or "the device".
 std::string device_label(const Report& report);
+
+// "batch size 8", or "a prompt of 512 tokens".
+std::string describe_size(const BenchCase& result);
 
 // "cuda in float16 at batch size 8"
 std::string describe_case(const BenchCase& result);

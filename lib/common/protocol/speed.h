@@ -70,6 +70,11 @@ struct BenchCase {
   std::vector<double> percentiles_ms{};  // From 0 to 100.
   std::optional<PlanInfo> optimization{};
   std::optional<Problem> error{};
+
+  // For generation, where a call is one new token.
+  std::optional<int64_t> prompt_tokens{};
+  std::optional<double> first_token_ms{};
+  std::optional<double> tokens_per_second{};
 };
 
 struct Crossover {

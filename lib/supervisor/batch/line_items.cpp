@@ -25,7 +25,8 @@ bool holds_records(const std::string& path) {
   if (!std::filesystem::is_regular_file(path, ignored) || access(path.c_str(), R_OK) != 0) return false;
   if (is_named_json_lines(path)) return true;
   const std::string start = first_line_of(path);
-  return start.starts_with('{') && (contains(start, "\"inputs\"") || contains(start, "\"text\""));
+  return start.starts_with('{') &&
+         (contains(start, "\"inputs\"") || contains(start, "\"text\"") || contains(start, "\"messages\""));
 }
 
 bool has_records_for_rows(const std::string& path) {

@@ -76,10 +76,12 @@ void fill_from_record(Item& item, Json record, int64_t line, const Cutting& cutt
     add_named_files(record.at("inputs"), item.files);
   } else if (record.contains("text") && !record.contains("inputs") && !cutting.rows) {
     item.texts = take_texts(record.at("text"));
+  } else if (record.contains("messages") && !cutting.takes_rows()) {
+    item.messages = print_json(record.at("messages"));
   } else if (cutting.takes_rows()) {
     item.row = row_of(record, id_key, line);
   } else {
-    throw Error(ExitCode::BadInput, R"(it has no object "inputs", and no "text")",
+    throw Error(ExitCode::BadInput, R"(it has no object "inputs", no "text" and no "messages")",
                 R"(A line is {"id": "a", "inputs": {"NAME": VALUE}} or {"id": "a", "text": "..."}. )"
                 "--text-column names another key.");
   }

@@ -64,6 +64,9 @@ void for_each_row(const std::string& path, const Visit& visit) {
     RowCells cells{
         {"id", record.at("id").is_structured() ? csv_text(print_json(record.at("id"))) : cell_of(record.at("id"))}};
     add_answer(record.value("answer", Json::object()), cells);
+    for (const char* key : {"prompt_tokens", "new_tokens", "finish_reason"}) {
+      if (record.contains("generation")) cells.emplace_back(key, cell_of(record.at("generation").at(key)));
+    }
     if (record.contains("picture")) cells.emplace_back("picture", cell_of(record.at("picture")));
     for (const Json& output : record.value("outputs", Json::array())) add_output(output, cells);
     std::vector<std::string> warnings;

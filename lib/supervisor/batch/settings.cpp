@@ -35,6 +35,23 @@ std::vector<std::string> shared_inputs(const Job& job) {
   });
 }
 
+void add_generation_flags(const GenerationOptions& options, Json& settings) {
+  const auto add = [&](const char* flag, const auto& value) {
+    if (value) settings[flag] = *value;
+  };
+  add("--system", options.system);
+  add("--max-new-tokens", options.max_new_tokens);
+  add("--temperature", options.temperature);
+  add("--top-k", options.top_k);
+  add("--top-p", options.top_p);
+  add("--min-p", options.min_p);
+  add("--repetition-penalty", options.repetition_penalty);
+  add("--beams", options.beams);
+  if (options.raw) settings["--raw"] = true;
+  if (options.special_tokens) settings["--special-tokens"] = true;
+  if (!options.stops.empty()) settings["--stop"] = options.stops;
+}
+
 }  // namespace
 
 // The device, the threads and the size of a group are left out: they change results only within tolerance.
@@ -68,6 +85,7 @@ std::string describe_settings(const Job& job, const Shard& shard) {
   if (job.answer.task) settings["--task"] = task_names.at(static_cast<size_t>(*job.answer.task));
   if (job.answer.threshold) settings["--threshold"] = *job.answer.threshold;
   if (job.batch.joins_chunks) settings["--join-chunks"] = true;
+  add_generation_flags(job.generation, settings);
   for (const auto& [name, value] : job.preprocessing) settings["--" + name] = value;
   return print_json({{"schema", 1}, {"settings", settings}}, 2) + '\n';
 }

@@ -179,6 +179,7 @@ std::string Sources::fingerprint_of(const Item& item) const {
   for (const std::string& file : inner_files_of(item)) further += '\n' + file_fingerprint(file);
   const std::string own = fingerprint_of_parts([&](const TakeBytes& take) {
     take(item.record);
+    take(item.messages);
     for (const std::string& text : item.texts) give_as_json(text, take);
     take(content);
   });

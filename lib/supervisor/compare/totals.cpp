@@ -1,5 +1,6 @@
 #include "compare/totals.h"
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -15,9 +16,36 @@ struct Totals {
   std::vector<OutputAgreement> outputs;
   std::set<std::string> with_directions;  // The outputs that were more than one number for some item.
   bool has_numbers = false;               // Not only booleans.
+  std::optional<PredictionSums> predictions;
 };
 
+void add_predictions(const PredictionSums& item, Totals& all) {
+  PredictionSums& sums = all.predictions ? *all.predictions : all.predictions.emplace();
+  sums.kl_divergence += item.kl_divergence;
+  sums.first_loss += item.first_loss;
+  sums.second_loss += item.second_loss;
+  sums.predicted_tokens += item.predicted_tokens;
+}
+
+void describe_predictions(const PredictionSums& sums, ModelComparison& comparison) {
+  comparison.kl_divergence = std::max(sums.kl_divergence / static_cast<double>(comparison.outputs.front().rows), 0.0);
+  if (sums.predicted_tokens == 0) return;
+  comparison.models.front().perplexity = std::exp(sums.first_loss / static_cast<double>(sums.predicted_tokens));
+  comparison.models.back().perplexity = std::exp(sums.second_loss / static_cast<double>(sums.predicted_tokens));
+}
+
+std::optional<Error> judge_divergence(const std::optional<ModelComparison>& comparison, const Thresholds& thresholds) {
+  if (!thresholds.max_kl) return std::nullopt;
+  if (!comparison || !comparison->kl_divergence)
+    return Error(ExitCode::BadInput, "--max-kl is for models that generate text");
+  if (*comparison->kl_divergence <= *thresholds.max_kl) return std::nullopt;
+  return Error(ExitCode::Mismatch,
+               concat("the KL divergence of B from A is ", format_number(*comparison->kl_divergence),
+                      ", above --max-kl ", *thresholds.max_kl));
+}
+
 void add_line(const Json& line, Totals& all) {
+  if (line.contains("predictions")) add_predictions(prediction_sums_from_json(line.at("predictions")), all);
   std::vector<OutputAgreement>& totals = all.outputs;
   for (OutputAgreement& item : agreements_from_json(line.value("outputs", Json::array()))) {
     all.has_numbers = all.has_numbers || !line.at("only_booleans").get<bool>();
@@ -111,8 +139,11 @@ Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds
       total.top_agreement = static_cast<double>(total.rows_agreeing) / static_cast<double>(total.rows);
   }
   if (report.compare) report.compare->outputs = totals.outputs;
+  if (report.compare && totals.predictions) describe_predictions(*totals.predictions, *report.compare);
   if (only_failure) report.fail(*only_failure);
   if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
+  if (const auto failure = report.error ? std::nullopt : judge_divergence(report.compare, thresholds))
+    report.fail(*failure);
   if (!report.error) warn_of_unjudged_outputs(totals, thresholds, report.findings);
   return report;
 }

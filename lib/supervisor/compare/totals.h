@@ -10,6 +10,7 @@ struct Thresholds {
   std::optional<double> max_error;
   std::optional<double> min_cosine;
   std::optional<double> min_agreement;
+  std::optional<double> max_kl;
 };
 
 // Fails with Mismatch if an output is beyond a threshold.

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "base/wording.h"
+#include "process/answer_output.h"
 
 namespace mpsrun {
 namespace {
@@ -29,6 +30,17 @@ void require_shape(const ExpectedShape& expected, size_t position, const std::ve
              ", not ", expected.text.substr(expected.text.rfind('=') + 1)));
 }
 
+void require_answer(const std::string& expected, const Report& report) {
+  const std::vector<std::string> answers = answers_in(report);
+  if (answers.empty())
+    throw Error(ExitCode::BadInput, "--expect-answer needs a text or a top label, and the model gives neither");
+  for (const std::string& answer : answers) {
+    if (trim(answer) != trim(expected))
+      throw Error(ExitCode::Mismatch, concat("the answer is '", excerpt(trim(answer), 300), "', not '",
+                                             excerpt(trim(expected), 300), '\''));
+  }
+}
+
 void require_speed(const Assertions& assertions, Report& report) {
   const Timings timings = report.timings.value_or(Timings());
   if (assertions.most_ms && timings.device && timings.device->median_ms > *assertions.most_ms)
@@ -37,10 +49,19 @@ void require_speed(const Assertions& assertions, Report& report) {
   if (assertions.least_speedup && timings.speedup && *timings.speedup < *assertions.least_speedup)
     throw Error(ExitCode::TooSlow, concat("the speed-up over the CPU is ", format_number(*timings.speedup), ", not ",
                                           *assertions.least_speedup, " or more"));
-  if ((assertions.most_ms && !timings.device) || (assertions.least_speedup && !timings.speedup)) {
-    report.findings.push_back(
-        {FindingKind::SpeedNotChecked, Severity::Warning,
-         concat("its speed cannot be checked on ", report.device ? report.device->type : "this device")});
+  if (assertions.least_tokens_per_second && !report.generation)
+    throw Error(ExitCode::BadInput, "--min-tokens-per-second is for a model that generates text");
+  const std::optional<double> rate = report.generation ? report.generation->tokens_per_second : std::nullopt;
+  if (assertions.least_tokens_per_second && rate && *rate < *assertions.least_tokens_per_second)
+    throw Error(ExitCode::TooSlow, concat("it generates ", format_number(*rate), " tokens a second, not ",
+                                          *assertions.least_tokens_per_second, " or more"));
+  if ((assertions.most_ms && !timings.device) || (assertions.least_speedup && !timings.speedup) ||
+      (assertions.least_tokens_per_second && !rate)) {
+    const bool was_too_short = report.generation && report.generation->first_token_ms;
+    report.findings.push_back({FindingKind::SpeedNotChecked, Severity::Warning,
+                               was_too_short ? "its speed cannot be checked in so few tokens"
+                                             : concat("its speed cannot be checked on ",
+                                                      report.device ? report.device->type : "this device")});
   }
 }
 
@@ -63,11 +84,13 @@ ExpectedShape parse_expected_shape(const std::string& text) {
 }
 
 void check_assertions(const Assertions& assertions, Report& report) {
-  if (report.error || !report.outputs) return;
+  if (report.error || (!report.outputs && !report.generation)) return;
   try {
     size_t position = 0;
     for (const ExpectedShape& expected : assertions.outputs)
-      require_shape(expected, expected.name.empty() ? position++ : 0, *report.outputs);
+      require_shape(expected, expected.name.empty() ? position++ : 0,
+                    report.outputs.value_or(std::vector<ValueInfo>()));
+    if (assertions.answer) require_answer(*assertions.answer, report);
     require_speed(assertions, report);
   } catch (const Error& error) {
     report.fail(error);

@@ -33,4 +33,11 @@ int stop_signal_descriptor() {
 
 int received_stop_signal() { return received; }
 
+void forget_stop_signal() {
+  if (received == 0) return;
+  char wake_up_byte = 0;
+  [[maybe_unused]] const ssize_t count = read(wake_up[0], &wake_up_byte, 1);
+  received = 0;
+}
+
 }  // namespace mpsrun

@@ -9,4 +9,7 @@ int stop_signal_descriptor();
 // The signal that arrived, or 0.
 int received_stop_signal();
 
+// For one that has been dealt with, and ends nothing.
+void forget_stop_signal();
+
 }  // namespace mpsrun

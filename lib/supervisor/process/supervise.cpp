@@ -6,7 +6,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/whole_file.h"
 #include "base/wording.h"
+#include "process/answer_output.h"
 #include "process/assertions.h"
 #include "process/stop_signals.h"
 
@@ -32,21 +34,47 @@ bool leaves_worker_healthy(ExitCode code) {
   return code != ExitCode::FailsOnDevice && code != ExitCode::DeviceUnusable && code != ExitCode::InternalFault;
 }
 
+void keep_unfinished_answer(const AnswerPiece& so_far, Report& report) {
+  if (report.answer || !report.generation || so_far.token_ids.empty()) return;
+  report.answer = {.text = so_far.text, .token_ids = so_far.token_ids};
+  report.generation->new_tokens = std::ssize(so_far.token_ids);
+}
+
+// Under --engine auto, and before any text that a second try would repeat.
+bool has_failed_on_chosen_mlx(const Job& job, const Report& report) {
+  return job.engine.empty() && report.generation && !report.answer && report.engine && report.engine->name == "mlx" &&
+         report.exit_code == ExitCode::FailsOnDevice;
+}
+
 }  // namespace
 
 LastKnown Supervisor::run_worker(const Job& job, double deadline) {
   const bool shares = std::exchange(needs_, needs_of(job)) == needs_ && worker_;
   WorkerLink& worker = shares && worker_ ? *worker_ : worker_.emplace(job, log_);
   if (shares) worker.start(job);
+  worker.stream_to(answer_sink_);
   const WorkerLink::Outcome outcome = worker.finish_job(deadline);
   const auto error = outcome == WorkerLink::Outcome::Done ? std::nullopt : std::optional(worker.stop(outcome));
   LastKnown last = worker.last();
+  keep_unfinished_answer(worker.generated(), last.report);
   if (error && last.stage != Stage::Done) last.report.fail(*error);
   if (error || !leaves_worker_healthy(last.report.exit_code)) worker_.reset();
   return last;
 }
 
 Report Supervisor::perform(const Job& job) {
+  Job for_worker = job;
+  if (is_text_output(job.output)) {
+    if (job.output != "-") require_writable(std::filesystem::path(job.directory) / job.output);
+    for_worker.output.clear();
+  }
+  Report report = perform_in_workers(for_worker);
+  save_answer(job, answer_sink_, report);
+  check_assertions(job.assertions, report);
+  return report;
+}
+
+Report Supervisor::perform_in_workers(const Job& job) {
   const double deadline = now_seconds() + job.timeout_seconds.value_or(HUGE_VAL);
   const std::filesystem::path model = std::filesystem::path(job.directory) / job.model;
   const std::string stamp = file_stamp(model);
@@ -63,19 +91,26 @@ Report Supervisor::perform(const Job& job) {
     last = run_worker(unplanned, deadline);
     last.report.findings.push_back(plan_abandoned(*ending));
   }
+  if (const std::optional<Problem> ending =
+          has_failed_on_chosen_mlx(job, last.report) ? last.report.error : std::nullopt) {
+    Job on_libtorch = job;
+    on_libtorch.engine = "libtorch";
+    last = run_worker(on_libtorch, deadline);
+    last.report.findings.push_back(engine_changed(*ending, Severity::Warning));
+  }
   auto& [stage, report, where] = last;
 
-  // --once has no CPU reference, so it takes a second worker to learn whose fault a failure is.
+  // --once and a generation start without a CPU reference, so it takes a second worker to learn whose fault a failure
+  // is.
   const bool unattributed = report.exit_code == ExitCode::FailsOnDevice ||
                             (report.exit_code == ExitCode::InternalFault && stage == Stage::Adapt);
-  if (job.once && unattributed) {
+  if ((job.once || report.generation) && unattributed) {
     const Report on_cpu = run_worker(reference_run(job), deadline).report;
     if (on_cpu.error) report.fail(Error(on_cpu.exit_code, *on_cpu.error));
   }
   if (report.error && (report.exit_code == ExitCode::FailsOnCpu || report.exit_code == ExitCode::FailsOnDevice)) {
     report.error->fails_on_cpu = report.exit_code == ExitCode::FailsOnCpu;
   }
-  check_assertions(job.assertions, report);
   return report;
 }
 

@@ -8,14 +8,17 @@ namespace mpsrun {
 // Jobs share a worker while it is healthy and they need the same of it. There is never more than one.
 class Supervisor {
  public:
-  explicit Supervisor(LogSink log) : log_(std::move(log)) {}
+  explicit Supervisor(LogSink log, AnswerSink answer_sink = nullptr)
+      : log_(std::move(log)), answer_sink_(std::move(answer_sink)) {}
 
   Report perform(const Job& job);
 
  private:
+  Report perform_in_workers(const Job& job);
   LastKnown run_worker(const Job& job, double deadline);
 
   LogSink log_;
+  AnswerSink answer_sink_;
   std::optional<WorkerLink> worker_;
   std::string needs_;
 };

@@ -34,6 +34,7 @@ WorkerLink::WorkerLink(const Job& job, LogSink log)
 void WorkerLink::start(const Job& job) {
   job_ = job;
   last_ = {};
+  generated_ = {};
   send({job});
 }
 
@@ -42,6 +43,11 @@ void WorkerLink::send(const Order& order) { worker_.channel().send(encode(order)
 void WorkerLink::absorb(Event event) {
   if (event.report) last_.report = std::move(*event.report);
   if (event.answer) answers_.push_back(std::move(*event.answer));
+  if (event.piece) {
+    generated_.text += event.piece->text;
+    std::ranges::copy(event.piece->token_ids, std::back_inserter(generated_.token_ids));
+    if (answer_sink_) answer_sink_(event.piece->text);
+  }
   if (!event.where.empty()) last_.where = event.where;
   if (!event.log.empty()) log_(event.log);
   if (event.stage) {

@@ -10,6 +10,9 @@ namespace mpsrun {
 
 using LogSink = std::function<void(const std::string&)>;
 
+// Gets the text of an answer as it comes.
+using AnswerSink = std::function<void(const std::string&)>;
+
 class WorkerLink {
  public:
   enum class Outcome : uint8_t { Heard, Done, Died, Signalled, OutOfTime };
@@ -20,6 +23,8 @@ class WorkerLink {
   // A further job, after one that is done.
   void start(const Job& job);
   void send(const Order& order);
+
+  void stream_to(AnswerSink sink) { answer_sink_ = std::move(sink); }
 
   // Waits until the worker says something, `other` (a descriptor, or -1) is readable, or the deadline passes.
   Outcome listen(double deadline, int other = -1);
@@ -33,6 +38,9 @@ class WorkerLink {
   const LastKnown& last() const { return last_; }
   std::vector<ItemResult> take_results() { return std::exchange(answers_, {}); }
 
+  // What the job has generated so far, however it has ended.
+  const AnswerPiece& generated() const { return generated_; }
+
   // Whether it got as far as taking the items of a batch.
   bool takes_items() const { return takes_items_; }
 
@@ -42,6 +50,8 @@ class WorkerLink {
 
   Job job_;
   LogSink log_;
+  AnswerSink answer_sink_;
+  AnswerPiece generated_;
   int signals_;
   WorkerProcess worker_;
   LastKnown last_;

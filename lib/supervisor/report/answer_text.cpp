@@ -1,5 +1,7 @@
 #include "report/answer_text.h"
 
+#include <map>
+
 #include "base/text.h"
 #include "base/wording.h"
 #include "protocol/statistics.h"
@@ -41,13 +43,25 @@ Rows cost_rows(const ModelComparison& comparison) {
 
 Rows answer_rows(const TaskAnswer& answer) {
   Rows rows;
-  if (answer.text) rows.push_back({{*answer.text, Style::Bold}});
+  for (const std::string& line : answer.text ? split(*answer.text, '\n') : std::vector<std::string>())
+    rows.push_back({{line, Style::Bold}});
   for (const Detection& found : answer.detections.value_or(std::vector<Detection>()))
     rows.push_back(
         {{percent(found.score)}, {found.label, Style::Bold}, {concat("box ", join(texts_of(found.box))), Style::Dim}});
   for (const Segment& found : answer.segments.value_or(std::vector<Segment>()))
     rows.push_back({{percent(found.share)}, {found.label, Style::Bold}, {concat("class ", found.index), Style::Dim}});
   return rows.empty() ? Rows{{{"nothing reaches the threshold", Style::Dim}}} : rows;
+}
+
+Rows generation_rows(const Generation& generation) {
+  static const std::map<std::string, const char*> endings{{"end_token", ", up to the model's end token"},
+                                                          {"stop_text", ", up to a text that stops it"},
+                                                          {"max_new_tokens", ", which is the limit"},
+                                                          {"context", ", which fill the model's context"}};
+  const auto ending = endings.find(generation.ended_by);
+  return {{{concat(generation.prompt_tokens, " in the prompt and ", generation.new_tokens, " new",
+                   ending == endings.end() ? "" : ending->second),
+            generation.ended_by == "context" ? Style::Caution : Style::Plain}}};
 }
 
 void add_compare_sections(Page& page, const Report& report) {
@@ -58,13 +72,16 @@ void add_compare_sections(Page& page, const Report& report) {
                       {std::string(trim(concat(model.path, ' ', model.flags)))},
                       {device_label(model.device, model.engine)},
                       {format_bytes(model.file_bytes)},
-                      {model.median_ms ? format_time(*model.median_ms) : ""}});
+                      {model.median_ms ? format_time(*model.median_ms) : ""},
+                      {model.perplexity ? "perplexity " + format_number(*model.perplexity, 5) : ""}});
   }
   page.section({"Models", Style::Bold}, models);
   const BatchSummary items = report.batch.value_or(BatchSummary());
   page.section({"Items", Style::Bold}, {{{concat(items.items - items.failed, " compared",
                                                  items.failed > 0 ? concat(", ", items.failed, " failed") : "")}}});
   page.section({"Outputs", Style::Bold}, agreement_rows(*report.compare));
+  if (const std::optional<double> divergence = report.compare->kl_divergence)
+    page.section({"KL", Style::Bold}, {{{concat(format_number(*divergence), " nats a token, of B from A")}}});
   page.section({"Cost", Style::Bold}, cost_rows(*report.compare));
 }
 

@@ -7,6 +7,7 @@
 namespace mpsrun {
 
 Rows answer_rows(const TaskAnswer& answer);
+Rows generation_rows(const Generation& generation);
 
 void add_compare_sections(Page& page, const Report& report);
 

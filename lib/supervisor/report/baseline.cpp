@@ -21,6 +21,7 @@ std::vector<BenchCase> cases_of(const Report& report) {
                  .dtype = "",
                  .engine = report.engine ? report.engine->name : "",
                  .latency = report.timings->device};
+  if (report.generation) only.prompt_tokens = report.generation->prompt_tokens;
   for (const ValueInfo& input : report.inputs.value_or(std::vector<ValueInfo>())) {
     if (!input.shape || input.shape->empty()) continue;
     only.batch_size = input.shape->front();
@@ -71,7 +72,8 @@ void compare_with_baseline(Report& report, const Report& baseline, double most_p
   for (BenchCase& result : report.bench->cases) {
     const auto before = std::ranges::find_if(saved, [&](const BenchCase& other) {
       return device_label(other.device, other.engine) == device_label(result.device, result.engine) &&
-             other.batch_size == result.batch_size && (other.dtype.empty() || other.dtype == result.dtype);
+             other.batch_size == result.batch_size && other.prompt_tokens == result.prompt_tokens &&
+             (other.dtype.empty() || other.dtype == result.dtype);
     });
     if (before == saved.end()) continue;
     const std::optional<Latency>& earlier = before->latency;
@@ -91,8 +93,7 @@ void compare_with_baseline(Report& report, const Report& baseline, double most_p
                       concat("--max-slowdown allows ", most_percent, "%.")));
   }
   if (!compared && !report.error)
-    report.fail(
-        Error(ExitCode::BadInput, "the baseline has no case with the same device, engine, dtype and batch size"));
+    report.fail(Error(ExitCode::BadInput, "the baseline has no case with the same device, engine, dtype and size"));
 }
 
 }  // namespace mpsrun

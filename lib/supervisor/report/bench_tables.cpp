@@ -44,18 +44,19 @@ std::string case_name(const BenchCase& result) {
 }
 
 TextTable cases_table(const Benchmark& benchmark) {
-  TextTable table{{"device", "batch", "median", "p90", "p99", "items/s", "memory", "speed-up (95%)", "with transfers",
-                   "time over baseline"}};
+  const bool generates = !benchmark.cases.empty() && benchmark.cases.front().prompt_tokens;
+  TextTable table{{"device", generates ? "prompt" : "batch", "median", "p90", "p99", generates ? "tokens/s" : "items/s",
+                   "first token", "memory", "speed-up (95%)", "with transfers", "time over baseline"}};
   table.bar_header = "throughput";
   for (const BenchCase& result : benchmark.cases) {
-    std::vector<std::string> row{case_name(result), std::to_string(result.batch_size),
+    std::vector<std::string> row{case_name(result), std::to_string(result.prompt_tokens.value_or(result.batch_size)),
                                  result.error ? "failed" : "not timed"};
     if (result.latency) {
       row.back() = format_time(result.latency->median_ms);
       row.insert(row.end(),
                  {format_time(result.latency->p90_ms), format_time(result.latency->p99_ms),
-                  format_number(result.items_per_second.value_or(0)),
-                  format_bytes(result.peak_tensor_bytes.value_or(0)), describe(result.speedup),
+                  format_number(result.items_per_second.value_or(0)), time_or_blank(result.first_token_ms),
+                  result.peak_tensor_bytes ? format_bytes(*result.peak_tensor_bytes) : "", describe(result.speedup),
                   result.speedup_with_transfer ? format_number(result.speedup_with_transfer->value) + 'x' : "",
                   describe(result.time_over_baseline)});
     }
@@ -94,8 +95,7 @@ std::vector<std::string> conclusions(const Benchmark& benchmark) {
   }
   for (const BenchCase& result : benchmark.cases) {
     if (result.error)
-      lines.push_back(
-          concat(case_name(result), " failed at batch size ", result.batch_size, ": ", result.error->message));
+      lines.push_back(concat(case_name(result), " failed at ", describe_size(result), ": ", result.error->message));
   }
   return lines;
 }
@@ -127,7 +127,9 @@ std::string bench_markdown(const Report& report) {
 std::string bench_csv(const Benchmark& benchmark) {
   std::string text =
       "device,dtype,batch_size,median_ms,p90_ms,p99_ms,items_per_second,peak_tensor_bytes,transfer_ms,speedup,speedup_"
-      "low,speedup_high,error,engine\n";
+      "low,speedup_high,error,engine";
+  const bool generates = !benchmark.cases.empty() && benchmark.cases.front().prompt_tokens;
+  text += generates ? ",prompt_tokens,first_token_ms\n" : "\n";
   const auto number = [](const std::optional<double>& value) { return value ? format_number(*value, 6) : ""; };
   for (const BenchCase& result : benchmark.cases) {
     const auto time = [&](double Latency::* field) { return result.latency ? number(*result.latency.*field) : ""; };
@@ -137,8 +139,8 @@ std::string bench_csv(const Benchmark& benchmark) {
                   result.peak_tensor_bytes ? std::to_string(*result.peak_tensor_bytes) : "", number(result.transfer_ms),
                   speedup(&Ratio::value), speedup(&Ratio::low), speedup(&Ratio::high),
                   result.error ? csv_text(result.error->message) : "", result.engine},
-                 ",") +
-            '\n';
+                 ",");
+    text += generates ? concat(',', result.prompt_tokens.value_or(0), ',', number(result.first_token_ms), '\n') : "\n";
   }
   return text;
 }

@@ -50,6 +50,25 @@ Rows timing_rows(const Timings& timings, const DeviceInfo& device, const std::st
   return rows;
 }
 
+Page::Row token_speed_row(const std::string& label, std::optional<double> rate, std::optional<double> first_token_ms) {
+  return {{label},
+          {rate ? format_number(*rate) + " tokens/s" : "", Style::Bold},
+          {first_token_ms ? "first token after " + format_time(*first_token_ms) : ""}};
+}
+
+Rows token_speed_rows(const Generation& generation, const Timings& timings, const std::string& label) {
+  if (!generation.first_token_ms) return {{{"An emulated device is not timed.", Style::Dim}}};
+  Rows rows{token_speed_row(label, generation.tokens_per_second, generation.first_token_ms)};
+  if (label != "cpu" && generation.cpu_tokens_per_second)
+    rows.push_back(token_speed_row("cpu", generation.cpu_tokens_per_second, generation.cpu_first_token_ms));
+  rows.push_back(
+      {{concat("load ", format_time(timings.load_ms.value_or(0)), ", optimize ",
+               format_time(timings.optimize_ms.value_or(0)), ", move ", format_time(timings.move_ms.value_or(0)),
+               ", compile ", format_time(generation.compile_ms.value_or(0))),
+        Style::Dim}});
+  return rows;
+}
+
 std::string name_of(const std::vector<std::string>& steps) { return steps.empty() ? "the general graph" : join(steps); }
 
 Rows plan_rows(const PlanInfo& plan, bool complete) {
@@ -111,6 +130,8 @@ void add_speed_sections(Page& page, const Report& report, bool complete) {
   if (report.plans && report.batch) page.section({"Plans", Style::Bold}, plan_use_rows(*report.plans));
   if (report.bench) {
     add_bench_sections(page, report, *report.bench, complete);
+  } else if (report.timings && report.generation && !report.generation->finish_reason.empty()) {
+    page.section({"Time", Style::Bold}, token_speed_rows(*report.generation, *report.timings, device_label(report)));
   } else if (report.timings && report.outputs && report.device) {
     page.section({"Time", Style::Bold}, timing_rows(*report.timings, *report.device, device_label(report)));
   }

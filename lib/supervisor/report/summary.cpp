@@ -178,6 +178,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
   if (report.outputs) section("Outputs", value_rows(*report.outputs, options));
   if (report.outputs) section("Top", top_rows(*report.outputs, options));
   if (report.answer) section("Answer", answer_rows(*report.answer));
+  if (report.generation) section("Tokens", generation_rows(*report.generation));
   section("Notes", finding_rows(report.findings, Severity::Note, options.complete));
   section("Repaired", finding_rows(report.findings, Severity::Repaired, options.complete), Style::Good);
   section("Warnings", finding_rows(report.findings, Severity::Warning, options.complete), Style::Caution);

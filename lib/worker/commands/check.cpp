@@ -1,5 +1,6 @@
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "commands/generate/commands.h"
 #include "graph/adapt/attention_masks.h"
 #include "graph/adapt/hazards.h"
 #include "measure/diagnose/plain_move.h"
@@ -22,6 +23,12 @@ std::optional<Call> bind_if_possible(LoadedModel& model, const Job& job, Context
          .hint = "Give them with -i, to check limits that depend on shapes too."});
     return std::nullopt;
   }
+}
+
+Job without_prompt(Job job) {
+  job.inputs.clear();
+  job.text = {};
+  return job;
 }
 
 // What `run` would do with one set of flags. A refusal does not end the check, which lists everything at once.
@@ -107,12 +114,14 @@ class Checker {
 
 void check_model(const Job& job, Context& context) {
   Report& report = context.report;
-  const std::unique_ptr<Device> device = open_reported_device("mps-emulated", job, context);
+  const SharedDevice device = open_reported_device("mps-emulated", job, context);
   LoadedModel model = load_model(job, context);
   const Findings portability = find_portability_faults(model.module());
   context.add(portability);
   const bool runs_on_macos = std::ranges::count(portability, FindingKind::NotOnMacos, &Finding::kind) == 0;
-  const std::optional<Call> call = bind_if_possible(model, job, context);
+  // Of a language model, its own sample shows the hazards, and a short generation all else.
+  const bool generates = generates_text(model, job.answer.task);
+  const std::optional<Call> call = bind_if_possible(model, generates ? without_prompt(job) : job, context);
   const FrozenModel frozen =
       freeze_reported(model, call ? std::optional(call->inputs) : std::nullopt, *device, job, context);
 
@@ -121,6 +130,12 @@ void check_model(const Job& job, Context& context) {
   if (trial.run) report_run(*trial.run, report);
   trial.run.reset();
   context.add(trial.findings);
+  try {
+    if (generates && !trial.failure) check_generation(job, device, model, context);
+  } catch (const Error& error) {
+    if (error.code() != ExitCode::Mismatch && error.code() != ExitCode::FailsOnDevice) throw;
+    trial.failure = error;
+  }
 
   if (device->follows_mps_rules()) {
     const AdaptedModel unrun = checker.adapt_without_running(job);

@@ -33,6 +33,7 @@ void perform(const Job& job, Context& context) {
       case Command::Batch: batch_model(job, context); break;
       case Command::Fix: fix_model(job, context); break;
       case Command::Compare: compare_models(job, context); break;
+      case Command::Chat: chat_with_model(job, context); break;
       case Command::Export: break;  // Python does that, without a worker.
     }
   } catch (const Error& error) {

@@ -19,5 +19,6 @@ void examine_devices(const Job& job, Context& context);
 void bench_model(const Job& job, Context& context);
 void batch_model(const Job& job, Context& context);
 void compare_models(const Job& job, Context& context);
+void chat_with_model(const Job& job, Context& context);
 
 }  // namespace mpsrun

@@ -5,6 +5,7 @@
 #include "commands/run/race.h"
 #include "device/mps_rules.h"
 #include "engine/mlx/device.h"
+#include "generation/language_model.h"
 #include "graph/runtime/model_output.h"
 
 namespace mpsrun {
@@ -45,6 +46,10 @@ LoadedModel load_model(const Job& job, Context& context) {
                             job.once ? "" : file_fingerprint(opened.file.path())};
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());
+  const bool has_generation_flags = job.generation != GenerationOptions() || !job.bench.prompt_lengths.empty();
+  if (has_generation_flags && !generates_text(model, job.answer.task))
+    throw Error(ExitCode::BadInput, concat("some flags are for generating text, which ", job.model, " does not do"),
+                "For a graph of your own, add --task generate.");
   return model;
 }
 

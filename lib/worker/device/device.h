@@ -94,6 +94,8 @@ class Device {
   DeviceInfo info_;
 };
 
+using SharedDevice = std::shared_ptr<const Device>;
+
 const Device& cpu_device();
 
 inline Stage stage_of_work_on(const Device& device) { return device.is_cpu() ? Stage::Cpu : Stage::Device; }

@@ -4,6 +4,7 @@
 #include "commands/batch/waiting_items.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "commands/generate/commands.h"
 
 namespace mpsrun {
 
@@ -14,8 +15,12 @@ void batch_model(const Job& job, Context& context) {
   if (job.batch.size > 1 && (job.batch.carry_state || job.batch.chunk))
     throw Error(ExitCode::BadInput,
                 "--carry-state and --chunk run one call after another, so they take no --batch-size");
-  const std::unique_ptr<Device> device = open_reported_device(job.device, job, context);
+  const SharedDevice device = open_reported_device(job.device, job, context);
   LoadedModel model = load_model(job, context);
+  if (generates_text(model, job.answer.task)) {
+    batch_generation(job, device, model, context);
+    return;
+  }
   context.enter(Stage::Inputs);
   ItemBinder binder(model, job, *device);
   CpuReference reference(model);

@@ -16,11 +16,6 @@
 namespace mpsrun {
 namespace {
 
-// From nothing but the id, so that no position, shard or restart changes an item's random numbers.
-uint64_t seed_of(const Item& item, uint64_t seed) {
-  return std::stoull(fingerprint(concat(seed, ' ', item.id)).substr(0, 16), nullptr, 16);
-}
-
 std::optional<DtypeCast> dtype_cast_of(const Job& job, const Device& device) {
   if (const auto dtype = parse_dtype(job.dtype)) return DtypeCast{*dtype};
   const bool narrows = job.float64 == Float64Policy::Cast && !device.holds(at::kDouble);
@@ -73,6 +68,10 @@ double magnitude_of(const at::Tensor& tensor) {
 
 }  // namespace
 
+uint64_t seed_of(const Item& item, uint64_t seed) {
+  return std::stoull(fingerprint(concat(seed, ' ', item.id)).substr(0, 16), nullptr, 16);
+}
+
 ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
     : model_(model),
       job_(job),
@@ -107,6 +106,8 @@ Given ItemBinder::read_file_item(const std::string& path, ValueReader& reader) c
 }
 
 Given ItemBinder::read(const Item& item, ValueReader& reader) const {
+  if (!item.messages.empty())
+    throw Error(ExitCode::BadInput, R"(it has "messages", and the model does not generate text)");
   if (item.row && context_.text->has_tokenizer() && has_words(join(item.row->cells)))
     throw Error(ExitCode::BadInput, concat("row ", item.row->line, " has text in it"),
                 "--text-column NAME says which column the tokenizer gets.");

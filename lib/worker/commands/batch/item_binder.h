@@ -9,6 +9,9 @@
 
 namespace mpsrun {
 
+// From nothing but the id, so that no position, shard or restart changes an item's random numbers.
+uint64_t seed_of(const Item& item, uint64_t seed);
+
 class ItemBinder {
  public:
   // Reads the -i flags, which all items share. Throws BadInput.

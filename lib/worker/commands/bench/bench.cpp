@@ -7,6 +7,7 @@
 #include "commands/bench/variant.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "commands/generate/commands.h"
 #include "data/tensor/dtype.h"
 #include "engine/mlx/device.h"
 #include "graph/runtime/exceptions.h"
@@ -192,7 +193,11 @@ void bench_model(const Job& job, Context& context) {
   const Devices devices = open_devices(job, context);
   LoadedModel model = load_model(job, context);
   context.report.timings = {.load_ms = model.load_ms()};
-  Bench(job, devices, model, context).run();
+  if (generates_text(model, job.answer.task)) {
+    bench_generation(job, devices, model, context);
+  } else {
+    Bench(job, devices, model, context).run();
+  }
 }
 
 }  // namespace mpsrun

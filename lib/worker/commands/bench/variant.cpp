@@ -14,24 +14,6 @@ constexpr double round_ms = 150;
 constexpr double noisy_spread = 0.1;
 constexpr double notable_drift = 1.1;
 
-void warn_of_unsteadiness(const BenchCase& result, Findings& findings) {
-  const std::string name = describe_case(result);
-  const double drift = drift_of(result.round_medians_ms).value_or(1);
-  if (std::max(drift, 1 / drift) > notable_drift) {
-    findings.push_back(
-        {.kind = FindingKind::TimingDrift,
-         .severity = Severity::Warning,
-         .message = concat(name, " took ", format_number(drift), " times as long in the last rounds as in the first"),
-         .hint =
-             drift > 1 ? "The machine may be throttling. Let it cool, and keep it plugged in." : "Raise --warmup."});
-  } else if (const double spread = relative_spread(result.round_medians_ms); spread > noisy_spread) {
-    findings.push_back({.kind = FindingKind::TimingNoise,
-                        .severity = Severity::Warning,
-                        .message = concat(name, " varies by ", format_number(spread * 100, 2), "% from round to round"),
-                        .hint = "Close other programs, or raise --rounds."});
-  }
-}
-
 int64_t peak_bytes_of(const Runner& runner) {
   const ForeignDevice* foreign = as_foreign(runner.device());
   if (foreign == nullptr) return peak_tensor_bytes(runner.program_in_use(), runner.device(), runner.adapted().inputs);
@@ -61,6 +43,24 @@ void add_speedups(const BenchCase& cpu, const Runner& runner, BenchCase& result)
 }
 
 }  // namespace
+
+void warn_of_unsteadiness(const BenchCase& result, Findings& findings) {
+  const std::string name = describe_case(result);
+  const double drift = drift_of(result.round_medians_ms).value_or(1);
+  if (std::max(drift, 1 / drift) > notable_drift) {
+    findings.push_back(
+        {.kind = FindingKind::TimingDrift,
+         .severity = Severity::Warning,
+         .message = concat(name, " took ", format_number(drift), " times as long in the last rounds as in the first"),
+         .hint =
+             drift > 1 ? "The machine may be throttling. Let it cool, and keep it plugged in." : "Raise --warmup."});
+  } else if (const double spread = relative_spread(result.round_medians_ms); spread > noisy_spread) {
+    findings.push_back({.kind = FindingKind::TimingNoise,
+                        .severity = Severity::Warning,
+                        .message = concat(name, " varies by ", format_number(spread * 100, 2), "% from round to round"),
+                        .hint = "Close other programs, or raise --rounds."});
+  }
+}
 
 Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds,
                        const Progress& progress) {

@@ -16,4 +16,7 @@ struct BenchVariant {
 Findings time_variants(std::vector<BenchVariant>& variants, const TimingOptions& timing, int most_rounds,
                        const Progress& progress);
 
+// If its rounds drift or vary.
+void warn_of_unsteadiness(const BenchCase& result, Findings& findings);
+
 }  // namespace mpsrun

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "commands/commands.h"
 #include "commands/compare/side.h"
+#include "commands/generate/commands.h"
 #include "graph/runtime/exceptions.h"
 #include "graph/runtime/model_output.h"
 #include "measure/compare/agreement.h"
@@ -81,8 +82,17 @@ void time_both(ComparedSide& first, ComparedSide& second, const TimingOptions& t
 
 // It takes items as a batch does, and answers each with how near the outputs are. lib/supervisor/batch adds those up.
 void compare_models(const Job& job, Context& context) {
-  ComparedSide first(job.compared.at(0), context);
-  ComparedSide second(job.compared.at(1), context);
+  OpenedSide a = open_side(job.compared.at(0), context);
+  OpenedSide b = open_side(job.compared.at(1), context);
+  const bool generates = generates_text(a.model, job.answer.task);
+  if (generates != generates_text(b.model, job.answer.task))
+    throw Error(ExitCode::BadInput, "one of the models generates text, and the other does not");
+  if (generates) {
+    compare_generation(a, b, context);
+    return;
+  }
+  ComparedSide first(a, context);
+  ComparedSide second(b, context);
   Report& report = context.report;
   remove_repeats(report.findings);
   ModelComparison& result = report.compare.emplace(ModelComparison{.models = {first.describe(), second.describe()}});

@@ -2,13 +2,18 @@
 
 namespace mpsrun {
 
-ComparedSide::ComparedSide(const Job& job, Context& context)
-    : job_(job),
+OpenedSide open_side(const Job& job, Context& context) {
+  SharedDevice device = with_engine_of(job, open_device_of(job.device, job, context));
+  return {job, std::move(device), load_model(job, context)};
+}
+
+ComparedSide::ComparedSide(OpenedSide& side, Context& context)
+    : job_(side.job),
       context_(context),
-      device_(with_engine_of(job, open_device_of(job.device, job, context))),
-      model_(load_model(job, context)),
-      session_(model_, freeze_reported(model_, std::nullopt, *device_, job, context).program, *device_,
-               session_options(job), context) {}
+      device_(side.device),
+      model_(side.model),
+      session_(model_, freeze_reported(model_, std::nullopt, *device_, job_, context).program, *device_,
+               session_options(job_), context) {}
 
 Call ComparedSide::bind(const Item& item) {
   if (item.is_whole_call) return bind_and_run_reference(model_, input_options(job_), true, context_);
@@ -41,11 +46,11 @@ std::optional<TimedCall> ComparedSide::timed_call() {
 
 std::vector<PlanUse> ComparedSide::plan_uses() const { return session_.plan_uses(); }
 
-ComparedModel ComparedSide::describe() const {
-  return {.path = job_.model,
-          .device = device_->type(),
-          .engine = device_->engine().name,
-          .file_bytes = static_cast<int64_t>(std::filesystem::file_size(model_.file().path()))};
+ComparedModel describe_side(const Job& job, const Device& device, const LoadedModel& model) {
+  return {.path = job.model,
+          .device = device.type(),
+          .engine = device.engine().name,
+          .file_bytes = static_cast<int64_t>(std::filesystem::file_size(model.file().path()))};
 }
 
 }  // namespace mpsrun

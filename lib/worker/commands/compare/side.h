@@ -7,9 +7,18 @@
 
 namespace mpsrun {
 
+struct OpenedSide {
+  const Job& job;
+  SharedDevice device;
+  LoadedModel model;
+};
+
+OpenedSide open_side(const Job& job, Context& context);
+ComparedModel describe_side(const Job& job, const Device& device, const LoadedModel& model);
+
 class ComparedSide {
  public:
-  ComparedSide(const Job& job, Context& context);
+  ComparedSide(OpenedSide& side, Context& context);
 
   // It leaves the first parameter to the items, so a whole call does without it.
   ItemBinder& binder() { return binder_ ? *binder_ : binder_.emplace(model_, job_, *device_); }
@@ -25,13 +34,13 @@ class ComparedSide {
 
   std::vector<PlanUse> plan_uses() const;
 
-  ComparedModel describe() const;
+  ComparedModel describe() const { return describe_side(job_, *device_, model_); }
 
  private:
   const Job& job_;
   Context& context_;
-  std::unique_ptr<Device> device_;
-  LoadedModel model_;
+  SharedDevice device_;
+  LoadedModel& model_;
   std::optional<ItemBinder> binder_;
   Session session_;
   bool has_run_ = false;

@@ -4,6 +4,7 @@
 #include "base/whole_file.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "commands/generate/commands.h"
 #include "commands/run/expectation.h"
 #include "commands/run/python_sample.h"
 #include "commands/run/race.h"
@@ -120,6 +121,10 @@ void run_model(const Job& job, Context& context) {
   const std::shared_ptr<const Device> device = open_reported_device(job.device, job, context);
   LoadedModel model = load_model(job, context);
   Timings& timings = report.timings.emplace(Timings{.load_ms = model.load_ms()});
+  if (generates_text(model, job.answer.task)) {
+    run_generation(job, device, model, context);
+    return;
+  }
   const Answerer answerer(model, job.labels, job.top, job.answer);
   const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
   if (job.reference_only) return;

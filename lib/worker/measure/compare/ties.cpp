@@ -4,6 +4,7 @@
 
 #include "data/tensor/nested.h"
 #include "graph/ir/operator_kinds.h"
+#include "graph/ir/source_lines.h"
 #include "graph/runtime/foreign_device.h"
 #include "graph/runtime/intercept.h"
 #include "measure/compare/compare.h"
@@ -124,9 +125,18 @@ bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const St
   return theirs->eq(*ours).logical_or(theirs->isnan().logical_and(ours->isnan())).all().item<bool>();
 }
 
+bool may_have_ties(const Program& program) {
+  return std::ranges::any_of(all_nodes(*program.graph), [](const Node* node) { return selects_by_score(*node); });
+}
+
+Finding tie_finding(const Node& node) {
+  return {FindingKind::Tie, Severity::Warning,
+          op_name(node) + " chose other indices than the CPU, among scores that tie within tolerance", where_of(node),
+          op_name(node)};
+}
+
 std::optional<TieReplay> replay_ties(const Rerun& on_device, const Rerun& on_cpu, const Precision& precision) {
-  if (std::ranges::none_of(all_nodes(*on_cpu.program.graph), [](const Node* node) { return selects_by_score(*node); }))
-    return std::nullopt;
+  if (!may_have_ties(on_cpu.program)) return std::nullopt;
 
   RecordedCalls<Choice> choices;
   on_device.run([&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {

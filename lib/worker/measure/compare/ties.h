@@ -14,6 +14,11 @@ bool selects_by_score(const Node& node);
 bool is_tie(const Node& node, const Stack& arguments, const Stack& own, const Stack& chosen,
             const std::optional<Precision>& precision);
 
+bool may_have_ties(const Program& program);
+
+// The warning that this operator has broken one in another way than the CPU.
+Finding tie_finding(const Node& node);
+
 struct TieReplay {
   Leaves outputs;
   std::vector<const Node*> ties;

@@ -39,6 +39,14 @@ ModelTask parse_task(std::string_view text) {
   parsed.framing = {text_at("prompt"), text_at("empty_second_text") == "dropped"};
   if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
   parsed.clips_boxes = text_at("boxes") != "unclipped";
+  const auto count_at = [&](const char* key) -> std::optional<int64_t> {
+    if (!json.contains(key)) return std::nullopt;
+    const int64_t count = parse_integer(text_at(key)).value_or(0);
+    if (count < 1 || count > INT32_MAX) throw Error(ExitCode::BadInput, concat("its ", key, " is no number of tokens"));
+    return count;
+  };
+  parsed.context = count_at("context");
+  parsed.most_tokens_in_call = count_at("most_tokens_in_call");
   parsed.spelling = parse_spelling(json);
   if (json.contains("padding"))
     parsed.padding = text_at("padding") == "harmless" ? Padding::Harmless : Padding::Harmful;
@@ -47,9 +55,14 @@ ModelTask parse_task(std::string_view text) {
 
 }  // namespace
 
-ModelTask task_of(LoadedModel& model, std::optional<Task> flag) {
+ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag) {
   ModelTask found = model.parse_extra_file("task.json", parse_task);
   if (flag) found.task = flag;
+  return found;
+}
+
+ModelTask task_of(LoadedModel& model, std::optional<Task> flag) {
+  ModelTask found = stated_task(model, flag);
   if (found.task || !looks_like_detr(model.module(), model.graph())) return found;
   return {.task = Task::Detect, .is_guess = true};
 }

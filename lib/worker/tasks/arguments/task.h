@@ -32,9 +32,12 @@ struct ModelTask {
   bool clips_boxes = true;        // To the photo.
   Spelling spelling{};
   Padding padding = Padding::Unstated;
+  std::optional<int64_t> context{};              // The most tokens that a language model can hold,
+  std::optional<int64_t> most_tokens_in_call{};  // and take at once.
 };
 
-// Throws BadModelFile if the task.json is malformed.
+// Both throw BadModelFile if the task.json is malformed. The first does not guess.
+ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag);
 ModelTask task_of(LoadedModel& model, std::optional<Task> flag);
 
 }  // namespace mpsrun

@@ -1,0 +1,17 @@
+// Saves an answer for -o. The supervisor does that, since it has the text so far even after Ctrl-C.
+#pragma once
+
+#include "process/worker_link.h"
+
+namespace mpsrun {
+
+// "-", or a .txt file.
+bool is_text_output(const std::string& path);
+
+// Its text or, failing that, the likeliest label of each row. Empty if the report has neither.
+std::vector<std::string> answers_in(const Report& report);
+
+// `sink` stands for standard output. A failure goes into the report, unless that has one.
+void save_answer(const Job& job, const AnswerSink& sink, Report& report);
+
+}  // namespace mpsrun

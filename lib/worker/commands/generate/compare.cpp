@@ -1,0 +1,106 @@
+#include "base/text.h"
+#include "base/wording.h"
+#include "commands/compare/side.h"
+#include "commands/generate/setup.h"
+#include "measure/compare/predictions.h"
+#include "protocol/codec.h"
+#include "protocol/statistics.h"
+
+namespace mpsrun {
+namespace {
+
+// The logits of more would take much memory.
+constexpr int64_t rows_at_once = 64;
+
+constexpr int64_t tokens_timed = 16;
+constexpr int rounds_timed = 4;
+
+struct PredictingSide {
+  PredictingSide(OpenedSide& side, Context& context) : job(side.job), setup(side.job, side.model, context) {
+    BackendOptions options = setup.backend_options();
+    options.announce = nullptr;
+    generator = setup.make_generator(side.device, options, GenerationRules{{}, tokens_timed});
+  }
+
+  // A text is taken as it is, since a template's markup would count for the perplexity.
+  TokenIds ids_of(const Item& item) const {
+    GenerationOptions options = job.generation;
+    const std::string path = item.is_whole_call && !job.inputs.empty() ? job.inputs.front() : item.path;
+    options.raw = item.messages.empty() && !lowercase(path).ends_with(".json");
+    TokenIds ids = setup.ids_of_item(item, options);
+    if (ids.empty()) throw Error(ExitCode::BadInput, "the text has no tokens");
+    if (const int64_t context = setup.model().form().context(); std::ssize(ids) > context)
+      throw Error(ExitCode::BadInput,
+                  concat("the text has ", ids.size(), " tokens, and the context of ", job.model, " holds ", context),
+                  "Make its parts items of their own. --lines does that for each line.");
+    return ids;
+  }
+
+  at::Tensor logits_of(const TokenIds& tokens, int64_t first, int64_t end) const {
+    at::Tensor logits;
+    about(job.model, [&] { setup.report_on(*generator, [&] { logits = generator->logits_of(tokens, first, end); }); });
+    return logits;
+  }
+
+  const Job& job;
+  GenerationSetup setup;
+  std::unique_ptr<Generator> generator;
+};
+
+std::string line_of(const Item& item, const TokenIds& tokens, const PredictingSide& first,
+                    const PredictingSide& second) {
+  if (second.ids_of(item) != tokens)
+    throw Error(ExitCode::BadInput,
+                "the two models make other tokens of the text, so their predictions cannot be paired");
+  PredictionTotals totals;
+  for (int64_t start = 0; start < std::ssize(tokens); start += rows_at_once) {
+    const int64_t end = std::min(start + rows_at_once, std::ssize(tokens));
+    totals.add(first.logits_of(tokens, start, end), second.logits_of(tokens, start, end),
+               std::span(tokens).subspan(start + 1));
+  }
+  return concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(std::vector{totals.agreement()}),
+                R"(,"single":[],"only_booleans":false,"predictions":)", to_json_line(totals.sums()), '}');
+}
+
+void time_steps(const std::array<const PredictingSide*, 2>& sides, const TokenIds& prompt, ModelComparison& result) {
+  const auto can_be_timed = [&](const PredictingSide* side) {
+    return side->generator->backend().device().is_timed() &&
+           std::ssize(prompt) + tokens_timed <= side->setup.model().form().context();
+  };
+  if (prompt.empty() || !std::ranges::all_of(sides, can_be_timed)) return;
+  std::array<std::vector<double>, 2> medians;
+  for (int turn = 0; turn < 2 * rounds_timed; ++turn)
+    medians.at(turn % 2).push_back(quantile(sides.at(turn % 2)->generator->generate({prompt}).step_ms, 0.5));
+  for (size_t i = 0; i < sides.size(); ++i) result.models[i].median_ms = quantile(medians.at(i), 0.5);
+  result.speedup = paired_ratio(medians[0], medians[1]);
+}
+
+}  // namespace
+
+void compare_generation(OpenedSide& opened_first, OpenedSide& opened_second, Context& context) {
+  const PredictingSide first(opened_first, context);
+  const PredictingSide second(opened_second, context);
+  const auto describe_both = [&] {
+    return ModelComparison{
+        .models = {describe_side(first.job, first.generator->backend().device(), opened_first.model),
+                   describe_side(second.job, second.generator->backend().device(), opened_second.model)}};
+  };
+  context.report.compare = describe_both();
+  context.enter(Stage::Items);
+  TokenIds timed_prompt;
+  while (const std::optional<Item> item = context.orders().pop().value_or(Order()).item) {
+    if (item->sets_columns) continue;
+    try {
+      const TokenIds tokens = first.ids_of(*item);
+      context.send({.answer = ItemResult{item->index, line_of(*item, tokens, first, second)}});
+      timed_prompt.assign(tokens.begin(), tokens.begin() + std::min(std::ssize(tokens), tokens_timed));
+    } catch (const Error& error) {
+      if (!first.generator->backend().is_loaded() || !second.generator->backend().is_loaded()) throw;
+      context.send({.answer = failed_result(*item, error)});
+    }
+  }
+  remove_repeats(context.report.findings);
+  time_steps({&first, &second}, timed_prompt, context.report.compare.emplace(describe_both()));
+}
+
+}  // namespace mpsrun

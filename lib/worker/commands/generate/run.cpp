@@ -1,0 +1,80 @@
+#include <ATen/Parallel.h>
+
+#include "base/text.h"
+#include "commands/generate/setup.h"
+#include "device/host.h"
+#include "measure/diagnose/plain_move.h"
+#include "protocol/statistics.h"
+
+namespace mpsrun {
+namespace {
+
+Generated generate_on_cpu(GenerationSetup& setup, TokenIds prompt, int64_t new_tokens) {
+  const int64_t excess = std::max<int64_t>(0, std::ssize(prompt) - setup.model().form().tokens_for_cpu());
+  prompt.erase(prompt.begin(), prompt.begin() + excess);
+  BackendOptions options{setup.backend_options().session};
+  options.session.adapt = {};
+  const SharedDevice cpu(SharedDevice(), &cpu_device());
+  Generated generated =
+      setup.make_generator(cpu, options, setup.rules().with_fixed_length(new_tokens))->generate({prompt});
+  if (excess > 0) generated.about.first_token_ms.reset();
+  return generated;
+}
+
+void report_cpu_speed(const Generated& on_cpu, Generation& about, Timings& timings) {
+  about.cpu_first_token_ms = on_cpu.about.first_token_ms;
+  about.cpu_tokens_per_second = on_cpu.about.tokens_per_second;
+  timings.cpu_threads = at::get_num_threads();
+  if (!on_cpu.step_ms.empty()) timings.cpu = latency_of(on_cpu.step_ms, 0);
+}
+
+// With the first piece of the prompt.
+void require_plain_move(const GenerationSetup& setup, LoadedModel& model, const TokenIds& prompt, const Device& device,
+                        Findings& findings) {
+  const DecoderForm& form = setup.model().form();
+  const DecoderCall call = form.next_call(0, std::ssize(prompt), 0);
+  const Stack arguments = decoder_arguments(call, prompt, form.blank_caches(call.capacity));
+  if (const auto failure = try_plain_move(model, arguments, device, findings))
+    throw strict_failure(model, *failure, device);
+}
+
+}  // namespace
+
+void run_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context) {
+  Report& report = context.report;
+  if (!job.output.empty() && !lowercase(job.output).ends_with(".json"))
+    throw Error(ExitCode::BadInput, concat("a generated answer cannot be saved as ", job.output),
+                "-o takes .txt, .json or -.");
+  GenerationSetup setup(job, model, context);
+  const TokenIds prompt = setup.prompt_of_flags();
+  if (job.reference_only) {
+    generate_on_cpu(setup, prompt, 1);
+    return;
+  }
+  report.generation = {.prompt_tokens = std::ssize(prompt)};
+  std::unique_ptr<Generator> generator =
+      setup.make_generator(device, setup.backend_options(), setup.has_prompt() ? setup.rules() : setup.short_rules());
+  const Generated generated = setup.generate_reported(
+      *generator, {.prompt = prompt,
+                   .seed = job.seed,
+                   .checks = job.once ? TokenChecks::None : TokenChecks::FirstTokens,
+                   .take_piece = [&](const AnswerPiece& piece) { context.send({.piece = piece}); }});
+  Timings timings = report.timings.value_or(Timings());
+  if (!generated.step_ms.empty()) timings.device = latency_of(generated.step_ms, 0);
+  report.timings = timings;
+
+  const bool is_cpu = generator->backend().device().is_cpu();
+  generator.reset();
+  device->empty_caches();
+  return_free_memory();
+  if (job.strict) require_plain_move(setup, model, prompt, device->with_libtorch(), report.findings);
+  if (job.once || job.untimed || !device->is_timed()) return;
+  Generation about = generated.about;
+  report_cpu_speed(is_cpu ? generated : generate_on_cpu(setup, prompt, tokens_timed_on_cpu), about, timings);
+  if (!is_cpu && about.tokens_per_second && about.cpu_tokens_per_second)
+    timings.speedup = timings.speedup_with_transfer = *about.tokens_per_second / *about.cpu_tokens_per_second;
+  report.generation = about;
+  report.timings = timings;
+}
+
+}  // namespace mpsrun

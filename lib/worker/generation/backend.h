@@ -1,0 +1,61 @@
+// What computes a generation: the fastest way that has not failed yet.
+#pragma once
+
+#include "generation/decoder.h"
+#include "generation/sampler.h"
+
+namespace mpsrun {
+
+struct BackendOptions {
+  SessionOptions session;
+  bool chooses_engine = false;  // MLX on a GPU, for as long as it takes all of the model and is right.
+  bool recovers = true;         // From a wrong result. `diff` is to find it.
+  std::function<void(const Device&)> announce{};  // Before any work there, which may be the worker's last.
+};
+
+class Backend {
+ public:
+  // Throws FailsOnDevice.
+  Backend(const LanguageModel& model, Program frozen, std::shared_ptr<const Device> device, BackendOptions options,
+          const Sampling& sampling, const Progress& progress);
+
+  // False after the next way has failed to load, which nothing can follow.
+  bool is_loaded() const { return sampler_ != nullptr; }
+
+  Decoder& decoder() { return *decoder_; }
+  const Decoder& decoder() const { return *decoder_; }
+  Sampler& sampler() { return *sampler_; }
+  const Device& device() const { return mlx_ ? *mlx_ : *given_device_; }
+
+  // The shapes of call that have matched the CPU since the last change.
+  std::set<DecoderCall::Shape> checked_shapes;
+
+  // Takes the next way after this error, with empty caches. False if there is none. `suspects` are calls that may hold
+  // a wrong operator.
+  bool recover_from(const Error& error, const std::vector<DecoderCall>& suspects, const TokenIds& tokens);
+
+  // What the way that it has taken is worth telling, once that has given a result.
+  Findings take_findings();
+  std::optional<std::vector<std::string>> repair_flags() const;
+
+ private:
+  void choose_engine();
+  void load();
+  void leave_mlx(const Problem& cause, Severity severity);
+  bool add_workarounds(const std::vector<DecoderCall>& suspects, const TokenIds& tokens);
+
+  const LanguageModel& model_;
+  Program frozen_;
+  std::shared_ptr<const Device> given_device_;
+  BackendOptions options_;
+  Sampling sampling_;
+  const Progress& progress_;
+  std::unique_ptr<Device> mlx_;  // Only if it was chosen here.
+  std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<Sampler> sampler_;
+  Findings findings_;
+  std::optional<Finding> without_plans_;  // True only if the general graph turns out to be right.
+  bool was_repaired_ = false;
+};
+
+}  // namespace mpsrun

@@ -1,0 +1,37 @@
+// Feeds the CPU the tokens that the device chose, and compares the logits. docs/language-models.md gives the rules.
+#pragma once
+
+#include "generation/decoder.h"
+#include "measure/compare/ties.h"
+
+namespace mpsrun {
+
+class LogitCheck {
+ public:
+  LogitCheck(const LanguageModel& model, Program frozen, ComparisonOptions options)
+      : model_(model), frozen_(std::move(frozen)), options_(std::move(options)) {}
+
+  // `logits` has a row for each position from `first` on, and so has the result, up to a mismatch. The decoder's caches
+  // must hold the tokens before. Throws FailsOnCpu.
+  std::vector<LeafComparison> judge(const at::Tensor& logits, int64_t first, const TokenIds& tokens,
+                                    const Decoder& decoder);
+
+  Findings take_findings() { return std::exchange(findings_, {}); }
+
+ private:
+  std::optional<TieReplay> replay_step(int64_t position, const TokenIds& tokens, const Decoder& decoder);
+  Rerun step_on_cpu(int64_t position, const TokenIds& tokens, const Decoder& decoder);
+  std::optional<at::Tensor> logits_after_ties(int64_t position, const TokenIds& tokens, const Decoder& decoder);
+  at::Tensor logits_on_cpu(Executable& program, std::optional<c10::ScalarType> dtype, int64_t first, int64_t end,
+                           const TokenIds& tokens, const Decoder& decoder) const;
+  Interpreter& in_float32();
+
+  const LanguageModel& model_;
+  Program frozen_;
+  ComparisonOptions options_;
+  std::unique_ptr<Interpreter> in_float32_;
+  bool has_met_tie_ = false;
+  Findings findings_;
+};
+
+}  // namespace mpsrun
