@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import image_models
 import sentence_models
@@ -21,18 +22,25 @@ LOADERS: dict[str, Callable[[Repository], Loaded]] = {
 }
 
 TASKS = (
-    "mpsrun export takes text classification, reranking, sentence embeddings, image classification, detection,\n"
-    "segmentation and CTC speech recognition. Export any other model in Python, with torch.export."
+    "mpsrun export takes causal language models, text classification, reranking, sentence embeddings,\n"
+    "image classification, detection, segmentation and CTC speech recognition.\n"
+    "Export any other model in Python, with torch.export."
 )
 
 
 def task_in_words(architecture: str) -> str:
-    if re.search("(CausalLM|LMHeadModel|ConditionalGeneration|EncoderDecoderModel)$", architecture):
-        return "text generation"
+    if re.search("(ConditionalGeneration|EncoderDecoderModel)$", architecture):
+        return "text generation with an encoder"
     _, found, head = architecture.rpartition("For")
     if not found or not head[:1].isupper():
         return "no task of its own"
     return re.sub("(?<=[a-z])(?=[A-Z])", " ", head).lower().replace("lm", "language modelling")
+
+
+def is_causal_language_model(config: dict[str, Any], architecture: str) -> bool:
+    classes = require("transformers.models.auto.modeling_auto", "transformers").MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    own = classes.get(config.get("model_type"))
+    return own is not None and (architecture == own or architecture.endswith("ForCausalLM"))
 
 
 def load_repository(repository: Repository) -> Loaded:
@@ -53,6 +61,11 @@ def load_repository(repository: Repository) -> Loaded:
         return sentence_models.load(repository, kind)
     if is_classifier:
         return text_models.classifier(repository)
+    if is_causal_language_model(config, architecture):
+        # It imports transformers, which other models may do without.
+        import language_models
+
+        return language_models.load(repository)
     raise RefusalError(f"{name} is {architecture}, for {task_in_words(architecture)}", TASKS)
 
 

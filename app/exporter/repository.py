@@ -81,9 +81,9 @@ class Repository:
             self.fetch("preprocessor_config.json", "processor_config.json")
         return self.load_with(getattr(require("transformers"), kind).from_pretrained, **options)
 
-    def load_model(self, kind: str, **options: Any) -> Any:
-        """In float32. transformers would fill in missing weights with random numbers."""
-        model, info = self.load(kind, dtype="float32", output_loading_info=True, **options)
+    def load_model(self, kind: str, dtype: str = "float32", **options: Any) -> Any:
+        """transformers would fill in missing weights with random numbers."""
+        model, info = self.load(kind, dtype=dtype, output_loading_info=True, **options)
         # No sentence model uses BERT's pooler.
         missing = sorted(key for key in info["missing_keys"] if not key.startswith("pooler."))
         missing = [key for key in missing if not key.endswith("masked_spec_embed")]  # Only training uses it.

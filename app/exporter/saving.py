@@ -73,12 +73,14 @@ def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterato
 def save_subject(subject: Subject, oracle: Oracle, path: Path, binary: str, say: Callable[[str], None]) -> None:
     require_apart(path, subject.sources)
     say(f"Exporting it, to {subject.task['task']}")
-    program = export_program(subject)
+    program = (subject.export or export_program)(subject)
     if subject.is_padding_harmless:
         say("Trying it with padding")
         subject.task["padding"] = "harmless" if subject.is_padding_harmless(program) else "harmful"
-    kept = {"outputs": [kept_part(output) for output in outputs_of(subject.model, subject.sample)]}
-    extras = subject.extra_files() | {"sample_outputs.json": json.dumps(kept)}
+    extras = subject.extra_files()
+    if subject.sample:
+        kept = [kept_part(output) for output in outputs_of(subject.model, subject.sample)]
+        extras["sample_outputs.json"] = json.dumps({"outputs": kept})
     with unfinished_file(program, extras, path) as unfinished, tempfile.TemporaryDirectory() as scratch:
         say(f"Comparing mpsrun's answers with {oracle.name}")
         oracle.compare(subject, Mpsrun(binary, unfinished, Path(scratch)))

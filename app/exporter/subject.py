@@ -32,6 +32,8 @@ class Subject:
     is_padding_harmless: Callable[[Any], bool] | None = None  # To its exported program, if it takes text.
     sources: list[Path] = field(default_factory=list)  # The files that it was loaded from.
     findings: list[dict[str, str]] = field(default_factory=list)
+    files: dict[str, Any] = field(default_factory=dict)  # Further JSON that the file carries.
+    export: Callable[["Subject"], Any] | None = None  # For a model that has no samples, and exports in its own way.
 
     def has_batch(self) -> bool:
         """Whether the first dimension is meant to be dynamic."""
@@ -39,6 +41,7 @@ class Subject:
 
     def extra_files(self) -> dict[str, str]:
         contents = {"task.json": self.task, "labels.json": self.labels, "preprocess.json": self.preprocessing}
+        contents |= self.files
         files = {name: json.dumps(content, ensure_ascii=False) for name, content in contents.items() if content}
         return files | ({"tokenizer.json": self.tokenizer} if self.tokenizer else {})
 

@@ -1,0 +1,94 @@
+"""A causal language model as one graph for prompts and single tokens, whose caller owns the caches."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from subject import RefusalError, require
+from torch import Tensor, nn
+
+caching = require("transformers.cache_utils", "transformers")
+
+# What a model may need beside its ids and caches, the likeliest first. Some would make a padding mask as long as
+# `start`, which an export cannot know, and some count their positions from another number than 0.
+FURTHER_INPUTS = [("position_ids",), ("position_ids", "attention_mask"), ("attention_mask",)]
+
+
+@dataclass
+class CacheLayout:
+    """Of one layer."""
+
+    keys: Tensor  # With no positions.
+    values: Tensor
+    window: int | None
+
+
+def cache_layouts(model: Any, name: str) -> list[CacheLayout]:
+    """From the cache that the model itself makes. Any other than keys and values for each token is refused."""
+    length = 3
+    cache = getattr(model(torch.zeros(1, length, dtype=torch.long), use_cache=True), "past_key_values", None)
+    cache = getattr(cache, "self_attention_cache", cache)
+    layouts = []
+    for layer in getattr(cache, "layers", None) or [cache]:
+        is_plain = type(layer) in (caching.DynamicLayer, caching.DynamicSlidingWindowLayer)
+        if is_plain and layer.keys is None and layouts:
+            break  # BART's relatives count their encoder's layers.
+        window = getattr(layer, "sliding_window", None)
+        if not is_plain or layer.keys is None or layer.keys.size(-2) != min(length, (window or length + 1) - 1):
+            kind = "no cache of keys and values" if layer is None else f"a cache of {type(layer).__name__}"
+            raise RefusalError(
+                f"{name} is {type(model).__name__}, which has {kind}",
+                "mpsrun generates with models that keep keys and values for each token, and nothing else.",
+            )
+        layouts.append(CacheLayout(layer.keys[..., :0, :], layer.values[..., :0, :], window))
+    return layouts
+
+
+def empty_caches(layouts: list[CacheLayout], capacity: int) -> list[Tensor]:
+    """The keys and the values of each layer, in turn."""
+    parts = [part for layout in layouts for part in (layout.keys, layout.values)]
+    return [part.new_zeros(*part.shape[:-2], capacity, part.size(-1)) for part in parts]
+
+
+class LentLayer(caching.StaticLayer):  # type: ignore[misc, name-defined]
+    """It holds every position, also where the model's mask looks only through a window."""
+
+    def __init__(self, keys: Tensor, values: Tensor, start: Tensor, positions: Tensor) -> None:
+        super().__init__(keys.size(-2))
+        self.keys, self.values, self.positions, self.cumulative_length = keys, values, positions, start
+        self.dtype, self.device, self.batch_size, self.is_initialized = keys.dtype, keys.device, 1, True
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        self.cumulative_length = self.cumulative_length + self.positions.size(0)
+        axis = keys.dim() - 2
+        return self.keys.index_copy_(axis, self.positions, keys), self.values.index_copy_(axis, self.positions, values)
+
+
+class Decoder(nn.Module):
+    def __init__(self, model: Any, given: tuple[str, ...]) -> None:
+        super().__init__()
+        self.model, self.given = model, given
+
+    def forward(self, ids: Tensor, start: Tensor, rows: Tensor, caches: list[Tensor]) -> Tensor:
+        positions = torch.arange(ids.size(1), device=ids.device) + start
+        layers = [LentLayer(*pair, start, positions) for pair in zip(caches[::2], caches[1::2], strict=True)]
+        options = {"past_key_values": caching.Cache(layers=layers), "use_cache": True}
+        parameters = inspect.signature(self.model.forward).parameters
+        if "position_ids" in self.given and "position_ids" in parameters:
+            options["position_ids"] = positions.unsqueeze(0)
+        if "attention_mask" in self.given:
+            options["attention_mask"] = ids.new_ones(1, caches[0].size(-2))
+        if "logits_to_keep" in parameters:
+            logits: Tensor = self.model(ids, logits_to_keep=rows, **options).logits
+        else:
+            logits = self.model(ids, **options).logits[:, rows]
+        return logits
+
+
+def export_decoder(decoder: Decoder, layouts: list[CacheLayout]) -> Any:
+    caches = empty_caches(layouts, 13)
+    sample = (torch.arange(5).unsqueeze(0), torch.tensor(0), torch.tensor([0, 2, 4]), caches)
+    free = torch.export.Dim.DYNAMIC
+    sizes = [{1: free}, None, {0: free}, [{cache.dim() - 2: free} for cache in caches]]
+    return torch.export.export(decoder, sample, dynamic_shapes=sizes)

@@ -1,0 +1,90 @@
+"""transformers' own `generate`, for the text that a new file must give."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from binary import Mpsrun
+from oracle import Oracle
+from subject import RefusalError, Subject
+from torch import Tensor
+
+NEW_TOKENS = 6
+TEXTS = ["  Café No. 1234, São Paulo:\n\tit's 中文 🙂 and", "One two", "a"]
+CONVERSATION = [
+    {"role": "user", "content": " Hi!\n"},
+    {"role": "assistant", "content": "Hello."},
+    {"role": "user", "content": "Name a café"},
+]
+
+
+@dataclass
+class Continuation:
+    flags: list[object]  # That give mpsrun its prompt.
+    prompt: list[int]
+    tokens: list[int]
+    scores: list[Tensor]
+
+
+class GenerationOracle(Oracle):
+    name = "transformers' generate"
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model, self.tokenizer = model, tokenizer
+
+    def prompts(self, subject: Subject, mpsrun: Mpsrun) -> list[tuple[list[object], list[int]]]:
+        """A text, and a conversation. Both fit the model's context and its vocabulary."""
+        known = self.model.get_input_embeddings().weight.size(0)
+
+        def fits(prompt: tuple[list[object], list[int]]) -> bool:
+            return 0 < len(prompt[1]) <= subject.task["context"] - NEW_TOKENS and max(prompt[1]) < known
+
+        texts: list[Any] = [(["--raw", "--text", text], self.tokenizer(text)["input_ids"]) for text in TEXTS]
+        chats: list[Any] = []
+        if "plain" in subject.files.get("chat_format.json", {}):
+            path = mpsrun.scratch / "conversation.json"
+            path.write_text(json.dumps(CONVERSATION))
+            chats = [
+                (
+                    ["-i", path],
+                    self.tokenizer.apply_chat_template(CONVERSATION, add_generation_prompt=True)["input_ids"],
+                )
+            ]
+        if not any(map(fits, texts)):
+            raise RefusalError("its tokenizer gives no ids that the model takes")
+        return [next(filter(fits, texts)), *filter(fits, chats)]
+
+    def continuation(self, flags: list[object], prompt: list[int]) -> Continuation:
+        ids = torch.tensor([prompt])
+        greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": NEW_TOKENS, "tokenizer": self.tokenizer}
+        shown = {"output_scores": True, "return_dict_in_generate": True}
+        # Without a mask, it would take a token that is also its padding for padding.
+        result = self.model.generate(ids, attention_mask=torch.ones_like(ids), **greedy, **shown)
+        return Continuation(flags, prompt, result.sequences[0, len(prompt) :].tolist(), result.scores)
+
+    def require_same_tokens(self, found: list[int], right: Continuation, epsilon: float) -> None:
+        """Up to the first that wins only by rounding."""
+        for own, best, (scores,) in zip(found, right.tokens, right.scores, strict=False):
+            margin = 16 * epsilon * scores.nan_to_num(0, 0, 0).abs().max()
+            if own != best and scores[own] >= scores[best] - margin:
+                return
+            self.require_equal(own, best, "a new token")
+        self.require_equal(len(found), len(right.tokens), "the number of new tokens")
+
+    def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
+        continuations = [self.continuation(*prompt) for prompt in self.prompts(subject, mpsrun)]
+        epsilon = max(torch.finfo(self.model.dtype).eps, 1e-5)
+        # mpsrun is about to hold them too.
+        for weight in self.model.parameters():
+            weight.data = weight.new_empty(0)
+        greedy = ["--temperature", 0, "--beams", 1, "--max-new-tokens", NEW_TOKENS]
+        for right in continuations:
+            report = mpsrun.report("run", mpsrun.model, "-d", "cpu", "--once", *greedy, *right.flags)
+            if error := report.get("error"):
+                message = error["message"].replace(str(mpsrun.model), "the file")
+                raise RefusalError(f"mpsrun fails on its export: {message}", error.get("hint", ""), report["exit_code"])
+            answer = report["answer"]
+            self.require_equal(report["generation"]["prompt_ids"], right.prompt, "the ids of a prompt")
+            self.require_same_tokens(answer["token_ids"], right, epsilon)
+            self.require_equal(answer["text"], self.tokenizer.backend_tokenizer.decode(answer["token_ids"]), "the text")
