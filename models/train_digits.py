@@ -5,19 +5,16 @@ PYTHONPATH=scripts .deps/bin/python models/train_digits.py
 """
 
 import io
-import pickle
-import pickletools
-import zipfile
 from pathlib import Path
 
 import numpy as np
 import torch
 import torchscript
+from archives import write_archive
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 FOLDER = Path(__file__).resolve().parent
-SOURCE_FOLDERS = [f"{FOLDER}/", f"{Path(torch.__file__).parents[1]}/"]
 HELD_OUT = 360
 EPOCHS = 30
 
@@ -61,29 +58,6 @@ def train(images: Tensor, labels: Tensor) -> DigitReader:
             nn.functional.cross_entropy(model.logits(images[batch]), labels[batch]).backward()
             optimizer.step()
     return model.eval()
-
-
-def without_folders(pickled: bytes) -> bytes:
-    def encoded(text: str) -> bytes:
-        return pickle.BINUNICODE + len(text.encode()).to_bytes(4, "little") + text.encode()
-
-    for _, text, _ in pickletools.genops(pickled):
-        for folder in SOURCE_FOLDERS:
-            if isinstance(text, str) and text.startswith(folder):
-                pickled = pickled.replace(encoded(text), encoded(text.removeprefix(folder)))
-    return pickled
-
-
-def write_archive(saved: io.BytesIO, path: Path) -> None:
-    """Keeps the source lines, but not the folders of the machine that trained it."""
-    with zipfile.ZipFile(saved) as before, zipfile.ZipFile(path, "w") as after:
-        for name in before.namelist():
-            data = before.read(name)
-            if name.endswith(".debug_pkl"):
-                data = without_folders(data)
-            for folder in SOURCE_FOLDERS if name.endswith(".json") else []:
-                data = data.replace(folder.encode(), b"")
-            after.writestr(name, data)
 
 
 def save_model(model: nn.Module, example: Tensor) -> None:

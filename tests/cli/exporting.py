@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+from decoders import ENGINES, generate, ids_of, text_of
 from harness import MPSRUN
 from loading import load_subject
 from saving import save_subject
@@ -20,3 +21,22 @@ def export(name, change=lambda subject: None):
 def carried_task():
     with zipfile.ZipFile("model.pt2") as archive:
         return json.loads(archive.read(next(name for name in archive.namelist() if name.endswith("/task.json"))))
+
+
+def assert_same_tokens(name, text, count, *flags, model="model.pt2"):
+    """As the saved model of this name gives in float32, on both engines."""
+    from tiny_language_models import greedy_tokens
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    ids = tokenizer(text)["input_ids"]
+    if tokenizer.chat_template:
+        ids = tokenizer.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)[
+            "input_ids"
+        ]
+    wanted = greedy_tokens(name, ids, count)
+    for engine in ENGINES:
+        result = generate(model, "--text", text, "--max-new-tokens", count, "--engine", engine, *flags)
+        assert (result.report["generation"]["prompt_ids"], ids_of(result)) == (ids, wanted)
+        assert text_of(result) == tokenizer.backend_tokenizer.decode(wanted)
+        assert "plan_abandoned" not in result.kinds

@@ -12,6 +12,7 @@ import pytest
 import soundfile
 import torch
 from batching import batch
+from exporting import assert_same_tokens
 from harness import ROOT, invoke, mpsrun, run
 from pages import commands_of, shell
 from PIL import Image
@@ -49,6 +50,14 @@ def pipeline(recipes, monkeypatch):
 
     monkeypatch.chdir(recipes)
     return pipeline
+
+
+@pytest.mark.usefixtures("pipeline")
+def test_generation():
+    assert "Rayleigh" in Path("sky.txt").read_text()
+    assert_same_tokens(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "Name three cafés.", 12, "--dtype", "float32", model="smol.pt2"
+    )
 
 
 def test_sentiment(pipeline):
@@ -181,7 +190,7 @@ def test_other_outputs_for_the_sample_are_a_mismatch():
 @pytest.mark.parametrize(
     ("config", "code", "named"),
     [
-        ({"architectures": ["GPT2LMHeadModel"]}, 2, "text generation"),
+        ({"architectures": ["T5ForConditionalGeneration"]}, 2, "text generation with an encoder"),
         ({"architectures": ["BertForTokenClassification"]}, 2, "token classification"),
         (
             {"architectures": ["OwnForCTC"], "model_type": "own", "auto_map": {"AutoModel": "own.Own"}},

@@ -20,7 +20,21 @@ from torch import Tensor, nn
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Its commands download models, so test_export.py runs them.
 RECIPES = ROOT / "docs" / "recipes.md"
-COMMANDS = ["run", "inspect", "check", "diff", "fix", "bench", "batch", "compare", "export", "test", "doctor", "print"]
+COMMANDS = [
+    "run",
+    "chat",
+    "inspect",
+    "check",
+    "diff",
+    "fix",
+    "bench",
+    "batch",
+    "compare",
+    "export",
+    "test",
+    "doctor",
+    "print",
+]
 FRACTION = re.compile(r"-?\d+(?:\.\d+)?e[-+]\d+|-?\d+\.\d+")
 
 

@@ -13,6 +13,9 @@
 #include "data/text/tokenizer.h"
 #include "graph/import/pt2/source.h"
 #include "suite/suite.h"
+#include "data/text/answer_stream.h"
+#include "data/text/chat_format.h"
+#include "data/text/generation_settings.h"
 
 namespace mpsrun {
 namespace {
@@ -74,6 +77,30 @@ void read_tokenizer(std::string_view input) {
   tokenizer.encode(parts_of({text, text}), tokenizer.most_tokens());
 }
 
+// The input is a tokenizer.json, a zero byte, and a byte for each id.
+void decode_ids(std::string_view input) {
+  const size_t end = std::min(input.find('\0'), input.size());
+  const Json json = parse_tokenizer_file(input.substr(0, end));
+  const Detokenizer detokenizer(json, Tokenizer::from_json(json));
+  AnswerStream stream(detokenizer, {{"bé", false}, {"??", true}});
+  const auto require_utf8 = [](const std::string& part) {
+    if (as_utf8(part) != part) std::abort();
+  };
+  for (const char id : input.substr(end)) require_utf8(stream.take(static_cast<unsigned char>(id)));
+  require_utf8(stream.finish());
+}
+
+// The input is a chat_format.json, a zero byte, and a conversation.
+void render_conversation(std::string_view input) {
+  static const Tokenizer tokenizer(R"({"model": {"vocab": [["?", 0], ["<s>", 0], ["s", -1]], "unk_id": 0},
+      "normalizer": {"type": "NFKC"}, "added_tokens": [{"id": 1, "content": "<s>", "special": true, "normalized": true}]})");
+  const size_t end = std::min(input.find('\0'), input.size());
+  const ChatFormat format(input.substr(0, end));
+  Tokenizer own = tokenizer;
+  own.reserve_tokens_of(format.markup());
+  own.encode_marked(format.render(read_conversation(parse_json(input.substr(std::min(end + 1, input.size()))))));
+}
+
 const std::function<void(std::string_view)>& chosen_parser() {
   static const std::map<std::string, std::function<void(std::string_view)>> parsers{
       {"value", read_value},
@@ -86,6 +113,9 @@ const std::function<void(std::string_view)>& chosen_parser() {
       {"pt2", read_pt2},
       {"table", read_text_table},
       {"tokenizer", read_tokenizer},
+      {"decoder", decode_ids},
+      {"chat", render_conversation},
+      {"settings", [](std::string_view text) { parse_generation_settings(text).highest_scored_id(); }},
       {"suite", [](std::string_view text) {
          parse_suite(text, {{"input", FlagKey::Takes::Many}, {"seed"}, {"strict", FlagKey::Takes::Nothing}});
        }}};

@@ -93,7 +93,38 @@ TOKENIZER_MODELS = [
     {"type": "BPE", "vocab": {"?": 0, "b": 1, "bb": 2, "<0x5F>": 4}, "merges": ["b b"], "byte_fallback": True},
     {"type": "Unigram", "vocab": [["?", 0], ["b", -1.5], ["bb", -2]], "unk_id": 0},
 ]
+DECODERS = [
+    {"type": "ByteLevel"},
+    {"type": "Metaspace", "replacement": "_", "prepend_scheme": "first"},
+    {"type": "WordPiece", "prefix": "##"},
+    {"type": "BPEDecoder", "suffix": "b"},
+    {
+        "type": "Sequence",
+        "decoders": [
+            {"type": "Replace", "pattern": {"String": "_"}, "content": " "},
+            {"type": "ByteFallback"},
+            {"type": "Fuse"},
+            {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+        ],
+    },
+]
+DECODED_MODEL = {"type": "BPE", "vocab": {"_b": 1, "Ã": 2, "©": 3, "<0xC3>": 4, "<0xA9>": 5, "##?": 6}, "merges": []}
+QUESTION = ["<s>", {"date": "%d %b"}, {"role": "user", "trims_start": True, "trims_end": True}]
+ANSWERED = [*QUESTION, {"role": "assistant", "after": "</t>", "drops_newlines": True}]
+TURNS = {"only_turn": QUESTION, "first_turn": ANSWERED, "middle_turn": ANSWERED, "last_turn": QUESTION}
+CHAT_FORMAT = {
+    "plain": TURNS,
+    "with_system": TURNS | {name: [{"role": "system"}, *QUESTION] for name in ("only_turn", "last_turn")},
+    "exceptions": [{"role": "user", "texts": ["x", "y"]}, {"role": "system", "texts": []}],
+}
+MESSAGES = [{"role": role, "content": " é</t>\n<s> "} for role in ("system", "user", "assistant", "user")]
 SEEDS = {
+    "decoder": [json.dumps({"model": DECODED_MODEL, "decoder": step}).encode() + bytes(range(8)) for step in DECODERS],
+    "chat": [f"{json.dumps(CHAT_FORMAT)}\0{json.dumps(MESSAGES[first:])}".encode() for first in (0, 1, 3)],
+    "settings": [
+        b'{"do_sample":true,"temperature":0.6,"top_k":20,"top_p":0.9,"min_p":0.1,"eos_token_id":[1,2],"typical_p":1.0}',
+        b'{"bad_words_ids":[[1],[2,3]],"sequence_bias":[[[4],-1.5]],"stop_strings":["a"],"forced_eos_token_id":[2]}',
+    ],
     "tokenizer": [
         (json.dumps(steps | {"model": model}) + "\0abb <m> é-中 ").encode()
         for model in TOKENIZER_MODELS

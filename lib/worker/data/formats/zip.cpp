@@ -105,16 +105,14 @@ void ZipReader::read_into(const std::string& name, std::span<char> bytes) const 
   if (!bytes.empty()) throw ZipError(name + " is shorter than the index says");
 }
 
-void ZipReader::verify() const {
+void ZipReader::verify(size_t index) const {
   constexpr zip_uint32_t dos_folder = 0x10;
-  for (size_t i = 0; i < names_.size(); ++i) {
-    zip_uint32_t attributes = 0;
-    zip_file_get_external_attributes(archive_.get(), i, 0, nullptr, &attributes);
-    // libtorch would read nothing from it, and go on with what its buffer held.
-    if ((attributes & dos_folder) != 0 && !names_[i].ends_with('/'))
-      throw ZipError(names_[i] + " is marked as a folder");
-    stream(i, [](std::string_view) {});
-  }
+  zip_uint32_t attributes = 0;
+  zip_file_get_external_attributes(archive_.get(), index, 0, nullptr, &attributes);
+  // libtorch would read nothing from it, and go on with what its buffer held.
+  if ((attributes & dos_folder) != 0 && !names_[index].ends_with('/'))
+    throw ZipError(names_[index] + " is marked as a folder");
+  stream(index, [](std::string_view) {});
 }
 
 std::string make_zip(const std::vector<ZipEntry>& entries) {

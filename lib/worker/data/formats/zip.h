@@ -51,8 +51,8 @@ class ZipReader {
 
   bool has_checksums() const { return has_checksums_; }
 
-  // Reads every entry and compares it with its checksum.
-  void verify() const;
+  // Reads an entry, by its place among the names, and compares it with its checksum.
+  void verify(size_t index) const;
 
  private:
   ZipReader(zip* archive, uint64_t size);

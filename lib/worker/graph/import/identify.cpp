@@ -1,13 +1,16 @@
 #include "graph/import/identify.h"
 
+#include <ATen/Parallel.h>
 #include <caffe2/serialize/inline_container.h>
 #include <caffe2/serialize/versions.h>
 #include <torch/version.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <fstream>
+#include <future>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -137,6 +140,23 @@ std::string device_named_in(std::string_view pickle) {
   return {};
 }
 
+// One thread would take seconds for a language model. Each further one needs a reader of its own.
+void verify_entries(const std::filesystem::path& path, const ZipReader& archive) {
+  constexpr uintmax_t bytes_worth_a_thread = 64 << 20;
+  std::atomic<size_t> next = 0;
+  const auto verify_some = [&next](const ZipReader& reader) {
+    for (size_t index = next++; index < reader.names().size(); index = next++) reader.verify(index);
+  };
+  std::error_code unknown;
+  const auto threads =
+      std::min<uintmax_t>(at::get_num_threads(), std::filesystem::file_size(path, unknown) / bytes_worth_a_thread);
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < threads)
+    helpers.push_back(std::async(std::launch::async, [&] { verify_some(ZipReader(path)); }));
+  verify_some(archive);
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
 // No checksum covers the index, and a damaged name there would silently drop an extra file. Each record's own header,
 // which ends where its data starts, has the name too. libzip's own comparison refuses all that torch writes.
 void verify_names(const std::filesystem::path& path) {
@@ -161,7 +181,7 @@ ArchiveFacts identify_pt2(const std::filesystem::path& path, const std::string& 
     throw refuse(name, {"is an AOTInductor package, which holds code for one device, and no graph",
                         "Save the program before it is compiled: torch.export.save(exported, \"model.pt2\")"});
   }
-  archive.verify();
+  verify_entries(path, archive);
   verify_names(path);
   return {ModelFormat::Exported, records.read_folder("extra/"), archive.has_checksums()};
 }
@@ -171,7 +191,7 @@ ArchiveFacts identify_zip(const std::filesystem::path& path, const std::string& 
   const Records records(archive);
   if (records.has("archive_format")) return identify_pt2(path, name, archive);
   if (!records.has("data.pkl") || !records.has("constants.pkl")) throw refuse(name, kind_of_other_zip(records));
-  archive.verify();
+  verify_entries(path, archive);
   const uint64_t version =
       std::strtoull(records.read(records.has(".data/version") ? ".data/version" : "version").c_str(), nullptr, 10);
   if (version > caffe2::serialize::kMaxSupportedFileFormatVersion) {
