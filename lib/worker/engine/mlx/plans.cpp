@@ -52,6 +52,7 @@ class MlxEngine : public Engine {
     Plan plan = finished_plan(draft, guards);
     MlxTarget mlx = mlx_;
     mlx.target.bundles_primitives = options.bundles;
+    mlx.target.never_waits = options.is_step_of_loop;
     if (options.is_step_of_loop) mlx.dry_run = DryRun::Sketched;
     if (options.bundles) plan.steps.emplace_back("bundled primitives");
     plan.executable = std::make_shared<MlxPlan>(draft.specialized, device_, std::move(guards), mlx, judge_);

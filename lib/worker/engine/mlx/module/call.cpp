@@ -126,15 +126,23 @@ Array Call::bounded(const Array& indices, int lowest, int highest) {
     scope_.index_bounds.push_back({*input, lowest, highest, violation(message)});
     return indices;
   }
+  // Each layer of a decoder writes at the same positions.
+  for (const BoundedIndices& known : scope_.bounded_indices) {
+    if (known.given.id() == indices.id() && known.range == std::pair(lowest, highest)) return known.clamped;
+  }
   Array clamped = mx::minimum(mx::maximum(indices, scalar(lowest, indices.dtype())), scalar(highest, indices.dtype()));
   require(clamped == indices, message);
+  scope_.bounded_indices.push_back({indices, {lowest, highest}, clamped});
   return clamped;
 }
 
-bool Call::assumes(const Tensor& subject, const Array& condition) {
-  const bool is_new = std::ranges::count(scope_.assumptions, subject, &Assumption::subject) == 0;
-  if (scope_.may_assume && is_new) scope_.assumptions.push_back({mx::all(condition, true), subject});
-  return scope_.may_assume;
+bool Call::assumes(const Tensor& subject, const Array& condition, const std::string& otherwise) {
+  const bool is_required = scope_.target.never_waits;
+  if (!scope_.may_assume && !is_required) return false;
+  if (std::ranges::count(scope_.assumptions, subject, &Assumption::subject) > 0) return true;
+  scope_.assumptions.push_back({mx::all(condition, true), subject});
+  if (is_required) require(scope_.assumptions.back().holds, otherwise);
+  return true;
 }
 
 void Call::ignore_the_rest() {

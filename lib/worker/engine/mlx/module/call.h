@@ -60,6 +60,13 @@ struct Assumption {
   Tensor subject;
 };
 
+// Indices that are clamped to a range, and required to lie in it.
+struct BoundedIndices {
+  Array given;
+  std::pair<int, int> range;
+  Array clamped;
+};
+
 // What the operations of one function have made so far.
 struct Scope {
   Constants& constants;
@@ -69,6 +76,7 @@ struct Scope {
   std::unordered_map<int64_t, Lowered> tensors{};
   std::vector<IndexBounds> index_bounds{};
   std::vector<Requirement> requirements{};
+  std::vector<BoundedIndices> bounded_indices{};
   bool may_assume = false;
   std::vector<Assumption> assumptions{};
 };
@@ -139,7 +147,8 @@ class Call {
 
   // Whether the handler may take this for granted. A call that shows otherwise is repeated, lowered without
   // assumptions. Only one is kept for each subject.
-  bool assumes(const Tensor& subject, const Array& condition);
+  // A function that never waits cannot be repeated, so there `otherwise` is a violation.
+  bool assumes(const Tensor& subject, const Array& condition, const std::string& otherwise);
 
   // The results' shapes and dtypes say all that these do.
   void ignore(std::initializer_list<std::string_view> names) { read_.insert(names.begin(), names.end()); }

@@ -172,6 +172,7 @@ class CompiledTrace : public Function {
       results.push_back(holds);
       violations_.push_back(violation);
     }
+    if (!may_assume) return results;
     for (const Assumption& assumption : scope.assumptions) results.push_back(assumption.holds);
     return results;
   }

@@ -53,7 +53,7 @@ Array attend_under_given_mask(Call& call, const AttentionOperands& operands, flo
   const Mask mask = given_mask(call);
   const Array closed = call.scalar(-HUGE_VAL, call.dtype());
   const Array row_is_open = mx::any(mask.is_open, -1, true);
-  if (call.assumes(call.tensor("attn_mask"), row_is_open)) {
+  if (call.assumes(call.tensor("attn_mask"), row_is_open, "a token attends to nothing")) {
     const bool serves_as_it_is = call.tensor("attn_mask").dtype == Dtype::Float32 && call.dtype() == mx::float32 &&
                                  is_spelled_attention(call.operation());
     return attend_to(call, operands, scale,
