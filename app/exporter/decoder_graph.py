@@ -45,10 +45,10 @@ def cache_layouts(model: Any, name: str) -> list[CacheLayout]:
     return layouts
 
 
-def empty_caches(layouts: list[CacheLayout], capacity: int) -> list[Tensor]:
-    """The keys and the values of each layer, in turn."""
+def cache_shapes(layouts: list[CacheLayout], capacity: int) -> list[tuple[int, ...]]:
+    """Of the keys and the values of each layer, in turn."""
     parts = [part for layout in layouts for part in (layout.keys, layout.values)]
-    return [part.new_zeros(*part.shape[:-2], capacity, part.size(-1)) for part in parts]
+    return [(*part.shape[:-2], capacity, part.size(-1)) for part in parts]
 
 
 class LentLayer(caching.StaticLayer):  # type: ignore[misc, name-defined]
@@ -87,7 +87,8 @@ class Decoder(nn.Module):
 
 
 def export_decoder(decoder: Decoder, layouts: list[CacheLayout]) -> Any:
-    caches = empty_caches(layouts, 13)
+    dtypes = [part.dtype for layout in layouts for part in (layout.keys, layout.values)]
+    caches = [torch.zeros(shape, dtype=dtype) for shape, dtype in zip(cache_shapes(layouts, 13), dtypes, strict=True)]
     sample = (torch.arange(5).unsqueeze(0), torch.tensor(0), torch.tensor([0, 2, 4]), caches)
     free = torch.export.Dim.DYNAMIC
     sizes = [{1: free}, None, {0: free}, [{cache.dim() - 2: free} for cache in caches]]

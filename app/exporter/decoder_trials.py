@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
-from decoder_graph import CacheLayout, caching, empty_caches
+from decoder_graph import CacheLayout, cache_shapes, caching
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
@@ -48,6 +49,11 @@ def difference(found: Tensor, right: Tensor, where: str) -> str | None:
     return None if is_near else f"logits that are off by {error:.2g} {where}"
 
 
+def blank_caches(layouts: list[CacheLayout], capacity: int) -> list[Tensor]:
+    """In float32. NumPy's zeros take no memory until they are written."""
+    return [torch.from_numpy(np.zeros(shape, np.float32)) for shape in cache_shapes(layouts, capacity)]
+
+
 def some_ids(model: Any, count: int) -> Tensor:
     return torch.randint(model.get_input_embeddings().weight.size(0), (1, count))
 
@@ -56,7 +62,7 @@ def difference_in_pieces(step: Any, model: Any, layouts: list[CacheLayout]) -> s
     """A padded piece that fills its cache, a single token, and a piece in a cache that has grown."""
     ids = some_ids(model, 14)
     right = model(ids, use_cache=False).logits
-    caches = empty_caches(layouts, 8)
+    caches = blank_caches(layouts, 8)
     found = [step(torch.cat([ids[:, :6], some_ids(model, 2)], 1), torch.tensor(0), torch.arange(6), caches)]
     found.append(step(ids[:, 6:7], torch.tensor(6), torch.arange(1), caches))
     caches = [torch.cat([cache, torch.zeros_like(cache)], -2) for cache in caches]
@@ -66,7 +72,7 @@ def difference_in_pieces(step: Any, model: Any, layouts: list[CacheLayout]) -> s
 
 def difference_in_large_cache(step: Any, model: Any, layouts: list[CacheLayout], context: int) -> str | None:
     """Some models take a cache's end for the text's."""
-    ids, caches = some_ids(model, 3), empty_caches(layouts, min(context, LARGE_CAPACITY))
+    ids, caches = some_ids(model, 3), blank_caches(layouts, min(context, LARGE_CAPACITY))
     found = step(ids, torch.tensor(0), torch.arange(3), caches)
     return difference(found, model(ids, use_cache=False).logits, "in a cache that is nearly empty")
 
@@ -75,7 +81,7 @@ def random_past(layouts: list[CacheLayout], length: int) -> Iterator[list[Tensor
     """The keys and values of each layer. What lies before its window is huge, so that any use of it shows."""
     numbers = torch.Generator().manual_seed(0)
     for layout in layouts:
-        keys, values = (torch.randn(part.shape, generator=numbers) for part in empty_caches([layout], length))
+        keys, values = (torch.randn(shape, generator=numbers) for shape in cache_shapes([layout], length))
         values[..., : max(length + 1 - (layout.window or length + 1), 0), :] *= 1000
         yield [keys, values]
 

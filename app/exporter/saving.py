@@ -8,13 +8,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+from unittest import mock
 
 import torch
 from binary import Mpsrun
 from oracle import Oracle
 from subject import CANNOT_WRITE, RefusalError, Subject
 from torch import Tensor
+from torch._export.serde import serialize
 from tracing import export_program, outputs_of
 
 MOST_KEPT_VALUES = 4096
@@ -50,6 +52,17 @@ def writing(path: Path) -> Iterator[None]:
         raise RefusalError(f"cannot write {path}: {error.strerror}", code=CANNOT_WRITE) from error
 
 
+def save_program(program: Any, file: BinaryIO, extras: dict[str, str]) -> None:
+    """Some versions of torch pickle all weights in memory, and then write them in another way."""
+    pickled = serialize.serialize_torch_artifact
+
+    def without_weights(artifact: Any, *options: Any) -> bytes:
+        return b"" if isinstance(artifact, dict) else pickled(artifact, *options)
+
+    with mock.patch.object(serialize, "serialize_torch_artifact", without_weights):
+        torch.export.save(program, file, extra_files=extras)
+
+
 @contextmanager
 def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterator[Path]:
     """It replaces `path` if the block ends well."""
@@ -59,7 +72,7 @@ def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterato
     with temporary as folder:
         unfinished = Path(folder, "model.pt2")
         with writing(path), unfinished.open("wb") as file:
-            torch.export.save(program, file, extra_files=extras)
+            save_program(program, file, extras)
             file.flush()
             os.fsync(file.fileno())
         yield unfinished

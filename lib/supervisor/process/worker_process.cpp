@@ -30,6 +30,8 @@ std::vector<std::string> environment_for(const Job& job) {
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"}) {
     if (job.threads) variables[name] = concat(name, '=', *job.threads);
   }
+  // glibc would keep the memory of each weight that Python has copied for a moment.
+  if (job.command == Command::Export) variables.emplace("MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_=1048576");
   return texts_of(variables, [](const auto& variable) { return variable.second; });
 }
 
