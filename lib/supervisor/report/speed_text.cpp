@@ -72,9 +72,10 @@ Rows token_speed_rows(const Generation& generation, const Timings& timings, cons
 std::string name_of(const std::vector<std::string>& steps) { return steps.empty() ? "the general graph" : join(steps); }
 
 Rows plan_rows(const PlanInfo& plan, bool complete) {
-  const std::string counts = plan.kernels_after ? concat(": ", count_of(*plan.kernels_after, "kernel"), ", from ",
-                                                         plan.kernels_before.value_or(0))
-                                                : "";
+  const std::string counts = plan.kernels_after
+                                 ? concat(": ", count_of(*plan.kernels_after, "kernel"),
+                                          plan.kernels_before ? concat(", from ", *plan.kernels_before) : "")
+                                 : "";
   const std::string regions = plan.regions ? ", in " + count_of(*plan.regions, "region") : "";
   Rows rows{{{name_of(plan.steps) + counts + regions}}};
   for (const Candidate& candidate : plan.candidates) {

@@ -11,6 +11,16 @@
 namespace mpsrun {
 namespace {
 
+// Only one row of zeros is uploaded.
+constexpr const char* new_cache_source = R"(
+def forward(self, row, sizes: List[int]):
+  return row.expand(sizes).clone(memory_format=0)
+)";
+constexpr const char* larger_cache_source = R"(
+def forward(self, cache, row, added_sizes: List[int]):
+  return torch.cat([cache, row.expand(added_sizes)], -2)
+)";
+
 SessionOptions for_decoder(SessionOptions options) {
   options.adapt.is_decoder = true;
   options.serves_items = false;
@@ -33,7 +43,8 @@ Decoder::Decoder(const LanguageModel& model, const Program& frozen, const Device
       device_(device),
       progress_(progress),
       session_(model.file(), frozen, device, for_decoder(std::move(options)), progress),
-      join_("def forward(self, cache, room):\n  return torch.cat([cache, room], -2)\n", device),
+      make_cache_(new_cache_source, device),
+      grow_cache_(larger_cache_source, device),
       cache_forms_(model.form().blank_caches(1)) {
   if (effects_of(frozen).keeps_state)
     throw Error(
@@ -41,7 +52,8 @@ Decoder::Decoder(const LanguageModel& model, const Program& frozen, const Device
         model.file().options().name + " cannot generate text: it may write to more than the caches that it is given");
   adapt_for(model.form().next_call(0, 1, 0));
   cache_forms_ = tensors_in(adapted().cast_inputs({c10::List<at::Tensor>(cache_forms_)}));
-  first_row_ = join_.upload(DecoderCall().rows());
+  for (const at::Tensor& form : cache_forms_) zero_rows_.push_back(upload(form));
+  first_row_ = upload(DecoderCall().rows());
 }
 
 void Decoder::adapt_for(const DecoderCall& call) {
@@ -62,29 +74,36 @@ Precision Decoder::precision() const {
 void Decoder::make_room_for(const DecoderCall& call, bool checks) {
   const int64_t added = call.capacity - capacity();
   if (added == 0) return;
+  const auto sizes_for = [&](const at::Tensor& row) {
+    std::vector<int64_t> sizes = row.sizes().vec();
+    sizes.end()[-2] = added;
+    return sizes;
+  };
   if (caches_.empty()) {
-    for (const at::Tensor& form : cache_forms_) caches_.push_back(join_.upload(blank_cache(form, added)));
+    for (const at::Tensor& row : zero_rows_) caches_.push_back(make_cache_({row, sizes_for(row)}).front());
     return;
   }
   const auto filled_part = [&](const at::Tensor& cache) { return on_cpu(cache).narrow(-2, 0, call.start); };
   // One at a time, so that the old ones are never all held beside the new.
-  for (at::Tensor& cache : caches_) {
-    const at::Tensor grown = join_({cache, join_.upload(blank_cache(cache, added))}).front();
+  for (size_t i = 0; i < caches_.size(); ++i) {
+    at::Tensor& cache = caches_[i];
+    const at::Tensor grown = grow_cache_({cache, zero_rows_[i], sizes_for(zero_rows_[i])}).front();
     if (checks && !filled_part(grown).equal(filled_part(cache)))
       throw Error(ExitCode::Mismatch, concat(device_.label(), " has copied a cache wrongly, at token ", call.start));
     cache = grown;
+    wait();
   }
-  wait();
   device_.empty_caches();
 }
 
 at::Tensor Decoder::start(const DecoderCall& call, const TokenIds& tokens) {
-  return start_with(call, join_.upload(call.ids(tokens)));
+  return start_with(call, upload(call.ids(tokens)));
 }
 
 at::Tensor Decoder::start_with(const DecoderCall& call, const at::Tensor& ids) {
-  Stack arguments = decoder_arguments(ids, join_.upload(at::full({}, call.start, at::kLong)),
-                                      call.length == 1 ? first_row_ : join_.upload(call.rows()), caches_);
+  Stack arguments = decoder_arguments(ids, upload(at::full({}, call.start, at::kLong)),
+                                      call.length == 1 ? first_row_ : upload(call.rows()), caches_);
+  last_shape_ = call.shape();
   const auto known = plans_.find(call.shape());
   if (known == plans_.end()) return make_first_call(call, arguments);
   const std::optional<Plan>& plan = known->second;
@@ -147,6 +166,21 @@ Rerun Decoder::rerun_of(const DecoderCall& call, const TokenIds& tokens, Route r
   const std::optional<Plan> plan = route == Route::Fastest && known != plans_.end() ? known->second : std::nullopt;
   if (plan) rerun.program.graph = plan->program.graph;
   return rerun;
+}
+
+PlanInfo Decoder::plan_info() const {
+  PlanInfo info;
+  info.steps = plan_steps_;
+  const std::optional<Plan> plan = plans_.contains(last_shape_) ? plans_.at(last_shape_) : std::nullopt;
+  const std::optional<Traffic> traffic = plan ? plan->executable->traffic_of_last_call() : std::nullopt;
+  if (!plan || !traffic) return info;
+  const std::vector<CallPart> parts = plan->executable->parts_of_last_call();
+  int64_t kernels = 0;
+  for (const CallPart& part : parts) kernels += part.kernels;
+  info.kernels_after = kernels;
+  info.regions = std::ranges::count(parts, true, &CallPart::is_region);
+  info.copied_state_bytes = traffic->copied_state_bytes;
+  return info;
 }
 
 Findings Decoder::take_findings() {

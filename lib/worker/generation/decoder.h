@@ -45,9 +45,14 @@ class Decoder {
 
   // Those of the plan that was made last.
   const std::vector<std::string>& plan_steps() const { return plan_steps_; }
+
+  // Those steps, and what the last call has queued and copied where MLX computes.
+  PlanInfo plan_info() const;
+
   Findings take_findings();
 
  private:
+  at::Tensor upload(const at::Tensor& tensor) const { return make_cache_.upload(tensor); }
   at::Tensor make_first_call(const DecoderCall& call, const Stack& arguments);
   std::optional<Plan> try_plan(const Stack& arguments);
   void adapt_for(const DecoderCall& call);
@@ -57,12 +62,15 @@ class Decoder {
   const Device& device_;
   const Progress& progress_;
   Session session_;
-  DeviceFunction join_;
-  std::vector<at::Tensor> cache_forms_;  // With the dtypes that the device has them in.
+  DeviceFunction make_cache_;
+  DeviceFunction grow_cache_;
+  std::vector<at::Tensor> cache_forms_;  // One position of each, in the dtype that the device has it in.
+  std::vector<at::Tensor> zero_rows_;    // The same, on the device.
   std::vector<at::Tensor> caches_;
   at::Tensor first_row_;
   std::map<DecoderCall::Shape, std::optional<Plan>> plans_;  // None where the general graph serves.
   std::vector<std::string> plan_steps_;
+  DecoderCall::Shape last_shape_{};
   Findings findings_;
 };
 

@@ -15,10 +15,11 @@ namespace {
 
 constexpr int64_t least_capacity_of_caches = 256;
 constexpr int64_t shortest_piece = 16;
-constexpr int64_t longest_piece = 2048;
+constexpr int64_t longest_piece = 512;
 
-// Lengths double up to this one, and then grow by it.
-constexpr int64_t step_of_long_pieces = 256;
+// Capacities double up to this one, and then grow by half and by a third in turn. The pieces of a prompt look this far
+// ahead, and so share a plan.
+constexpr int64_t large_capacity = 2048;
 
 // For each head. Some kernels of attention hold all of them at once.
 constexpr int64_t most_scores = int64_t{1} << 23U;
@@ -30,11 +31,7 @@ int64_t power_of_two_up_to(int64_t number) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(number)));
 }
 
-int64_t padded_length(int64_t count) {
-  if (count == 1) return 1;
-  if (count <= step_of_long_pieces) return std::max(shortest_piece, power_of_two_from(count));
-  return (count + step_of_long_pieces - 1) / step_of_long_pieces * step_of_long_pieces;
-}
+int64_t padded_length(int64_t count) { return count == 1 ? 1 : std::max(shortest_piece, power_of_two_from(count)); }
 
 Error no_decoder(const LoadedModel& model, const std::string& fault) {
   return {ExitCode::BadModelFile, concat(model.options().name, " cannot generate text: ", fault),
@@ -93,15 +90,17 @@ DecoderForm::DecoderForm(LoadedModel& model) : caches_(caches_of_sample(model)) 
 }
 
 int64_t DecoderForm::capacity_for(int64_t tokens) const {
-  return std::min(context_, std::max(least_capacity_of_caches, power_of_two_from(tokens)));
+  const int64_t doubled = std::max(least_capacity_of_caches, power_of_two_from(tokens));
+  const int64_t between = doubled / 4 * 3;
+  return std::min(context_, doubled > large_capacity && between >= tokens ? between : doubled);
 }
 
 DecoderCall DecoderForm::next_call(int64_t start, int64_t end, int64_t least_capacity) const {
-  const int64_t room = std::max(least_capacity, capacity_for(std::min(end, start + longest_piece)));
+  const int64_t room = std::max(least_capacity, capacity_for(std::min(end, start + large_capacity)));
   int64_t length = std::min({padded_length(end - start), most_tokens_in_call_,
                              power_of_two_up_to(std::max(shortest_piece, most_scores / room))});
   if (start + length > context_) length = power_of_two_up_to(context_ - start);
-  return {start, std::min(length, end - start), length, std::max(least_capacity, capacity_for(start + length))};
+  return {start, std::min(length, end - start), length, std::max(room, capacity_for(start + length))};
 }
 
 std::vector<at::Tensor> DecoderForm::blank_caches(int64_t capacity) const {
