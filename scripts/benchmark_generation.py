@@ -71,10 +71,6 @@ class Server:
             raise RuntimeError(line["error"])
         return dict(line["generation"])
 
-    def warm_up(self) -> None:
-        for length in (SHORT, LONG, SHORT):
-            self.generate(length)
-
 
 def show_ratio(what: str, ours: list[float], theirs: list[float], unit: str) -> None:
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
@@ -93,9 +89,13 @@ def measure_speed(folder: Path, device: str, rounds: int) -> None:
     results: dict[tuple[str, int], list[dict[str, float]]] = {}
     with ExitStack() as processes, ThreadPoolExecutor() as threads:
         servers = {side: Server(command, processes) for side, command in commands.items()}
-        list(threads.map(Server.warm_up, servers.values()))
+        turns = [*((side, SHORT) for side in servers), ("mlx", LONG), ("mlx-lm", LONG)]
+        # Each compiles its kernels first.
+        list(
+            threads.map(lambda own: [servers[side].generate(length) for side, length in turns if side == own], servers)
+        )
         for _ in range(rounds):
-            for side, length in [*((side, SHORT) for side in servers), ("mlx", LONG), ("mlx-lm", LONG)]:
+            for side, length in turns:
                 results.setdefault((side, length), []).append(servers[side].generate(length))
 
     def rates(side: str, length: int) -> list[float]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
 
 from subject import first_line, require
@@ -48,10 +48,16 @@ def shown(part: Part, contents: dict[str, str]) -> str:
     if "date" in part:
         return datetime.now().strftime(part["date"])
     content = contents[part["role"]]
-    if "after" in part and part["after"] in content:
-        content = content.rpartition(part["after"])[2].lstrip("\n" if part["drops_newlines"] else "")
-    content = content.lstrip() if part["trims_start"] else content
-    return content.rstrip() if part["trims_end"] else content
+
+    def trimmed(text: str) -> str:
+        text = text.lstrip() if part["trims_start"] else text.lstrip("\n" if part.get("trims_newlines") else "")
+        return text.rstrip() if part["trims_end"] else text
+
+    if "after" not in part or part["after"] not in content:
+        return trimmed(content)
+    content = trimmed(content) if part["trims_first"] else content
+    content = content.rpartition(part["after"])[2].lstrip("\n" if part["drops_newlines"] else "")
+    return content if part["trims_first"] else trimmed(content)
 
 
 def rendered(layout: Layout, messages: list[Message]) -> str:
@@ -123,21 +129,27 @@ class Template:
         except NotFollowedError:
             return False
 
-    def follow_dropped_reasoning(self) -> None:
-        """Some keep only what follows </think> in an earlier answer."""
+    def adopt(self, rules: list[dict[str, Any]], probes: list[str]) -> None:
+        """The first of these rules, if any, that makes earlier answers like the probes come out right."""
         parts = (part for layout in self.layouts.values() for turn in layout.values() for part in turn)
         places = [part for part in parts if isinstance(part, dict) and part.get("role") == "assistant"]
-        for string in self.sought_strings:
-            probe = {"assistant": f"a{string}b{string}\n\n c"}
-            if self.is_followed(probe):
-                continue
-            for drops_newlines in (True, False):
-                for place in places:
-                    place.update(after=string, drops_newlines=drops_newlines)
-                if self.is_followed(probe):
-                    return
+        for rule in [{}, *rules]:
+            if any(key in place for key in rule for place in places):
+                return
             for place in places:
-                del place["after"], place["drops_newlines"]
+                place.update(rule)
+            if all(self.is_followed({"assistant": probe}) for probe in probes):
+                return
+            for place, key in product(places, rule):
+                del place[key]
+
+    def follow_rules_for_answers(self) -> None:
+        """Some drop the line feeds at the start of an earlier answer, or keep only what follows its </think>."""
+        self.adopt([{"trims_newlines": True}], ["\n\n a\n"])
+        for string in self.sought_strings:
+            choices = product((True, False), repeat=2)
+            rules = [{"after": string, "drops_newlines": drops, "trims_first": first} for drops, first in choices]
+            self.adopt(rules, [f" a{string}b{string}\n\n c ", f"a{string} \nb\n", f"a{string}\n"])
 
     def exceptions(self, role: str) -> Iterator[list[str]]:
         """The texts for which it has a rule of its own. An empty list stands for a blank message."""
@@ -159,7 +171,7 @@ class Template:
             raise NotFollowedError("its turns differ from each other")
         if not all(self.is_followed(dict.fromkeys(ROLES, text), (1, 2, 4)) for text in PLAIN_TEXTS):
             raise NotFollowedError("it changes the text of messages")
-        self.follow_dropped_reasoning()
+        self.follow_rules_for_answers()
         exceptions = [{"role": role, "texts": texts} for role in self.roles for texts in self.exceptions(role)]
         return {"plain": self.layouts[False], "with_system": self.layouts.get(True), "exceptions": exceptions}
 

@@ -15,11 +15,11 @@ from generation_oracle import GenerationOracle
 from oracle import Loaded
 from repository import Repository
 from stand_ins import stand_ins
-from subject import BAD_MODEL_FILE, FAILS_ON_CPU, RefusalError, Subject, require
+from subject import BAD_MODEL_FILE, FAILS_ON_CPU, RefusalError, Subject, first_line, require
 
 # For a model whose positions have no stated end.
 USUAL_CONTEXT = 8192
-MOST_TOKENS_IN_CALL = 2048
+MOST_TOKENS_IN_CALL = 512
 MOST_GATHERED_BYTES = 256 << 20
 
 
@@ -85,7 +85,7 @@ def checked_decoder(subject: Subject, layouts: list[CacheLayout], given: tuple[s
         else:
             difference = difference or far_on
     if difference:
-        raise RefusalError(f"with a cache of fixed size, {type(model).__name__} gives {difference}", code=FAILS_ON_CPU)
+        raise RefusalError(f"it gives {difference}")
     return program
 
 
@@ -97,7 +97,8 @@ def export_language_model(name: str, subject: Subject) -> Any:
             return checked_decoder(subject, layouts, given)
         except Exception as error:
             failures.append(error)
-    raise failures[0]
+    message = f"{name} is {type(subject.model).__name__}, which does not work with a cache of fixed size"
+    raise RefusalError(f"{message}: {first_line(failures[0])}", code=FAILS_ON_CPU) from failures[0]
 
 
 def settings_of(model: Any) -> dict[str, Any]:
@@ -134,6 +135,10 @@ def load(repository: Repository) -> Loaded:
     chat_format = chat_format_of(tokenizer)
     if reason := chat_format.get("unsupported"):
         message = f"the file needs --raw, since its chat template cannot be followed: {reason}"
+        subject.findings.append({"kind": "chat_format_unknown", "severity": "warning", "message": message})
+    exceptions = chat_format.get("exceptions", [])
+    if refused := [f"{' and '.join(rule['texts'])!r} from the {rule['role']}" for rule in exceptions if rule["texts"]]:
+        message = f"the chat template has rules of its own for messages that mpsrun will refuse: {', '.join(refused)}"
         subject.findings.append({"kind": "chat_format_unknown", "severity": "warning", "message": message})
     subject.files = {"generation_config.json": settings_of(model), "chat_format.json": chat_format}
     return subject, GenerationOracle(model, tokenizer)

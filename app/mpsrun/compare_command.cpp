@@ -61,7 +61,9 @@ void add_compare_command(CLI::App& app, Request& request) {
   compare.get_option("SOURCE")->required(false);
   add_cutting_options(compare, asked->items.cutting);
   add_input_options(compare, job);
-  compare.add_flag("--raw", "A language model takes a text without its chat template, here as with this flag")
+  compare
+      .add_flag("--raw", job.generation.raw,
+                "A language model takes a text without its chat template, here as with this flag")
       ->group("");
   compare.add_flag("--special-tokens", job.generation.special_tokens, "Lets the special tokens in a text act as such")
       ->group("Inputs");

@@ -20,6 +20,11 @@ TEMPLATES = {
     "earlier reasoning is dropped": "{% for m in messages %}{% set text = m.content %}"
     "{% if m.role == 'assistant' and '</think>' in text %}{% set text = text.split('</think>')[-1].lstrip('\n') %}"
     "{% endif %}<|a|>{{ m.role }}\n{{ text }}<|z|>\n{% endfor %}<|a|>assistant\n",
+    "trimming before that": "{% for m in messages %}{% set text = m.content | trim %}"
+    "{% if m.role == 'assistant' and '</think>' in text %}{% set text = text.split('</think>')[-1].lstrip('\n') %}"
+    "{% endif %}<|a|>{{ text }}<|z|>{% endfor %}",
+    "answers without their first line feeds": "{% for m in messages %}<|a|>"
+    "{{ m.content.lstrip('\n') if m.role == 'assistant' else m.content }}<|z|>{% endfor %}",
     "the system message in the first turn": SPLIT_OFF_SYSTEM
     + "{{ bos_token }}{% for m in turns %}<|a|>{{ 'model' if m.role == 'assistant' else 'user' }}\n"
     "{{ messages[0].content + '\n\n' if told and loop.first }}{{ m.content | trim }}<|z|>\n{% endfor %}<|a|>model\n",
@@ -29,7 +34,7 @@ TEMPLATES = {
     "{% else %} {{ m.content | trim }}</s>{% endif %}{% endfor %}",
     "swallowed spaces": "{% for m in messages %}<|r|>{{ m.role }}<|r|>\n{{ m.content }}<|z|>\n{% endfor %}<|r|>",
 }
-CONTENTS = [" Be brief.\n", "\u3000Héllo 中\x1f", "<think>\nHm.\n</think>\n\n Yes ", "", "No.\n\n", "Why {{ x }}? "]
+CONTENTS = [" Be brief.\n", "\u3000Héllo 中\x1f", "<think>\nHm.\n</think>\n\n Yes ", "", "\n No.\n\n", "Why {{ x }}? "]
 
 
 def tokenizer_with(template):
@@ -48,11 +53,19 @@ def any_model(tmp_path_factory):
         return Path(reciter([0] * 600, 2)).resolve()
 
 
-def prompt_for(model, tokenizer, messages, code=0):
+def prompt_for(model, tokenizer, messages, *flags, code=0):
     Path("messages.json").write_text(json.dumps(messages))
     files = {"tokenizer": tokenizer.backend_tokenizer.to_str(), "chat_format": chat_format_of(tokenizer)}
     result = generate(
-        with_extras(model, **files), "-i", "messages.json", "--max-new-tokens", 1, "--once", device="cpu", code=code
+        with_extras(model, **files),
+        "-i",
+        "messages.json",
+        "--max-new-tokens",
+        1,
+        "--once",
+        *flags,
+        device="cpu",
+        code=code,
     )
     return result.complaint if code else result.report["generation"]["prompt_ids"]
 
@@ -76,6 +89,11 @@ def test_the_ids_are_those_of_the_template(any_model, name):
     ]:
         wanted = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         assert prompt_for(any_model, tokenizer, messages) == wanted
+
+
+def test_two_system_messages_are_refused(any_model):
+    tokenizer = tokenizer_with(TEMPLATES["a default system message"])
+    assert "--system" in prompt_for(any_model, tokenizer, conversation(1, True), "--system", "Be long.", code=2)
 
 
 def test_a_user_cannot_forge_a_turn(any_model):

@@ -83,3 +83,26 @@ def test_a_special_token_that_the_vocabulary_can_spell_stays_text(normalized):
     tokenizer.save("tokenizer.json")
     result = generate(reciter([0] * 30, 8), "--tokenizer", "tokenizer.json", "--text", "a</s> </s>a", device="cpu")
     assert tokenizer.decode(result.report["generation"]["prompt_ids"]) == "a</s> </s>a"
+
+
+@pytest.mark.parametrize(
+    ("flags", "own", "text", "count"),
+    [
+        (["--stop", "\n"], [], "a", 2),
+        (["--stop", "€b"], [], "a\n", 6),
+        (["--stop", "b</s>"], [], "a\n€", 7),
+        (["--stop", "ba"], [], "a\n€", 8),
+        (["--stop", "aa"], [], "a\n€bab", 9),
+        ([], ["</s>"], "a\n€b", 7),
+        ([], ["aa"], "a", 1),
+    ],
+)
+def test_a_stop_text_is_met_in_bytes_special_tokens_and_the_prompt(flags, own, text, count):
+    tokens = ["a", "b", "<0x0A>", "<0xE2>", "<0x82>", "<0xAC>", "</s>"]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    tokenizer.decoder = DECODERS["byte tokens"]
+    tokenizer.add_special_tokens(["</s>"])
+    script = [0, 2, 3, 4, 5, 1, 6, 0, 1]
+    model = reciter([0, *script], len(tokens), tokenizer=tokenizer.to_str(), generation_config={"stop_strings": own})
+    result = generate(model, "--text", "a", *flags, device="cpu")
+    assert (text_of(result), ids_of(result)) == (text, script[:count])

@@ -73,7 +73,7 @@ def test_a_rotary_embedding_that_changes_ends_the_context():
         ("mamba", {}, "MambaForCausalLM, which has no cache of keys and values"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "Lfm2ForCausalLM, which has a cache of"),
         # Its window lies at the end of the cache, which a short trial would not show.
-        ("gpt_neo", {"window_size": 256}, "GPTNeoForCausalLM gives logits that are off"),
+        ("gpt_neo", {"window_size": 256, "max_position_embeddings": 2048}, "GPTNeoForCausalLM.*nearly empty"),
     ],
 )
 def test_other_models_are_refused_by_name(family, changes, named):

@@ -27,7 +27,7 @@ def test_the_speller_spells(engine, flags):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("length", [1, 2, 17, 250, 256, 505])
+@pytest.mark.parametrize("length", [1, 2, 17, 250, 256, 513])
 def test_prompts_of_any_length_give_the_eager_models_tokens(engine, length):
     model, text = Attender(), ("thequickbrownfox" * 40)[:length]
     result = generate(model.saved(), "--text", text, "--max-new-tokens", 20, "--engine", engine)
@@ -47,6 +47,11 @@ def test_a_long_prompt_goes_in_pieces_and_the_answer_fills_the_context(engine):
 def test_the_first_step_at_each_size_of_cache_is_checked():
     result = generate(Attender().saved(), "--text", "a", "--max-new-tokens", 520)
     assert result.report["generation"]["checked_tokens"] == 8 + 2
+
+
+def test_a_step_on_mlx_is_one_region_that_copies_no_cache():
+    plan = generate(SPELLER, "--text", "77", "--engine", "mlx").report["optimization"]
+    assert (plan["regions"], plan["copied_state_bytes"]) == (1, 0)
 
 
 def test_times_are_given_only_for_real_devices():
@@ -78,6 +83,7 @@ def test_where_an_answer_ends(flags, text, count, ended_by):
     [
         ("prompt.txt", b"\xef\xbb\xbf42\r\n"),
         ("prompt.json", b'\xef\xbb\xbf[{"role": "user", "content": "42"}]\r\n'),
+        ("prompt.jsonl", b'{"id": 1, "messages": [{"role": "user", "content": "42"}]}\n'),
         ("prompt.json", b'{"messages": [{"role": "user", "content": "42", "name": null}]}'),
     ],
 )

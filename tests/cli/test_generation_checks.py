@@ -84,7 +84,7 @@ class Interleaved(Attender):
 
 def test_a_fault_at_a_later_size_of_cache_ends_the_text_there():
     model = Interleaved()
-    flags = ["--text", "ab" * 120, "--engine", "libtorch", "--max-new-tokens", 30]
+    flags = ["--text", "ab" * 120, "--engine", "libtorch", "--optimize", "off", "--max-new-tokens", 30]
     result = generate(model.saved(), *flags, faults="aten::cat=corrupt", code=1, **EMULATOR)
     assert "copied a cache wrongly" in result.error["message"]
     assert ids_of(result) == model.greedy("ab" * 120, 17)

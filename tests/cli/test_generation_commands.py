@@ -30,7 +30,9 @@ def test_a_batch_takes_prompts_and_conversations(engine):
         "parts": ({"messages": [{"role": "user", "content": [{"text": "1"}]}]}, 2),
         "call": ({"messages": [{"role": "user", "content": "1", "tool_calls": [1]}]}, 2),
         "pair": ({"text": ["1", "2"]}, 2),
-        "last": ({"text": "90"}, "ninety"),
+        "both": ({"text": "1", "messages": turns("2")}, 2),
+        "setting": ({"text": "1", "temperature": 1}, 2),
+        "last": ({"text": "90", "source": "a note"}, "ninety"),
     }
     items = write_records({"id": name, **record} for name, (record, _) in records.items())
     lines = batch(SPELLER, items, "--engine", engine, code=2).report["results"]

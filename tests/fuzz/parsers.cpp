@@ -10,12 +10,12 @@
 #include "data/formats/table.h"
 #include "data/formats/unpickle.h"
 #include "data/inputs/value_reader.h"
-#include "data/text/tokenizer.h"
-#include "graph/import/pt2/source.h"
-#include "suite/suite.h"
 #include "data/text/answer_stream.h"
 #include "data/text/chat_format.h"
 #include "data/text/generation_settings.h"
+#include "data/text/tokenizer.h"
+#include "graph/import/pt2/source.h"
+#include "suite/suite.h"
 
 namespace mpsrun {
 namespace {
@@ -82,11 +82,13 @@ void decode_ids(std::string_view input) {
   const size_t end = std::min(input.find('\0'), input.size());
   const Json json = parse_tokenizer_file(input.substr(0, end));
   const Detokenizer detokenizer(json, Tokenizer::from_json(json));
-  AnswerStream stream(detokenizer, {{"bé", false}, {"??", true}});
+  AnswerStream stream(detokenizer, {{"bé", false}, {"??", true}}, {1, 2});
   const auto require_utf8 = [](const std::string& part) {
     if (as_utf8(part) != part) std::abort();
   };
-  for (const char id : input.substr(end)) require_utf8(stream.take(static_cast<unsigned char>(id)));
+  for (const char id : input.substr(end)) {
+    if (!stream.has_met_stop()) require_utf8(stream.take(static_cast<unsigned char>(id)));
+  }
   require_utf8(stream.finish());
 }
 

@@ -633,6 +633,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("texts", record.texts);
   field("text_files", record.text_files);
   field("messages", record.messages);
+  field("request_keys", record.request_keys);
   field("row", record.row);
   field("file_stem", record.file_stem);
   field("defect", record.defect);

@@ -24,10 +24,11 @@ struct Item {
   int64_t index = 0;  // Counts the items that are sent.
   std::string id;     // As JSON, since a record's may be a number.
   std::string path{};
-  std::string record{};                   // In place of a path: the JSON of the record's inputs.
-  std::vector<std::string> texts{};       // In place of either, or beside a record: one text, or a pair.
-  std::vector<std::string> text_files{};  // In place of the texts, if they are long.
-  std::string messages{};                 // In place of any of those: the JSON of a conversation.
+  std::string record{};                     // In place of a path: the JSON of the record's inputs.
+  std::vector<std::string> texts{};         // In place of either, or beside a record: one text, or a pair.
+  std::vector<std::string> text_files{};    // In place of the texts, if they are long.
+  std::string messages{};                   // In place of any of those: the JSON of a conversation.
+  std::vector<std::string> request_keys{};  // Those of its record that a service for generation would follow.
   std::optional<TableRow> row{};
   std::string file_stem{};  // Under --output-dir.
   std::optional<Problem> defect{};

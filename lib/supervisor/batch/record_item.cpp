@@ -64,10 +64,19 @@ TableRow row_of(const Json& record, const std::string& id_key, int64_t line) {
   return row;
 }
 
+std::vector<std::string> request_keys_in(const Json& record) {
+  std::vector<std::string> keys =
+      split("system tools temperature top_k top_p min_p repetition_penalty max_tokens max_new_tokens stop seed", ' ');
+  if (record.contains("text")) keys.emplace_back("messages");
+  std::erase_if(keys, [&](const std::string& key) { return !record.contains(key) || record.at(key).is_null(); });
+  return keys;
+}
+
 void fill_from_record(Item& item, Json record, int64_t line, const Cutting& cutting) {
   if (cutting.takes_rows() && !record.is_object()) throw Error(ExitCode::BadInput, "it is no JSON object");
   const std::string id_key = cutting.id_column.empty() ? "id" : key_named(record, cutting.id_column);
   if (record.contains(id_key) && !record.at(id_key).is_null()) item.id = print_json(record.at(id_key));
+  if (!cutting.takes_rows()) item.request_keys = request_keys_in(record);
   if (!cutting.text_columns.empty()) {
     for (const std::string& column : cutting.text_columns)
       item.texts.push_back(text_under(record, key_named(record, column), &column == &cutting.text_columns.back()));

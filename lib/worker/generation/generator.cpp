@@ -14,9 +14,10 @@ namespace {
 // The CPU takes them in one call, so they cost little more than one.
 constexpr int64_t tokens_checked_together = 8;
 
-Error wrong_logits(const LeafComparison& result) {
+Error wrong_logits(const LeafComparison& result, const Precision& precision) {
   return {ExitCode::Mismatch, "the logits do not match the CPU's: " + result.message,
-          "mpsrun diff names the first operator that disagrees, and --repair works around it."};
+          concat("mpsrun diff names the first operator that disagrees, and --repair works around it.",
+                 precision.is_coarse() ? "\nIf it passes with --dtype float32, half precision is the cause." : "")};
 }
 
 }  // namespace
@@ -44,7 +45,7 @@ class Generator::Writing {
         longest_(prompt_length_ +
                  std::min(rules_.max_new_tokens.value_or(INT32_MAX), form_.context() - prompt_length_)),
         given_out_(prompt_length_),
-        stream_(generator.model_.detokenizer(), rules_.stops) {}
+        stream_(generator.model_.detokenizer(), rules_.stops, request.prompt) {}
 
   void run() {
     tokens_.resize(given_out_);
@@ -57,7 +58,6 @@ class Generator::Writing {
 
   Generated finish() {
     give_out({stream_.finish(), {}});
-    if (stream_.has_met_stop()) about_.ended_by = "stop_text";
     const bool has_stopped = about_.ended_by == "end_token" || about_.ended_by == "stop_text";
     if (!about_.ended_by.empty()) about_.finish_reason = has_stopped ? "stop" : "length";
     about_.prompt_tokens = prompt_length_;
@@ -186,7 +186,7 @@ class Generator::Writing {
       generator_.record(result);
       if (result.status == Status::Mismatch) {
         generator_.note_wrong(call);
-        throw wrong_logits(result);
+        throw wrong_logits(result, decoder().precision());
       }
       if (draw && !generator_.cpu_sampler().allows(token, logits, std::span(tokens_).first(call.end()), *draw))
         throw Error(ExitCode::Mismatch,

@@ -59,8 +59,9 @@ TokenIds LanguageModel::ids_of_conversation(Conversation conversation, const Gen
   if (!chat_format_ || options.raw)
     throw Error(ExitCode::BadInput, concat("a conversation needs a chat template, ",
                                            options.raw ? "which --raw leaves out" : "and the model has none"));
-  if (options.system && !conversation.empty() && conversation.front().role != Role::System)
-    conversation.insert(conversation.begin(), {Role::System, *options.system});
+  if (options.system && !conversation.empty() && conversation.front().role == Role::System)
+    throw Error(ExitCode::BadInput, "the conversation has a system message, and --system gives another");
+  if (options.system) conversation.insert(conversation.begin(), {Role::System, *options.system});
   return encode(chat_format_->render(conversation), options);
 }
 

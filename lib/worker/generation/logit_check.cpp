@@ -102,20 +102,25 @@ std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t 
   const at::Tensor wanted = logits_on_cpu(in_float32(), at::kFloat, first, end, tokens, decoder);
   const Precision precision = decoder.precision();
   const bool measures_tolerance = precision.is_coarse() && options_.atol.empty() && options_.rtol.empty();
-  std::optional<double> error_of_cpu;
+  at::Tensor in_half;
+  double error_of_cpu = 0;
   const auto compare_row = [&](int64_t row, const at::Tensor& right) {
-    const ComparisonOptions options =
-        measures_tolerance ? tolerance_in_half(right, precision, error_of_cpu.value_or(0)) : options_;
+    const ComparisonOptions options = measures_tolerance ? tolerance_in_half(right, precision, error_of_cpu) : options_;
     return compare_leaf({"logits", logits[row]}, right, {precision, options, true});
   };
   std::vector<LeafComparison> results;
   for (int64_t row = 0; row < logits.size(0) && overall_status(results) != Status::Mismatch; ++row) {
     LeafComparison& result = results.emplace_back(compare_row(row, wanted[row]));
-    if (result.status == Status::Mismatch && measures_tolerance && !error_of_cpu) {
-      Interpreter in_half(decoder.adapted().program, cpu_device());
-      const at::Tensor error = logits_on_cpu(in_half, std::nullopt, first, end, tokens, decoder).sub(wanted);
-      error_of_cpu = finite_part(error).abs().max().item<double>();
+    if (result.status == Status::Mismatch && measures_tolerance && !in_half.defined()) {
+      Interpreter program(decoder.adapted().program, cpu_device());
+      in_half = logits_on_cpu(program, std::nullopt, first, end, tokens, decoder);
+      error_of_cpu = finite_part(in_half.sub(wanted)).abs().max().item<double>();
       result = compare_row(row, wanted[row]);
+    }
+    // The file as it was saved is as good a judge, and may choose other experts than float32 does.
+    if (result.status == Status::Mismatch && in_half.defined() && decoder.adapted().casts.empty()) {
+      if (const LeafComparison as_saved = compare_row(row, in_half[row]); as_saved.status == Status::Match)
+        result = as_saved;
     }
     if (result.status != Status::Mismatch) continue;
     if (const auto after_ties = logits_after_ties(first + row, tokens, decoder)) result = compare_row(row, *after_ties);

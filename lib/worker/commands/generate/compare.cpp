@@ -26,7 +26,7 @@ struct PredictingSide {
   TokenIds ids_of(const Item& item) const {
     GenerationOptions options = job.generation;
     const std::string path = item.is_whole_call && !job.inputs.empty() ? job.inputs.front() : item.path;
-    options.raw = item.messages.empty() && !lowercase(path).ends_with(".json");
+    options.raw = item.messages.empty() && !is_named_like_conversation(path);
     TokenIds ids = setup.ids_of_item(item, options);
     if (ids.empty()) throw Error(ExitCode::BadInput, "the text has no tokens");
     if (const int64_t context = setup.model().form().context(); std::ssize(ids) > context)

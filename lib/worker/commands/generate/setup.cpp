@@ -56,13 +56,14 @@ GenerationSetup::GenerationSetup(const Job& job, LoadedModel& model, Context& co
 }
 
 TokenIds GenerationSetup::ids_of_file(const std::string& path, const GenerationOptions& options) const {
-  if (!lowercase(path).ends_with(".json")) {
+  if (!is_named_like_conversation(path)) {
     const std::string text = whole_text(prose_in_file(path));
     return about(path, [&] { return language_model_.ids_of_text(text, options); });
   }
   const std::string text = read_file(path, ExitCode::BadInput);
   return about(path, [&] {
-    const Json json = parse_json_file(text);
+    Json json = parse_json_file(text, path);
+    if (json.is_array() && json.size() == 1 && json.front().contains("messages")) json = Json(json.front());
     return language_model_.ids_of_conversation(
         read_conversation(json.contains("messages") ? json.at("messages") : json), options);
   });
@@ -95,6 +96,9 @@ TokenIds GenerationSetup::prompt_of_flags() const {
 TokenIds GenerationSetup::ids_of_item(const Item& item, const GenerationOptions& options) const {
   if (item.defect) throw Error(ExitCode::BadInput, *item.defect);
   if (item.is_whole_call) return ids_of_flags(options);
+  if (!item.request_keys.empty())
+    throw Error(ExitCode::BadInput, concat("it has the key '", item.request_keys.front(), "', which would be ignored"),
+                R"(A record has "text" or "messages". Flags give the settings of all items.)");
   if (!item.messages.empty())
     return language_model_.ids_of_conversation(read_conversation(parse_json(item.messages)), options);
   if (item.row || !item.record.empty() || item.texts.size() + item.text_files.size() > 1)
@@ -162,9 +166,13 @@ Generated GenerationSetup::generate_reported(Generator& generator, const Generat
   report.answer = {.text = generated.answer.text, .token_ids = generated.answer.token_ids};
   generated.about.prompt_ids = request.prompt;
   report.generation = generated.about;
-  report.optimization.emplace().steps = generator.backend().decoder().plan_steps();
-  report.optimization->seconds = generated.about.compile_ms.value_or(0) / 1000;
+  PlanInfo& plan = report.optimization.emplace(generator.backend().decoder().plan_info());
+  plan.seconds = generated.about.compile_ms.value_or(0) / 1000;
   return generated;
+}
+
+bool is_named_like_conversation(const std::string& path) {
+  return lowercase(path).ends_with(".json") || is_named_json_lines(path);
 }
 
 ItemResult result_of(const Item& item, const Generated& generated) {

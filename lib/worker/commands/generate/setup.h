@@ -47,6 +47,8 @@ class GenerationSetup {
   std::optional<Program> frozen_;
 };
 
+bool is_named_like_conversation(const std::string& path);
+
 // The line of a batch's item, or of a chat's turn.
 ItemResult result_of(const Item& item, const Generated& generated);
 

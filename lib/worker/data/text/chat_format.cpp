@@ -108,8 +108,10 @@ ChatFormat::Parts ChatFormat::read_parts(const Json& json, bool has_answer) {
       parts.push_back({.role = role_in(entry.at("role")),
                        .trims_start = flag_or(entry, "trims_start", false),
                        .trims_end = flag_or(entry, "trims_end", false),
+                       .trims_newlines = flag_or(entry, "trims_newlines", false),
                        .after = text_or(entry, "after", ""),
-                       .drops_newlines = flag_or(entry, "drops_newlines", false)});
+                       .drops_newlines = flag_or(entry, "drops_newlines", false),
+                       .trims_first = flag_or(entry, "trims_first", false)});
     }
   }
   const auto count = [&](Role role) { return std::ranges::count(parts, std::optional(role), &Part::role); };
@@ -142,12 +144,17 @@ std::string ChatFormat::markup() const {
 }
 
 std::string ChatFormat::shown_content(const Part& part, std::string_view content) {
+  const auto without_newlines = [](std::string_view text, bool drops) {
+    return drops ? text.substr(std::min(text.find_first_not_of('\n'), text.size())) : text;
+  };
+  const auto trimmed = [&](std::string_view text) {
+    return stripped(without_newlines(text, part.trims_newlines), part.trims_start, part.trims_end);
+  };
+  if (part.trims_first) content = trimmed(content);
   const size_t cut = part.after.empty() ? std::string_view::npos : content.rfind(part.after);
-  if (cut != std::string_view::npos) {
-    content.remove_prefix(cut + part.after.size());
-    while (part.drops_newlines && content.starts_with('\n')) content.remove_prefix(1);
-  }
-  return std::string(stripped(content, part.trims_start, part.trims_end));
+  if (cut != std::string_view::npos)
+    content = without_newlines(content.substr(cut + part.after.size()), part.drops_newlines);
+  return std::string(part.trims_first ? content : trimmed(content));
 }
 
 void ChatFormat::require_supported(const Conversation& conversation) const {

@@ -38,8 +38,10 @@ class ChatFormat {
     std::optional<Role> role{};
     bool trims_start = false;
     bool trims_end = false;
+    bool trims_newlines = false;  // At its start.
     std::string after{};          // Only what follows its last occurrence is kept,
-    bool drops_newlines = false;  // and then without the line feeds at its start.
+    bool drops_newlines = false;  // without the line feeds at the start of that,
+    bool trims_first = false;     // and with no further trimming.
   };
   using Parts = std::vector<Part>;
 

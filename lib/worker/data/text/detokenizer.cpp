@@ -6,6 +6,22 @@
 #include "base/text.h"
 
 namespace mpsrun {
+namespace {
+
+std::string pass_through(const DecodingSteps& steps, TokenTexts tokens, bool finishes) {
+  for (const auto& step : steps) {
+    size_t bytes = 0;
+    const auto keep = [&](const TokenTexts& results) {
+      for (const std::string& result : results) require_within(Limit::LineBytes, bytes += result.size());
+      tokens.insert(tokens.end(), results.begin(), results.end());
+    };
+    for (const std::string& token : std::exchange(tokens, {})) keep(step->take(token));
+    if (finishes) keep(step->finish());
+  }
+  return join(tokens, "");
+}
+
+}  // namespace
 
 Detokenizer::Detokenizer(const Json& json, const Tokenizer& tokenizer)
     : decoder_(std::make_shared<Json>(member(json, "decoder"))) {
@@ -22,9 +38,17 @@ Detokenizer::Detokenizer(const Json& json, const Tokenizer& tokenizer)
       const auto content = entry.at("content").get<std::string>();
       const std::string shown = flag_or(entry, "normalized", false) ? tokenizer.normalized(content) : content;
       tokens_[count_in(entry.at("id"))] = shown;
-      if (flag_or(entry, "special", false)) tokens_.erase(count_in(entry.at("id")));
+      if (flag_or(entry, "special", false)) special_ids_.insert(count_in(entry.at("id")));
     }
   });
+}
+
+std::string Detokenizer::spell_out(std::span<const int64_t> ids) const {
+  TokenTexts tokens;
+  for (const int64_t id : ids) {
+    if (tokens_.contains(id)) tokens.push_back(tokens_.at(id));
+  }
+  return pass_through(read_decoder(*decoder_), tokens, true);
 }
 
 TextStream::TextStream(const Detokenizer& detokenizer)
@@ -33,22 +57,11 @@ TextStream::TextStream(const Detokenizer& detokenizer)
 // A model may have more ids than its tokenizer has tokens.
 std::string TextStream::take(int64_t id) {
   const auto token = detokenizer_.tokens_.find(id);
-  return token == detokenizer_.tokens_.end() ? "" : pass_through_steps({token->second}, false);
+  return token == detokenizer_.tokens_.end() || detokenizer_.special_ids_.contains(id)
+             ? ""
+             : pass_through(steps_, {token->second}, false);
 }
 
-std::string TextStream::finish() { return pass_through_steps({}, true); }
-
-std::string TextStream::pass_through_steps(TokenTexts tokens, bool finishes) {
-  for (const auto& step : steps_) {
-    size_t bytes = 0;
-    const auto keep = [&](const TokenTexts& results) {
-      for (const std::string& result : results) require_within(Limit::LineBytes, bytes += result.size());
-      tokens.insert(tokens.end(), results.begin(), results.end());
-    };
-    for (const std::string& token : std::exchange(tokens, {})) keep(step->take(token));
-    if (finishes) keep(step->finish());
-  }
-  return join(tokens, "");
-}
+std::string TextStream::finish() { return pass_through(steps_, {}, true); }
 
 }  // namespace mpsrun

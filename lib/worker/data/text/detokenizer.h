@@ -1,6 +1,9 @@
 // Turns ids into the text that Hugging Face's `tokenizers` gives for them, without the special tokens.
 #pragma once
 
+#include <span>
+#include <unordered_set>
+
 #include "data/text/decoders.h"
 #include "data/text/tokenizer.h"
 
@@ -11,10 +14,14 @@ class Detokenizer {
   // From a tokenizer.json, and the tokenizer that was read from it. Throws BadInput.
   Detokenizer(const Json& json, const Tokenizer& tokenizer);
 
+  // All at once, and with the special tokens.
+  std::string spell_out(std::span<const int64_t> ids) const;
+
  private:
   friend class TextStream;
 
   std::unordered_map<int64_t, std::string> tokens_;
+  std::unordered_set<int64_t> special_ids_;
   std::shared_ptr<const Json> decoder_;
 };
 
@@ -28,8 +35,6 @@ class TextStream {
   std::string finish();
 
  private:
-  std::string pass_through_steps(TokenTexts tokens, bool finishes);
-
   const Detokenizer& detokenizer_;
   DecodingSteps steps_;
 };
