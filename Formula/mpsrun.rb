@@ -25,6 +25,8 @@ class Mpsrun < Formula
   depends_on "webp"
   depends_on "xxhash"
 
+  uses_from_macos "libedit"
+
   # Libraries of operators find the empty libtorch_python by its name under @rpath.
   preserve_rpath
 

@@ -125,9 +125,13 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 def measure_start(folder: Path, device: str, rounds: int) -> None:
     line = json.dumps({"text": text_of(SHORT)}).encode()
-    script = partial(subprocess.check_output, peer_command("transformers", folder, device, 1), input=line)
-    sides = [partial(run_once, folder, device, SHORT, 1, engine) for engine in ("mlx", "libtorch")]
-    mlx, libtorch, theirs = zip(*([seconds_of(work) for work in (*sides, script)] for _ in range(rounds)), strict=True)
+    script: Callable[[], object] = partial(
+        subprocess.check_output, peer_command("transformers", folder, device, 1), input=line
+    )
+    sides: list[Callable[[], object]] = [
+        partial(run_once, folder, device, SHORT, 1, engine) for engine in ("mlx", "libtorch")
+    ]
+    mlx, libtorch, theirs = zip(*([seconds_of(work) for work in [*sides, script]] for _ in range(rounds)), strict=True)
     show_ratio("a process up to its first token on MLX, over a transformers script", list(mlx), list(theirs), "s")
     show_ratio("the same on libtorch", list(libtorch), list(theirs), "s")
 

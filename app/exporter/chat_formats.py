@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import permutations, product
 from typing import Any
@@ -85,13 +86,10 @@ class Template:
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.strings, self.sought_strings = strings_in(tokenizer.get_chat_template())
-        self.layouts = {False: self.layout(False)}
-        try:
-            self.layouts[True] = self.layout(True)
-        except NotFollowedError:
-            self.roles = ROLES[1:]
-        else:
-            self.roles = ROLES[:]
+        self.layouts = {"plain": self.layout(has_system=False)}
+        with suppress(NotFollowedError):
+            self.layouts["with_system"] = self.layout(has_system=True)
+        self.roles = ROLES if "with_system" in self.layouts else ROLES[1:]
 
     def render(self, messages: list[Message], **variables: Any) -> str:
         try:
@@ -123,8 +121,8 @@ class Template:
         try:
             return all(
                 rendered(layout, messages) == self.render(messages)
-                for has_system, layout in self.layouts.items()
-                for messages in (conversation(turns, has_system, contents) for turns in lengths)
+                for name, layout in self.layouts.items()
+                for messages in (conversation(turns, name == "with_system", contents) for turns in lengths)
             )
         except NotFollowedError:
             return False
@@ -173,7 +171,7 @@ class Template:
             raise NotFollowedError("it changes the text of messages")
         self.follow_rules_for_answers()
         exceptions = [{"role": role, "texts": texts} for role in self.roles for texts in self.exceptions(role)]
-        return {"plain": self.layouts[False], "with_system": self.layouts.get(True), "exceptions": exceptions}
+        return {**self.layouts, "exceptions": exceptions}
 
 
 def chat_format_of(tokenizer: Any) -> dict[str, Any]:

@@ -29,7 +29,7 @@ def cache_layouts(model: Any, name: str) -> list[CacheLayout]:
     length = 3
     cache = getattr(model(torch.zeros(1, length, dtype=torch.long), use_cache=True), "past_key_values", None)
     cache = getattr(cache, "self_attention_cache", cache)
-    layouts = []
+    layouts: list[CacheLayout] = []
     for layer in getattr(cache, "layers", None) or [cache]:
         is_plain = type(layer) in (caching.DynamicLayer, caching.DynamicSlidingWindowLayer)
         if is_plain and layer.keys is None and layouts:

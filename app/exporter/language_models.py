@@ -75,7 +75,7 @@ def checked_decoder(subject: Subject, layouts: list[CacheLayout], given: tuple[s
         program = export_decoder(Decoder(model, given), layouts)
     step, context = program.module(), subject.task["context"]
     windows = [layout.window for layout in layouts if layout.window]
-    with InFloat32():
+    with InFloat32():  # type: ignore[no-untyped-call]
         difference = difference_in_pieces(step, model, layouts) or difference_in_large_cache(
             step, model, layouts, context
         )

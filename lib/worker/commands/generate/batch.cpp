@@ -27,7 +27,8 @@ void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& m
     ItemResult result;
     try {
       const TokenIds prompt = setup.ids_of_item(*item, job.generation);
-      const bool has_turn = ++count <= first_items_checked || count % job.batch.check_every == 0;
+      ++count;
+      const bool has_turn = count <= first_items_checked || count % job.batch.check_every == 0;
       TokenChecks checks = has_turn ? TokenChecks::FirstTokens : TokenChecks::NewShapes;
       if (has_differed) checks = TokenChecks::EveryToken;
       setup.report_on(*generator, [&] {

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* sample_prompt = "Once upon a time";
 constexpr int64_t tokens_of_short_run = 32;
 
-std::string whole_text(TextParts parts) {
+std::string whole_text(const TextParts& parts) {
   std::string text;
   for (std::string part; !(part = parts()).empty();) text += part;
   return text;

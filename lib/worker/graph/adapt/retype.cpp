@@ -57,13 +57,20 @@ bool add_ancestors(const Node& last, std::set<const Node*>& nodes) {
 }
 
 // The sines and cosines of positions, with all that leads to them.
-std::set<const Node*> nodes_of_angles(Graph& graph) {
+std::set<const Node*> spared_nodes(Graph& graph, const DtypeCast& dtype_cast) {
   std::set<const Node*> all;
+  if (!dtype_cast.keeps_angles) return all;
   for (const Node* node : graph.nodes()) {
     std::set<const Node*> own;
     if ((node->kind() == c10::aten::sin || node->kind() == c10::aten::cos) && add_ancestors(*node, own)) all.merge(own);
   }
   return all;
+}
+
+void replace_outside(const std::set<const Node*>& spared, Value* old, Value* with) {
+  for (const torch::jit::Use& use : torch::jit::use_list(old->uses())) {
+    if (use.user != with->node() && !spared.contains(use.user)) use.user->replaceInput(use.offset, with);
+  }
 }
 
 // What one run shows about the results that would keep their old dtype even with all their operands cast.
@@ -213,13 +220,8 @@ std::optional<c10::ScalarType> requested_dtype(const Node& node) {
 void retype(Program& program, Stack* inputs, const Device& device, const DtypeCast& dtype_cast, Findings& findings) {
   program = program.copy();
   Graph& graph = *program.graph;
-  const std::set<const Node*> spared = dtype_cast.keeps_angles ? nodes_of_angles(graph) : std::set<const Node*>();
+  const std::set<const Node*> spared = spared_nodes(graph, dtype_cast);
   const Sources sources = inputs ? find_sources(program, *inputs, device, dtype_cast, spared) : Sources();
-  const auto replace = [&](Value* old, Value* with) {
-    for (const torch::jit::Use& use : torch::jit::use_list(old->uses())) {
-      if (use.user != with->node() && !spared.contains(use.user)) use.user->replaceInput(use.offset, with);
-    }
-  };
   Caster cast(dtype_cast);
   for (Node* node : all_nodes(graph)) {
     if (is_operator(*node) && !spared.contains(node)) cast.cast_arguments(*node);
@@ -229,11 +231,12 @@ void retype(Program& program, Stack* inputs, const Device& device, const DtypeCa
         // A traced plain number keeps float32's range, as it would have in Python.
         const bool is_number =
             constant->dim() == 0 && constant->scalar_type() == at::kDouble && constant->abs().item<double>() < 1e38;
-        replace(result, graph.insertConstant(is_number ? constant->to(at::kFloat) : cast.cast_constant(*constant)));
+        replace_outside(spared, result,
+                        graph.insertConstant(is_number ? constant->to(at::kFloat) : cast.cast_constant(*constant)));
       } else if (sources.found.contains(result)) {
         Value* converted = graph.insert(c10::aten::to, {result, static_cast<int64_t>(sources.found.at(result))}, {},
                                         node->sourceRange());
-        replace(result, converted);
+        replace_outside(spared, result, converted);
       } else if (sources.not_reached.contains(node) && is_castable_result(*node, result->offset())) {
         Value* dtype = insert_retyped(graph, graph.insert(c10::prim::dtype, {result}), dtype_cast, *node);
         Value* converted = graph.insert(c10::aten::to, {result, dtype}, {}, node->sourceRange());

@@ -17,8 +17,11 @@ void PlanDraft::apply(bool (*rewrite)(Graph&, const RewriteContext&), const char
 void PlanDraft::apply_any(const std::function<bool(Graph&)>& rewrite, const char* step) {
   const c10::InferenceMode inference;
   if (specialized.depends_on_layout) return;
+  const size_t nodes_before = all_nodes(*specialized.program.graph).size();
   const bool changed = rewrite(*specialized.program.graph);
-  remove_dead_code(specialized.program.graph);
+  // That analyses the whole graph. A rewrite that gave up may have left nodes behind.
+  if (changed || all_nodes(*specialized.program.graph).size() != nodes_before)
+    remove_dead_code(specialized.program.graph);
   if (changed && step != nullptr && std::ranges::count(steps, step) == 0) steps.emplace_back(step);
 }
 
