@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/util/strides.h>
 #include <sys/mman.h>
@@ -40,15 +41,32 @@ at::Tensor as_meta(const at::Tensor& tensor) {
   return at::empty_strided(tensor.sizes(), tensor.strides(), tensor.options().device(at::kMeta));
 }
 
-// Nothing for an operator that has no meta kernel outside Python.
-std::optional<Stack> meta_results(Node& node, const Stack& arguments) {
-  Stack stack = map_tensors(arguments, as_meta);
+// Its meta kernel is in Python. The CPU's lays its result out as the query is.
+std::optional<Stack> sketched_attention(const std::vector<at::Tensor>& operands) {
+  const at::Tensor& query = operands[0];
+  const at::Tensor& value = operands[2];
+  const bool is_plain = query.dim() == 4 && value.dim() == 4 && value.size(0) == query.size(0) &&
+                        value.size(1) <= query.size(1) && value.size(3) == query.size(3);
+  if (!is_plain) return std::nullopt;
+  return Stack{blank_like(at::empty_like(as_meta(query)))};
+}
+
+// Nothing for an operator that has no meta kernel outside Python, that gives a view, or whose values may steer others.
+std::optional<Stack> new_floating_results(Node& node, const Stack& arguments) {
+  const Stack meta_arguments = map_tensors(arguments, as_meta);
+  Stack results = meta_arguments;
   try {
-    evaluate(node, stack);
-    return stack;
+    evaluate(node, results);
   } catch (const std::exception&) {
     return std::nullopt;
   }
+  const auto is_new_and_floating = [operands = tensors_in(meta_arguments)](const c10::IValue& result) {
+    if (!result.isTensor() || !result.toTensor().is_meta() || !result.toTensor().is_floating_point()) return false;
+    return std::ranges::none_of(operands,
+                                [&](const at::Tensor& operand) { return operand.is_alias_of(result.toTensor()); });
+  };
+  if (results.empty() || !std::ranges::all_of(results, is_new_and_floating)) return std::nullopt;
+  return map_tensors(results, blank_like);
 }
 
 std::optional<Stack> sketched_results(Node& node, const Stack& arguments) {
@@ -58,11 +76,9 @@ std::optional<Stack> sketched_results(Node& node, const Stack& arguments) {
     return std::nullopt;
   const bool only_writes_values = writes_to_input(node, 0) && !is_view(node) && node.outputs().size() == 1;
   if (only_writes_values && arguments[0].isTensor() && is_worth_sketching(operands[0])) return Stack{arguments[0]};
-  if (!makes_new_tensors(node)) return std::nullopt;
-  const std::optional<Stack> results = meta_results(node, arguments);
-  const auto is_floating_meta = [](const at::Tensor& result) { return result.is_meta() && result.is_floating_point(); };
-  if (!results || !std::ranges::all_of(tensors_in(*results), is_floating_meta)) return std::nullopt;
-  return map_tensors(*results, blank_like);
+  if (node.schema().is_mutable()) return std::nullopt;
+  if (node.kind() == c10::aten::scaled_dot_product_attention) return sketched_attention(operands);
+  return new_floating_results(node, arguments);
 }
 
 }  // namespace
