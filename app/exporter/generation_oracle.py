@@ -35,7 +35,7 @@ class GenerationOracle(Oracle):
 
     def prompts(self, subject: Subject, mpsrun: Mpsrun) -> list[tuple[list[object], list[int]]]:
         """A text, and a conversation. Both fit the model's context and its vocabulary."""
-        known: int = self.model.get_input_embeddings().weight.size(0)
+        known: int = subject.task["vocabulary"]
 
         def fits(prompt: tuple[list[object], list[int]]) -> bool:
             return 0 < len(prompt[1]) <= subject.task["context"] - NEW_TOKENS and max(prompt[1]) < known

@@ -128,6 +128,7 @@ def load(repository: Repository) -> Loaded:
     tokenizer = repository.load("AutoTokenizer")
     context = stated_context(model.config.get_text_config())
     task = {"task": "generate", "context": context, "most_tokens_in_call": most_tokens_in_call(model)}
+    task["vocabulary"] = model.get_input_embeddings().weight.size(0)
     subject = Subject(model.eval(), task, {}, {}, tokenizer=tokenizer_text(repository.name, tokenizer))
     subject.export = partial(export_language_model, repository.name)
     for _, length in length_dependent_rotations(model):

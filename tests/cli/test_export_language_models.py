@@ -59,6 +59,17 @@ def test_a_cast_to_float16_still_tells_late_positions_apart(own):
         assert logits["max_abs_error"] < 0.01 * logits["scale"]
 
 
+@pytest.mark.parametrize("body", ["m.content | upper", "m.content.replace('/quiet', '')"])
+def test_a_chat_template_that_is_not_followed_in_full_is_a_warning(body):
+    from tiny_language_models import byte_tokenizer
+
+    model = saved("llama")
+    byte_tokenizer(chat_template="{% for m in messages %}<s>{{ " + body + " }}{% endfor %}").save_pretrained(model)
+    assert export(model) == ["chat_format_unknown"]
+    assert "--raw" in generate("model.pt2", "--text", "/quiet", code=2).complaint
+    generate("model.pt2", "--text", "/quiet", "--raw", "--max-new-tokens", 2)
+
+
 def test_a_rotary_embedding_that_changes_ends_the_context():
     factors = {"short_factor": [1.0, 1.5, 2.0, 2.5], "long_factor": [9.0] * 4, "rope_theta": 1e4}
     model = saved("phi3", original_max_position_embeddings=300, rope_parameters={"rope_type": "longrope", **factors})

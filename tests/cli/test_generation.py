@@ -114,6 +114,11 @@ def test_bad_input_is_named(flags, named):
     assert named in generate(SPELLER, *flags, code=2).complaint
 
 
+def test_a_token_that_the_model_lacks_is_bad_input():
+    model = with_extras(SPELLER, task={"task": "generate", "context": 96, "vocabulary": 14})
+    assert "id 16" in generate(model, "--text", "a", code=2).complaint
+
+
 def test_flags_of_generation_are_refused_for_other_models():
     assert "--task generate" in run(ROOT / "models/digits.pt2", "--temperature", 1, code=2).complaint
     assert "forward(ids, start" in run(ROOT / "models/digits.pt2", "--task", "generate", code=3).complaint

@@ -82,6 +82,16 @@ class Interleaved(Attender):
         return self.head((x + seen.float() @ caches[0][0, 0, :, :16] / 20)[:, rows])
 
 
+def test_a_failure_that_shows_late_is_not_covered_up():
+    class Lookup(Attender):
+        def forward(self, ids, start, rows, caches):
+            # Its table ends after the checked tokens. MLX tells that only when it is asked.
+            return super().forward(ids, start, rows, caches) + self.embedding(start + rows).sum(1, True)
+
+    result = generate(Lookup().saved(), "--text", "a", "--max-new-tokens", 40, code=5, **EMULATOR)
+    assert "out of range" in result.error["message"]
+
+
 def test_a_fault_at_a_later_size_of_cache_ends_the_text_there():
     model = Interleaved()
     flags = ["--text", "ab" * 120, "--engine", "libtorch", "--optimize", "off", "--max-new-tokens", 30]

@@ -77,6 +77,7 @@ at::Tensor DecoderCall::rows() const {
 
 DecoderForm::DecoderForm(LoadedModel& model) : caches_(caches_of_sample(model)) {
   const ModelTask task = stated_task(model, std::nullopt);
+  vocabulary_ = task.vocabulary;
   Inspection inspection;
   model.source().describe(inspection);
   const std::optional<int64_t> largest_capacity = largest_size(inspection, 3, 2);
@@ -87,6 +88,12 @@ DecoderForm::DecoderForm(LoadedModel& model) : caches_(caches_of_sample(model)) 
   int64_t parameters = 1;
   for (const Weight& weight : model.weights()) parameters += weight.elements;
   tokens_for_cpu_ = std::max(shortest_piece, std::min(multiplications_for_cpu / parameters, most_tokens_in_call_));
+}
+
+void DecoderForm::require_known(const TokenIds& ids) const {
+  if (vocabulary_ && !ids.empty() && std::ranges::max(ids) >= *vocabulary_)
+    throw Error(ExitCode::BadInput, concat("the text has a token with the id ", std::ranges::max(ids),
+                                           ", and the model has only ", *vocabulary_, " tokens"));
 }
 
 int64_t DecoderForm::capacity_for(int64_t tokens) const {

@@ -36,6 +36,9 @@ class DecoderForm {
   int64_t context() const { return context_; }
   int64_t most_tokens_in_call() const { return most_tokens_in_call_; }
 
+  // Throws BadInput for an id that the model is known not to have. A GPU might read any memory for it.
+  void require_known(const TokenIds& ids) const;
+
   // The tokens that a CPU gets through in about a second.
   int64_t tokens_for_cpu() const { return tokens_for_cpu_; }
 
@@ -49,6 +52,7 @@ class DecoderForm {
   int64_t capacity_for(int64_t tokens) const;
 
   std::vector<at::Tensor> caches_;  // Only their shapes and dtypes count.
+  std::optional<int64_t> vocabulary_;
   int64_t context_ = 0;
   int64_t most_tokens_in_call_ = 0;
   int64_t tokens_for_cpu_ = 0;

@@ -45,15 +45,17 @@ class Generator::Writing {
         longest_(prompt_length_ +
                  std::min(rules_.max_new_tokens.value_or(INT32_MAX), form_.context() - prompt_length_)),
         given_out_(prompt_length_),
+        confirmed_(prompt_length_),
         stream_(generator.model_.detokenizer(), rules_.stops, request.prompt) {}
 
   void run() {
     tokens_.resize(given_out_);
+    confirmed_ = given_out_;
     unchecked_.clear();
     generator_.suspects_.clear();
     if (!has_ended()) feed_known_tokens();
     while (!has_ended()) add_token();
-    decoder().wait();
+    confirm();
   }
 
   Generated finish() {
@@ -82,6 +84,14 @@ class Generator::Writing {
   int64_t length() const { return std::ssize(tokens_); }
   bool has_ended() const { return !about_.ended_by.empty() || (request_.is_interrupted && request_.is_interrupted()); }
 
+  // A device may tell only now that earlier work has failed. No other way can then make up for the tokens given out.
+  void confirm() {
+    generator_.may_recover_ = given_out_ <= confirmed_;
+    decoder().wait();
+    generator_.may_recover_ = true;
+    confirmed_ = length();
+  }
+
   bool is_unchecked_shape(const DecoderCall& call) const {
     return request_.checks != TokenChecks::None && !generator_.backend_.checked_shapes.contains(call.shape());
   }
@@ -91,6 +101,7 @@ class Generator::Writing {
     const auto has_its_shape = [&](const DecoderCall& other) { return other.shape() == call.shape(); };
     if (std::ranges::none_of(generator_.suspects_, has_its_shape)) generator_.suspects_.push_back(call);
     const bool is_first = !decoder().has_made(call);
+    if (is_first || call.capacity != decoder().capacity()) confirm();
     const double ms = time_once([&] {
       decoder().make_room_for(call, is_unchecked_shape(call));
       logits_ = ids.defined() ? decoder().start_with(call, ids) : decoder().start(call, tokens_);
@@ -106,7 +117,7 @@ class Generator::Writing {
       start(form_.next_call(cached_, length(), decoder().capacity()));
       if (cached_ == length()) return;
       // Pieces that are queued would each hold their memory.
-      decoder().wait();
+      confirm();
       if (!is_unchecked_shape(last_call_) && request_.checks != TokenChecks::EveryToken) continue;
       unchecked_.push_back({last_call_, on_cpu(logits_)});
       check();
@@ -141,6 +152,8 @@ class Generator::Writing {
       throw no_finite_score(on_cpu(logits));
     }
     tokens_.push_back(*token);
+    // On libtorch, reading the token has waited for all work anyway.
+    if (decoder().device().needs_placement()) confirm();
     const bool check_can_wait =
         is_in_checked_run && (index + 1) % tokens_checked_together != 0 && !is_last && !rules_.is_end_token(*token);
     if (!check_can_wait) {
@@ -163,7 +176,7 @@ class Generator::Writing {
 
   void check() {
     if (unchecked_.empty()) return;
-    decoder().wait();
+    confirm();
     clock_.leave_out(time_once([&] { compare_with_cpu(); }));
     for (const Unchecked& step : std::exchange(unchecked_, {})) {
       generator_.backend_.checked_shapes.insert(step.call.shape());
@@ -224,7 +237,8 @@ class Generator::Writing {
   int64_t& cached_;
   int64_t prompt_length_;
   int64_t longest_;
-  int64_t given_out_;  // With the prompt.
+  int64_t given_out_;  // Both count the prompt too.
+  int64_t confirmed_;
   AnswerStream stream_;
   DecoderCall last_call_;
   at::Tensor logits_;                 // Of that call.
@@ -282,7 +296,8 @@ void Generator::with_recovery(const std::function<void()>& work) {
     }
     cached_ = 0;
     const ErrorWithFindings error(*failure, findings);
-    if (!backend_.recover_from(error, suspects_, tokens_)) throw ErrorWithFindings(error);
+    if (!std::exchange(may_recover_, true) || !backend_.recover_from(error, suspects_, tokens_))
+      throw ErrorWithFindings(error);
     comparison_ = {};
   }
 }

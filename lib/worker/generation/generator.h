@@ -69,6 +69,7 @@ class Generator {
   TokenIds tokens_;
   int64_t cached_ = 0;  // Of `tokens_`.
   std::vector<DecoderCall> suspects_;
+  bool may_recover_ = true;
 };
 
 }  // namespace mpsrun

@@ -45,7 +45,9 @@ void LanguageModel::require_suitable(const GenerationOptions& options) const {
 
 TokenIds LanguageModel::encode(MarkedText text, const GenerationOptions& options) const {
   if (options.special_tokens) text.typed.clear();
-  return codec_.tokenizer.encode_marked(text);
+  TokenIds ids = codec_.tokenizer.encode_marked(text);
+  form_.require_known(ids);
+  return ids;
 }
 
 TokenIds LanguageModel::ids_of_text(const std::string& text, const GenerationOptions& options) const {

@@ -51,6 +51,11 @@ void run_generation(const Job& job, const SharedDevice& device, LoadedModel& mod
     generate_on_cpu(setup, prompt, 1);
     return;
   }
+  if (job.update) {
+    report.findings.push_back({.kind = FindingKind::NothingRecorded,
+                               .message = "--update records no generated answer",
+                               .hint = "A case demands one with \"expect-answer\"."});
+  }
   report.generation = {.prompt_tokens = std::ssize(prompt)};
   std::unique_ptr<Generator> generator =
       setup.make_generator(device, setup.backend_options(), setup.has_prompt() ? setup.rules() : setup.short_rules());

@@ -26,7 +26,7 @@ void refuse_other_flags(const Job& job) {
   const TextOptions& text = job.text;
   for (const auto& [flag, is_given, hint] : std::vector<std::tuple<const char*, bool, const char*>>{
            {"--max-tokens", text.max_tokens.has_value(), "A prompt is never cut. --max-new-tokens limits the answer."},
-           {"--expect", !job.expect.empty(), "--expect-answer names the text that must come out."},
+           {"--expect", !job.expect.empty() && !job.update, "--expect-answer names the text that must come out."},
            {"--top", job.top.has_value(), "--top-k limits the tokens that are sampled."},
            {"--labels", !job.labels.empty(), ""},
            {"--threshold", job.answer.threshold.has_value(), ""},

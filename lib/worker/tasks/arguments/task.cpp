@@ -47,6 +47,7 @@ ModelTask parse_task(std::string_view text) {
   };
   parsed.context = count_at("context");
   parsed.most_tokens_in_call = count_at("most_tokens_in_call");
+  parsed.vocabulary = count_at("vocabulary");
   parsed.spelling = parse_spelling(json);
   if (json.contains("padding"))
     parsed.padding = text_at("padding") == "harmless" ? Padding::Harmless : Padding::Harmful;

@@ -34,6 +34,7 @@ struct ModelTask {
   Padding padding = Padding::Unstated;
   std::optional<int64_t> context{};              // The most tokens that a language model can hold,
   std::optional<int64_t> most_tokens_in_call{};  // and take at once.
+  std::optional<int64_t> vocabulary{};           // The ids that it takes.
 };
 
 // Both throw BadModelFile if the task.json is malformed. The first does not guess.
