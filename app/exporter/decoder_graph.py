@@ -5,14 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from stand_ins import causal_tables_at
 from subject import RefusalError, require
 from torch import Tensor, nn
 
 caching = require("transformers.cache_utils", "transformers")
 
-# What a model may need beside its ids and caches, the likeliest first. Some would make a padding mask as long as
-# `start`, which an export cannot know, and some count their positions from another number than 0.
-FURTHER_INPUTS = [("position_ids",), ("position_ids", "attention_mask"), ("attention_mask",)]
+
+@dataclass(frozen=True)
+class Feeding:
+    """How a model is told where its tokens stand."""
+
+    # Some would make a padding mask as long as `start`, which an export cannot know.
+    gives_padding_mask: bool = False
+    # Some slice or branch by it, although their positions and their mask tell them all that they need.
+    hides_cached_length: bool = False
+
+
+# The likeliest first.
+FEEDINGS = [Feeding(), Feeding(gives_padding_mask=True), Feeding(gives_padding_mask=True, hides_cached_length=True)]
 
 
 @dataclass
@@ -65,24 +76,39 @@ class LentLayer(caching.StaticLayer):  # type: ignore[misc, name-defined]
         return self.keys.index_copy_(axis, self.positions, keys), self.values.index_copy_(axis, self.positions, values)
 
 
+class CacheWithoutLength(caching.Cache):  # type: ignore[misc, name-defined]
+    """Only the causal mask learns how many tokens it holds."""
+
+    def get_seq_length(self, *_: Any, **__: Any) -> int:
+        return 0
+
+    def get_query_offset(self, layer_idx: int = 0) -> Any:
+        return super().get_seq_length(layer_idx)
+
+
+def position_option(model: Any, positions: Tensor) -> dict[str, Tensor]:
+    """`generate` counts from 0 for every model that takes positions, although some would start elsewhere."""
+    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+    return {"position_ids": positions.unsqueeze(0)} if takes_positions else {}
+
+
 class Decoder(nn.Module):
-    def __init__(self, model: Any, given: tuple[str, ...]) -> None:
+    def __init__(self, model: Any, feeding: Feeding) -> None:
         super().__init__()
-        self.model, self.given = model, given
+        self.model, self.feeding = model, feeding
 
     def forward(self, ids: Tensor, start: Tensor, rows: Tensor, caches: list[Tensor]) -> Tensor:
         positions = torch.arange(ids.size(1), device=ids.device) + start
         layers = [LentLayer(*pair, start, positions) for pair in zip(caches[::2], caches[1::2], strict=True)]
-        options = {"past_key_values": caching.Cache(layers=layers), "use_cache": True}
-        parameters = inspect.signature(self.model.forward).parameters
-        if "position_ids" in self.given and "position_ids" in parameters:
-            options["position_ids"] = positions.unsqueeze(0)
-        if "attention_mask" in self.given:
+        cache = (CacheWithoutLength if self.feeding.hides_cached_length else caching.Cache)(layers=layers)
+        options = {"past_key_values": cache, "use_cache": True, **position_option(self.model, positions)}
+        if self.feeding.gives_padding_mask:
             options["attention_mask"] = ids.new_ones(1, caches[0].size(-2))
-        if "logits_to_keep" in parameters:
-            logits: Tensor = self.model(ids, logits_to_keep=rows, **options).logits
-        else:
-            logits = self.model(ids, **options).logits[:, rows]
+        with causal_tables_at(self.model, positions):
+            if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
+                logits: Tensor = self.model(ids, logits_to_keep=rows, **options).logits
+            else:
+                logits = self.model(ids, **options).logits[:, rows]
         return logits
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from decoder_graph import CacheLayout, cache_shapes, caching
+from decoder_graph import CacheLayout, cache_shapes, caching, position_option
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
@@ -58,10 +58,18 @@ def some_ids(model: Any, count: int) -> Tensor:
     return torch.randint(model.get_input_embeddings().weight.size(0), (1, count))
 
 
+def own_logits(model: Any, ids: Tensor, start: int = 0, cache: Any = None) -> Tensor:
+    """With the inputs that `generate` gives it."""
+    positions = torch.arange(start, start + ids.size(1))
+    options = {"attention_mask": ids.new_ones(1, start + ids.size(1)), **position_option(model, positions)}
+    logits: Tensor = model(ids, past_key_values=cache, use_cache=cache is not None, **options).logits
+    return logits
+
+
 def difference_in_pieces(step: Any, model: Any, layouts: list[CacheLayout]) -> str | None:
     """A padded piece that fills its cache, a single token, and a piece in a cache that has grown."""
     ids = some_ids(model, 14)
-    right = model(ids, use_cache=False).logits
+    right = own_logits(model, ids)
     caches = blank_caches(layouts, 8)
     found = [step(torch.cat([ids[:, :6], some_ids(model, 2)], 1), torch.tensor(0), torch.arange(6), caches)]
     found.append(step(ids[:, 6:7], torch.tensor(6), torch.arange(1), caches))
@@ -74,7 +82,7 @@ def difference_in_large_cache(step: Any, model: Any, layouts: list[CacheLayout],
     """Some models take a cache's end for the text's."""
     ids, caches = some_ids(model, 3), blank_caches(layouts, min(context, LARGE_CAPACITY))
     found = step(ids, torch.tensor(0), torch.arange(3), caches)
-    return difference(found, model(ids, use_cache=False).logits, "in a cache that is nearly empty")
+    return difference(found, own_logits(model, ids), "in a cache that is nearly empty")
 
 
 def random_past(layouts: list[CacheLayout], length: int) -> Iterator[list[Tensor]]:
@@ -86,15 +94,18 @@ def random_past(layouts: list[CacheLayout], length: int) -> Iterator[list[Tensor
         yield [keys, values]
 
 
-def difference_far_on(step: Any, model: Any, layouts: list[CacheLayout], context: int) -> str | None:
-    """One token beyond the windows, after a past that is made up, since computing it would take long."""
+def beyond_windows(layouts: list[CacheLayout]) -> int:
     windows = [layout.window for layout in layouts if layout.window and layout.window <= LONGEST_WINDOW_TRIED]
-    length = min(context - 1, max([200, *windows]) + 37)
+    return max([200, *windows]) + 37
+
+
+def difference_at(step: Any, model: Any, layouts: list[CacheLayout], length: int) -> str | None:
+    """Of one token after a past of this length, which is made up, since computing it would take long."""
     ids = some_ids(model, 1)
     own = caching.DynamicCache(config=model.config)
     for index, (keys, values) in enumerate(random_past(layouts, length)):
         own.update(keys, values, index)
-    right = model(ids, past_key_values=own, attention_mask=ids.new_ones(1, length + 1), use_cache=True).logits
+    right = own_logits(model, ids, length, own)
     del own
     caches = [torch.nn.functional.pad(part, (0, 0, 0, 1)) for pair in random_past(layouts, length) for part in pair]
     return difference(step(ids, torch.tensor(length), torch.arange(1), caches), right, f"at position {length}")

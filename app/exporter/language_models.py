@@ -9,8 +9,8 @@ from typing import Any
 from unittest import mock
 
 from chat_formats import chat_format_of
-from decoder_graph import FURTHER_INPUTS, CacheLayout, Decoder, cache_layouts, export_decoder
-from decoder_trials import InFloat32, difference_far_on, difference_in_large_cache, difference_in_pieces
+from decoder_graph import FEEDINGS, CacheLayout, Decoder, Feeding, cache_layouts, export_decoder
+from decoder_trials import InFloat32, beyond_windows, difference_at, difference_in_large_cache, difference_in_pieces
 from generation_oracle import GenerationOracle
 from oracle import Loaded
 from repository import Repository
@@ -68,33 +68,38 @@ def limit_context(subject: Subject, length: int, reason: str) -> None:
         subject.findings.append({"kind": "context_limited", "severity": "warning", "message": message})
 
 
-def checked_decoder(subject: Subject, layouts: list[CacheLayout], given: tuple[str, ...]) -> Any:
+def checked_decoder(subject: Subject, layouts: list[CacheLayout], feeding: Feeding) -> Any:
     model = subject.model
     # An export that fails prints all of the graph that it has so far.
     with redirect_stderr(io.StringIO()), stand_ins(model), first_frequencies(model):
-        program = export_decoder(Decoder(model, given), layouts)
+        program = export_decoder(Decoder(model, feeding), layouts)
     step, context = program.module(), subject.task["context"]
+    # A model might need its length only from some position on, so it gets no context beyond the trial.
+    if feeding.hides_cached_length:
+        context = min(context, USUAL_CONTEXT)
+    far_position = context - 1 if feeding.hides_cached_length else min(context - 1, beyond_windows(layouts))
     windows = [layout.window for layout in layouts if layout.window]
     with InFloat32():  # type: ignore[no-untyped-call]
         difference = difference_in_pieces(step, model, layouts) or difference_in_large_cache(
             step, model, layouts, context
         )
-        far_on = None if difference else difference_far_on(step, model, layouts, context)
-        if far_on and windows and not difference_far_on(step, model, layouts, min(windows)):
+        far_on = None if difference else difference_at(step, model, layouts, far_position)
+        if far_on and windows and not difference_at(step, model, layouts, min(windows) - 1):
             limit_context(subject, min(windows), "the model's mask does not follow its sliding window")
         else:
             difference = difference or far_on
     if difference:
         raise RefusalError(f"it gives {difference}")
+    limit_context(subject, context, "the model was tried no further")
     return program
 
 
 def export_language_model(name: str, subject: Subject) -> Any:
     layouts = cache_layouts(subject.model, name)
     failures = []
-    for given in FURTHER_INPUTS:
+    for feeding in FEEDINGS:
         try:
-            return checked_decoder(subject, layouts, given)
+            return checked_decoder(subject, layouts, feeding)
         except Exception as error:
             failures.append(error)
     message = f"{name} is {type(subject.model).__name__}, which does not work with a cache of fixed size"

@@ -24,6 +24,32 @@ def mask_by_broadcasting(make_mask: Any, *arguments: Any, **options: Any) -> Any
     return make_mask(*arguments, **options | {"use_vmap": False})
 
 
+def padded_block_ids(block_ids: Tensor, _mask: Any, keys: int, offset: int) -> Tensor:
+    """transformers pads only where there are more keys than tokens, which would bound the length. More does no harm."""
+    return nn.functional.pad(block_ids, (0, keys + offset), value=-1)
+
+
+class CausalTable:
+    """GPT-Neo takes its mask from a table, as if its tokens stood at the cache's end."""
+
+    def __init__(self, table: Tensor, positions: Tensor) -> None:
+        self.table, self.positions = table, positions
+
+    def __getitem__(self, slices: tuple[slice, ...]) -> Tensor:
+        columns = torch.arange(slices[-1].stop, device=self.positions.device)
+        return self.table.index_select(-2, self.positions).index_select(-1, columns)
+
+
+@contextmanager
+def causal_tables_at(model: nn.Module, positions: Tensor) -> Iterator[None]:
+    with ExitStack() as patches:
+        for part in model.modules():
+            table = getattr(part, "bias", None)
+            if isinstance(table, Tensor) and table.dtype == torch.bool and table.dim() == 4:
+                patches.enter_context(mock.patch.dict(vars(part), bias=CausalTable(table, positions)))
+        yield
+
+
 def classify_last_end_token(model: Any, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> Any:
     """BART and its relatives select their end tokens, and an export takes it that there are several."""
     shifted = {"decoder_input_ids": model._shift_right(input_ids)} if hasattr(model, "_shift_right") else {}
@@ -48,6 +74,8 @@ def stand_ins(model: nn.Module) -> Iterator[None]:
             makers = masking.ALL_MASK_ATTENTION_FUNCTIONS._global_mapping
             plain = {name: partial(mask_by_broadcasting, makers[name]) for name in ("sdpa", "eager")}
             patches.enter_context(mock.patch.dict(makers, plain))
+            padding = mock.patch.object(masking, "maybe_pad_block_sequence_ids", padded_block_ids, create=True)
+            patches.enter_context(padding)
         for part in model.modules():
             config: Any = getattr(part, "config", None)
             if hasattr(part, "classification_head") and getattr(config, "is_encoder_decoder", False):

@@ -1,6 +1,7 @@
 """An exported language model gives the tokens of transformers' `generate`."""
 
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("pretrained")
 
 FAMILIES = """
 llama mistral qwen2 qwen3 gemma gemma2 gemma3_text phi phi3 gpt2 gpt_neox gptj gpt_bigcode opt bloom falcon olmo2
-cohere2 granite starcoder2 mixtral qwen3_moe deepseek_v3 gpt_oss
+cohere2 granite starcoder2 mixtral qwen3_moe deepseek_v3 gpt_oss gpt_neo xglm roberta gemma4_unified
 """
 # The caches grow within the answer, which lies far beyond the sliding windows.
 PROMPT = ("The owl hunts at night, and the mice hide. " * 6)[:248]
@@ -78,13 +79,24 @@ def test_a_rotary_embedding_that_changes_ends_the_context():
     assert_same_tokens("model", PROMPT, 16)
 
 
+def test_layers_may_share_the_keys_and_values_of_others():
+    kinds = ["sliding_attention", "full_attention"] * 2
+    export(saved("gemma4_text", num_hidden_layers=4, num_kv_shared_layers=2, layer_types=kinds))
+    assert_same_tokens("model", PROMPT, 16)
+
+
+def test_a_window_at_the_end_of_the_cache_is_found_although_a_short_trial_would_not_show_it(monkeypatch):
+    monkeypatch.setattr("decoder_graph.causal_tables_at", lambda *_: nullcontext())
+    with pytest.raises(RefusalError, match=r"GPTNeoForCausalLM.*nearly empty"):
+        export(saved("gpt_neo", window_size=256, max_position_embeddings=2048))
+
+
 @pytest.mark.parametrize(
     ("family", "changes", "named"),
     [
         ("mamba", {}, "MambaForCausalLM, which has no cache of keys and values"),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, "Lfm2ForCausalLM, which has a cache of"),
-        # Its window lies at the end of the cache, which a short trial would not show.
-        ("gpt_neo", {"window_size": 256, "max_position_embeddings": 2048}, "GPTNeoForCausalLM.*nearly empty"),
+        ("doge", {}, "DogeForCausalLM, which does not work with a cache of fixed size"),
     ],
 )
 def test_other_models_are_refused_by_name(family, changes, named):
