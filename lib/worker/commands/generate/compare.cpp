@@ -54,7 +54,7 @@ std::string line_of(const Item& item, const TokenIds& tokens, const PredictingSi
                 "the two models make other tokens of the text, so their predictions cannot be paired");
   PredictionTotals totals;
   for (int64_t start = 0; start < std::ssize(tokens); start += rows_at_once) {
-    const int64_t end = std::min(start + rows_at_once, std::ssize(tokens));
+    const int64_t end = std::min<int64_t>(start + rows_at_once, std::ssize(tokens));
     totals.add(first.logits_of(tokens, start, end), second.logits_of(tokens, start, end),
                std::span(tokens).subspan(start + 1));
   }

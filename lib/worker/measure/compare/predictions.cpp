@@ -19,7 +19,7 @@ void PredictionTotals::add(const at::Tensor& first, const at::Tensor& second, st
       throw Error(ExitCode::Mismatch, concat("the logits of ", name, " hold NaN or infinity"));
   }
   sums_.kl_divergence += log_a.exp().mul_(log_a.sub(log_b)).masked_fill_(log_a.isneginf(), 0).sum().item<double>();
-  const int64_t known = std::min(a.size(0), std::ssize(next_tokens));
+  const int64_t known = std::min<int64_t>(a.size(0), std::ssize(next_tokens));
   const at::Tensor targets = at::tensor(at::IntArrayRef(next_tokens.data(), known)).unsqueeze(1);
   sums_.first_loss -= log_a.gather(1, targets).sum().item<double>();
   sums_.second_loss -= log_b.gather(1, targets).sum().item<double>();
