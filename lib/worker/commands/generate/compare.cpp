@@ -93,7 +93,7 @@ void compare_generation(OpenedSide& opened_first, OpenedSide& opened_second, Con
     try {
       const TokenIds tokens = first.ids_of(*item);
       context.send({.answer = ItemResult{item->index, line_of(*item, tokens, first, second)}});
-      timed_prompt.assign(tokens.begin(), tokens.begin() + std::min(std::ssize(tokens), tokens_timed));
+      timed_prompt.assign(tokens.begin(), tokens.begin() + std::min<int64_t>(std::ssize(tokens), tokens_timed));
     } catch (const Error& error) {
       if (!first.generator->backend().is_loaded() || !second.generator->backend().is_loaded()) throw;
       context.send({.answer = failed_result(*item, error)});
