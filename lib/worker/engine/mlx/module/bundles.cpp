@@ -16,8 +16,9 @@ using Buffers = std::vector<std::shared_ptr<Array::Data>>;
 // finished.
 class Bundle : public mx::Primitive {
  public:
-  Bundle(mx::Stream stream, Tape tape) : Primitive(stream), tape_(std::move(tape)) {}
+  Bundle(mx::Stream stream, Tape tape, size_t bytes) : Primitive(stream), tape_(std::move(tape)), bytes_(bytes) {}
 
+  size_t bytes() const { return bytes_; }
   const char* name() const override { return "Bundle"; }
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override { evaluate(&Primitive::eval_cpu, inputs, outputs); }
   void eval_gpu(const Arrays& inputs, Arrays& outputs) override { evaluate(&Primitive::eval_gpu, inputs, outputs); }
@@ -53,6 +54,7 @@ class Bundle : public mx::Primitive {
   }
 
   Tape tape_;
+  size_t bytes_;
 };
 
 struct BundleLimits {
@@ -75,7 +77,7 @@ std::vector<Arrays> cut_into_bundles(const Arrays& primitives, BundleLimits limi
       bytes = 0;
     }
     bundles.back().push_back(primitive);
-    for (const Array& output : primitive.outputs()) bytes += is_view(primitive) ? 0 : output.nbytes();
+    bytes += bytes_made_by(primitive);
   }
   return bundles;
 }
@@ -127,7 +129,10 @@ class Bundler {
     }
     shapes.push_back({0});
     dtypes.push_back(mx::uint8);
-    const auto primitive = std::make_shared<Bundle>(bundle[0].primitive().stream(), Tape(inputs, bundle, results));
+    size_t bytes = 0;
+    for (const Array& member : bundle) bytes += bytes_made_by(member);
+    const auto primitive =
+        std::make_shared<Bundle>(bundle[0].primitive().stream(), Tape(inputs, bundle, results), bytes);
     const Arrays outputs = Array::make_arrays(shapes, dtypes, primitive, counterparts_of(inputs));
     for (size_t i = 0; i < results.size(); ++i) counterparts_.emplace(results[i].id(), outputs[i]);
     primitives_.push_back(outputs.front());
@@ -161,6 +166,14 @@ class Bundler {
 };
 
 }  // namespace
+
+size_t bytes_made_by(const Array& primitive) {
+  if (const auto* bundle = dynamic_cast<const Bundle*>(&primitive.primitive())) return bundle->bytes();
+  if (is_view(primitive) || is_update(primitive)) return 0;
+  size_t bytes = 0;
+  for (const Array& output : primitive.outputs()) bytes += output.nbytes();
+  return bytes;
+}
 
 Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target) {
   const Bundler bundler(inputs, cut_into_bundles(primitives, limits_on(target)), results);

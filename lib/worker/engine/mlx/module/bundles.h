@@ -11,4 +11,7 @@ namespace mpsrun::lowering {
 // the bundles, since a bundle holds its inputs, and MLX would then copy them.
 Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target);
 
+// The memory that a primitive or a bundle takes for its results.
+size_t bytes_made_by(const Array& primitive);
+
 }  // namespace mpsrun::lowering

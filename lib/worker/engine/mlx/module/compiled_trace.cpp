@@ -10,6 +10,7 @@
 #include "engine/mlx/module/device_arrays.h"
 #include "engine/mlx/module/devices.h"
 #include "engine/mlx/module/handlers.h"
+#include "engine/mlx/module/pacing.h"
 #include "engine/mlx/module/pending_checks.h"
 #include "engine/mlx/module/view_chains.h"
 
@@ -100,9 +101,8 @@ class CompiledTrace : public Function {
     donated.reserve(trace_.donations.size());
     for (const Donation& donation : trace_.donations) donated.push_back(arrays[donation.input].data_shared_ptr().get());
     primitives_ = first_choice_.primitives;
-    Arrays results = first_choice_.tape.replay(std::move(arrays));
     has_unfinished_work() = true;
-    mx::async_eval(results);
+    Arrays results = start_paced(first_choice_.tape, std::move(arrays), target_);
     require_row_major_order(results);
     for (size_t i = 0; i < donated.size(); ++i) {
       const Array& updated = results[trace_.donations[i].output];

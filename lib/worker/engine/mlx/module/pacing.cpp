@@ -1,0 +1,41 @@
+#include "engine/mlx/module/pacing.h"
+
+#include <mlx/memory.h>
+#include <mlx/transforms.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "engine/mlx/module/bundles.h"
+#include "engine/mlx/module/device_arrays.h"
+
+namespace mpsrun::lowering {
+namespace {
+
+// A share of what the weights and the caches take.
+size_t bytes_of_stretch() { return std::max(size_t{4} << 20, mx::get_active_memory() / 64); }
+
+}  // namespace
+
+Arrays start_paced(const Tape& tape, Arrays inputs, Target target) {
+  const size_t limit = bytes_of_stretch();
+  size_t bytes = 0;
+  std::deque<Array> ends;  // Of the stretches.
+  Arrays results = tape.replay(std::move(inputs), [&](const Arrays& outputs) {
+    bytes += bytes_made_by(outputs.front());
+    if (bytes < limit) return;
+    ends.push_back(outputs.front());
+    bytes = 0;
+  });
+  // The device works on one while the host queues the next.
+  for (; ends.size() > 1; ends.pop_front()) {
+    mx::async_eval(ends[0]);
+    mx::async_eval(ends[1]);
+    wait_for({ends[0]}, target);
+  }
+  ends.clear();
+  mx::async_eval(results);
+  return results;
+}
+
+}  // namespace mpsrun::lowering
