@@ -11,6 +11,9 @@ import pytest
 import torch
 from decoders import ENGINES, SPELLER, Attender, generate, ids_of, reciter, text_of, tokenizer_of, with_extras
 from harness import DEVICE, MPSRUN, ROOT, invoke, mpsrun, run
+from torch import nn
+
+REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -52,6 +55,23 @@ def test_the_first_step_at_each_size_of_cache_is_checked():
 def test_a_step_on_mlx_is_one_region_that_copies_no_cache():
     plan = generate(SPELLER, "--text", "77", "--engine", "mlx").report["optimization"]
     assert (plan["regions"], plan["copied_state_bytes"]) == (1, 0)
+
+
+class Deep(Attender):
+    """Each of its layers makes 4 MB of temporaries for a piece of 512 tokens."""
+
+    LAYERS, BYTES_OF_LAYER = 48, 4 << 20
+
+    def __init__(self):
+        layers = [nn.Sequential(nn.Linear(16, 1024), nn.Tanh(), nn.Linear(1024, 16)) for _ in range(self.LAYERS)]
+        super().__init__(nn.Sequential(*layers))
+
+
+def test_a_prompt_on_mlx_holds_the_temporaries_of_few_layers_at_once():
+    model, text = Deep(), "thequickbrownfox" * 32
+    result = generate(model.saved(), "--text", text, "--max-new-tokens", 1, "--engine", "mlx", device=REAL_DEVICE)
+    assert (ids_of(result), result.report["optimization"]["copied_state_bytes"]) == (model.greedy(text, 1), 0)
+    assert result.report["generation"]["peak_device_bytes"] < Deep.LAYERS * Deep.BYTES_OF_LAYER / 6
 
 
 def test_times_are_given_only_for_real_devices():
