@@ -18,6 +18,7 @@ MPSRUN = os.environ.get("MPSRUN_BINARY", str(ROOT / "build" / "bin" / "mpsrun"))
 # The device that the device tests run on.
 DEVICE = os.environ.get("MPSRUN_TEST_DEVICE", "mps-emulated")
 MPS_RULES = DEVICE.startswith("mps")
+REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
 
 REPORT_SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/report.schema.json").read_text()))
 TABLE_OF_KINDS = (ROOT / "docs" / "report.md").read_text().split("## Kinds of finding")[1]

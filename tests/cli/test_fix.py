@@ -7,10 +7,8 @@ import torch
 import torchscript
 from awkward_models import CASES, wide_linear
 from building import scripted, traced
-from harness import DEVICE, assert_saved, mpsrun, run, tensor_leaves
+from harness import DEVICE, REAL_DEVICE, assert_saved, mpsrun, run, tensor_leaves
 from torch import Tensor, nn
-
-REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
 
 
 def fix(model, *flags, faults="", code=0):

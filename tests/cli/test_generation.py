@@ -10,10 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 from decoders import ENGINES, SPELLER, Attender, generate, ids_of, reciter, text_of, tokenizer_of, with_extras
-from harness import DEVICE, MPSRUN, ROOT, invoke, mpsrun, run
+from harness import DEVICE, MPSRUN, REAL_DEVICE, ROOT, invoke, mpsrun, run
 from torch import nn
-
-REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -12,7 +12,19 @@ import torchscript
 from awkward_models import CASES
 from batching import answers, assert_as_in_python, batch, folder_of, records
 from building import exported, with_json_changed
-from harness import DEVICE, MPS_RULES, ROOT, assert_saved, diff, invoke, line_of, mpsrun, run, tensor_leaves
+from harness import (
+    DEVICE,
+    MPS_RULES,
+    REAL_DEVICE,
+    ROOT,
+    assert_saved,
+    diff,
+    invoke,
+    line_of,
+    mpsrun,
+    run,
+    tensor_leaves,
+)
 from torch import nn
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
@@ -22,7 +34,6 @@ from torch.nn import functional
 
 BOTH_FORMS = pytest.mark.parametrize("decomposed", [False, True], ids=["as exported", "decomposed"])
 ANY_BATCH = {"dynamic_shapes": [{0: Dim.AUTO}]}
-REAL_DEVICE = "cpu" if DEVICE == "mps-emulated" else DEVICE
 pytestmark = pytest.mark.usefixtures("without_tf32")
 
 
