@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import torch
 from decoders import ENGINES, generate, ids_of, text_of
 from harness import MPSRUN
 from loading import load_subject
@@ -40,3 +41,18 @@ def assert_same_tokens(name, text, count, *flags, model="model.pt2"):
         assert (result.report["generation"]["prompt_ids"], ids_of(result)) == (ids, wanted)
         assert text_of(result) == tokenizer.backend_tokenizer.decode(wanted)
         assert "plan_abandoned" not in result.kinds
+
+
+def assert_greedy_in_bfloat16(name, question, answer, count):
+    """Each token of the answer is transformers' first choice in float32, or as near to it as bfloat16 can tell."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
+    written = tokenizer(answer, add_special_tokens=False)["input_ids"]
+    assert len(written) == count
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    logits = model(torch.tensor([prompt["input_ids"] + written[:-1]])).logits[0, -count:].detach()
+    torch.testing.assert_close(
+        logits[range(count), written], logits.max(1).values, rtol=2 * torch.finfo(torch.bfloat16).eps, atol=0
+    )

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import torch
 from batching import batch
-from exporting import assert_same_tokens
+from exporting import assert_greedy_in_bfloat16, assert_same_tokens
 from harness import ROOT, invoke, mpsrun, run
 from pages import commands_of, shell
 from PIL import Image
@@ -54,10 +54,10 @@ def pipeline(recipes, monkeypatch):
 
 @pytest.mark.usefixtures("pipeline")
 def test_generation():
-    assert "Rayleigh" in Path("sky.txt").read_text()
-    assert_same_tokens(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", "Name three cafés.", 12, "--dtype", "float32", model="smol.pt2"
-    )
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert_same_tokens(name, "Name three cafés.", 12, "--dtype", "float32", model="smol.pt2")
+    # The recipe runs in bfloat16, where " is" and " blue" tie after "The sky", and the CPU's kernels decide.
+    assert_greedy_in_bfloat16(name, "Why is the sky blue?", Path("sky.txt").read_text(), 20)
 
 
 def test_sentiment(pipeline):
