@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from stand_ins import causal_tables_at
+from stand_ins import tables_at
 from subject import RefusalError, require
 from torch import Tensor, nn
 
@@ -92,30 +92,39 @@ def position_option(model: Any, positions: Tensor) -> dict[str, Tensor]:
     return {"position_ids": positions.unsqueeze(0)} if takes_positions else {}
 
 
+def lent_logits(model: Any, feeding: Feeding, ids: Tensor, start: Tensor, rows: Tensor, caches: list[Tensor]) -> Tensor:
+    positions = torch.arange(ids.size(1), device=ids.device) + start
+    layers = [LentLayer(*pair, start, positions) for pair in zip(caches[::2], caches[1::2], strict=True)]
+    cache = (CacheWithoutLength if feeding.hides_cached_length else caching.Cache)(layers=layers)
+    options = {"past_key_values": cache, "use_cache": True, **position_option(model, positions)}
+    if feeding.gives_padding_mask:
+        options["attention_mask"] = ids.new_ones(ids.size(0), caches[0].size(-2))
+    with tables_at(model, positions):
+        if "logits_to_keep" in inspect.signature(model.forward).parameters:
+            logits: Tensor = model(ids, logits_to_keep=rows, **options).logits
+        else:
+            logits = model(ids, **options).logits[:, rows]
+    return logits
+
+
 class Decoder(nn.Module):
     def __init__(self, model: Any, feeding: Feeding) -> None:
         super().__init__()
         self.model, self.feeding = model, feeding
 
     def forward(self, ids: Tensor, start: Tensor, rows: Tensor, caches: list[Tensor]) -> Tensor:
-        positions = torch.arange(ids.size(1), device=ids.device) + start
-        layers = [LentLayer(*pair, start, positions) for pair in zip(caches[::2], caches[1::2], strict=True)]
-        cache = (CacheWithoutLength if self.feeding.hides_cached_length else caching.Cache)(layers=layers)
-        options = {"past_key_values": cache, "use_cache": True, **position_option(self.model, positions)}
-        if self.feeding.gives_padding_mask:
-            options["attention_mask"] = ids.new_ones(1, caches[0].size(-2))
-        with causal_tables_at(self.model, positions):
-            if "logits_to_keep" in inspect.signature(self.model.forward).parameters:
-                logits: Tensor = self.model(ids, logits_to_keep=rows, **options).logits
-            else:
-                logits = self.model(ids, **options).logits[:, rows]
-        return logits
+        return lent_logits(self.model, self.feeding, ids, start, rows, caches)
+
+
+def blank_sample(layouts: list[CacheLayout], beams: int = 1) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+    dtypes = [part.dtype for layout in layouts for part in (layout.keys, layout.values)]
+    shapes = [(beams * shape[0], *shape[1:]) for shape in cache_shapes(layouts, 13)]
+    caches = [torch.zeros(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    return torch.arange(5).repeat(beams, 1), torch.tensor(0), torch.tensor([0, 2, 4]), caches
 
 
 def export_decoder(decoder: Decoder, layouts: list[CacheLayout]) -> Any:
-    dtypes = [part.dtype for layout in layouts for part in (layout.keys, layout.values)]
-    caches = [torch.zeros(shape, dtype=dtype) for shape, dtype in zip(cache_shapes(layouts, 13), dtypes, strict=True)]
-    sample = (torch.arange(5).unsqueeze(0), torch.tensor(0), torch.tensor([0, 2, 4]), caches)
+    sample = blank_sample(layouts)
     free = torch.export.Dim.DYNAMIC
-    sizes = [{1: free}, None, {0: free}, [{cache.dim() - 2: free} for cache in caches]]
+    sizes = [{1: free}, None, {0: free}, [{cache.dim() - 2: free} for cache in sample[3]]]
     return torch.export.export(decoder, sample, dynamic_shapes=sizes)

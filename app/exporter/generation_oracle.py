@@ -29,9 +29,13 @@ class Continuation:
 
 class GenerationOracle(Oracle):
     name = "transformers' generate"
+    new_tokens = NEW_TOKENS
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
+
+    def continuations(self, subject: Subject, mpsrun: Mpsrun) -> list[Continuation]:
+        return [self.continuation(*prompt) for prompt in self.prompts(subject, mpsrun)]
 
     def prompts(self, subject: Subject, mpsrun: Mpsrun) -> list[tuple[list[object], list[int]]]:
         """A text, and a conversation. Both fit the model's context and its vocabulary."""
@@ -55,13 +59,16 @@ class GenerationOracle(Oracle):
             raise RefusalError("its tokenizer gives no ids that the model takes")
         return [next(filter(fits, texts)), *filter(fits, chats)]
 
+    def generate(self, inputs: Tensor, **options: Any) -> tuple[list[int], list[Tensor]]:
+        """The new tokens, and the scores of each step."""
+        greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": self.new_tokens, "tokenizer": self.tokenizer}
+        result = self.model.generate(inputs, **greedy, output_scores=True, return_dict_in_generate=True, **options)
+        return result["sequences"][0, -len(result["scores"]) :].tolist(), result["scores"]
+
     def continuation(self, flags: list[object], prompt: list[int]) -> Continuation:
         ids = torch.tensor([prompt])
-        greedy = {"do_sample": False, "num_beams": 1, "max_new_tokens": NEW_TOKENS, "tokenizer": self.tokenizer}
-        shown = {"output_scores": True, "return_dict_in_generate": True}
         # Without a mask, it would take a token that is also its padding for padding.
-        result = self.model.generate(ids, attention_mask=torch.ones_like(ids), **greedy, **shown)
-        return Continuation(flags, prompt, result.sequences[0, len(prompt) :].tolist(), result.scores)
+        return Continuation(flags, prompt, *self.generate(ids, attention_mask=torch.ones_like(ids)))
 
     def require_same_tokens(self, found: list[int], right: Continuation, epsilon: float) -> None:
         """Up to the first that wins only by rounding."""
@@ -73,18 +80,22 @@ class GenerationOracle(Oracle):
         self.require_equal(len(found), len(right.tokens), "the number of new tokens")
 
     def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
-        continuations = [self.continuation(*prompt) for prompt in self.prompts(subject, mpsrun)]
+        continuations = self.continuations(subject, mpsrun)
         epsilon = max(torch.finfo(self.model.dtype).eps, 1e-5)
         # mpsrun is about to hold them too.
         for weight in self.model.parameters():
             weight.data = weight.new_empty(0)
-        greedy = ["--temperature", 0, "--beams", 1, "--max-new-tokens", NEW_TOKENS]
+        greedy = ["--temperature", 0, "--beams", 1, "--max-new-tokens", self.new_tokens]
         for right in continuations:
             report = mpsrun.report("run", mpsrun.model, "-d", "cpu", "--once", *greedy, *right.flags)
             if error := report.get("error"):
                 message = error["message"].replace(str(mpsrun.model), "the file")
                 raise RefusalError(f"mpsrun fails on its export: {message}", error.get("hint", ""), report["exit_code"])
-            answer = report["answer"]
-            self.require_equal(report["generation"]["prompt_ids"], right.prompt, "the ids of a prompt")
-            self.require_same_tokens(answer["token_ids"], right, epsilon)
-            self.require_equal(answer["text"], self.tokenizer.backend_tokenizer.decode(answer["token_ids"]), "the text")
+            self.require_answer(report, right, epsilon)
+
+    def require_answer(self, report: Any, right: Continuation, epsilon: float) -> None:
+        answer = report["answer"]
+        self.require_equal(report["generation"].get("prompt_ids", []), right.prompt, "the ids of a prompt")
+        self.require_same_tokens(answer["token_ids"], right, epsilon)
+        text = self.tokenizer.decode(answer["token_ids"], skip_special_tokens=True)
+        self.require_equal(answer["text"], text, "the text")

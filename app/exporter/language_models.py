@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from functools import partial
 from typing import Any
@@ -15,7 +15,8 @@ from generation_oracle import GenerationOracle
 from oracle import Loaded
 from repository import Repository
 from stand_ins import stand_ins
-from subject import BAD_MODEL_FILE, FAILS_ON_CPU, RefusalError, Subject, first_line, require
+from subject import FAILS_ON_CPU, Programs, RefusalError, Subject, first_line, require
+from tokenizer_files import tokenizer_text
 
 # For a model whose positions have no stated end.
 USUAL_CONTEXT = 8192
@@ -68,12 +69,16 @@ def limit_context(subject: Subject, length: int, reason: str) -> None:
         subject.findings.append({"kind": "context_limited", "severity": "warning", "message": message})
 
 
-def checked_decoder(subject: Subject, layouts: list[CacheLayout], feeding: Feeding) -> Any:
-    model = subject.model
+@contextmanager
+def exporting(model: Any) -> Iterator[None]:
     # An export that fails prints all of the graph that it has so far.
     with redirect_stderr(io.StringIO()), stand_ins(model), first_frequencies(model):
-        program = export_decoder(Decoder(model, feeding), layouts)
-    step, context = program.module(), subject.task["context"]
+        yield
+
+
+def try_decoder(subject: Subject, step: Any, model: Any, layouts: list[CacheLayout], feeding: Feeding) -> None:
+    """Refuses a `step` that differs from the model, and limits the context to what has been shown."""
+    context = subject.task["context"]
     # A model might need its length only from some position on, so it gets no context beyond the trial.
     if feeding.hides_cached_length:
         context = min(context, USUAL_CONTEXT)
@@ -91,19 +96,31 @@ def checked_decoder(subject: Subject, layouts: list[CacheLayout], feeding: Feedi
     if difference:
         raise RefusalError(f"it gives {difference}")
     limit_context(subject, context, "the model was tried no further")
-    return program
 
 
-def export_language_model(name: str, subject: Subject) -> Any:
-    layouts = cache_layouts(subject.model, name)
+def with_first_feeding(name: str, model: Any, export: Callable[[Feeding], Programs]) -> Programs:
+    """That works."""
     failures = []
     for feeding in FEEDINGS:
         try:
-            return checked_decoder(subject, layouts, feeding)
+            return export(feeding)
         except Exception as error:
             failures.append(error)
-    message = f"{name} is {type(subject.model).__name__}, which does not work with a cache of fixed size"
+    message = f"{name} is {type(model).__name__}, which does not work with a cache of fixed size"
     raise RefusalError(f"{message}: {first_line(failures[0])}", code=FAILS_ON_CPU) from failures[0]
+
+
+def export_language_model(name: str, subject: Subject) -> Programs:
+    model = subject.model
+    layouts = cache_layouts(model, name)
+
+    def export(feeding: Feeding) -> Programs:
+        with exporting(model):
+            program = export_decoder(Decoder(model, feeding), layouts)
+        try_decoder(subject, program.module(), model, layouts, feeding)
+        return {"model": program}
+
+    return with_first_feeding(name, model, export)
 
 
 def settings_of(model: Any) -> dict[str, Any]:
@@ -113,23 +130,21 @@ def settings_of(model: Any) -> dict[str, Any]:
     return {key: value for key, value in stated.items() if key in known}
 
 
-def tokenizer_text(name: str, tokenizer: Any) -> str:
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise RefusalError(f"{type(tokenizer).__name__} has no tokenizer.json", code=BAD_MODEL_FILE)
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise RefusalError(f"{name} has no vocabulary", "Save its tokenizer beside it.", BAD_MODEL_FILE)
-    return str(tokenizer.backend_tokenizer.to_str())
-
-
-def load(repository: Repository) -> Loaded:
+def load_generator(repository: Repository, kind: str) -> Any:
     if "quantization_config" in repository.json("config.json"):
         raise RefusalError(f"{repository.name} is quantized", "Export the model that it was made from.")
-    repository.fetch("generation_config.json", "chat_template.jinja")
+    repository.fetch("generation_config.json")
     repository.json("generation_config.json")  # transformers would pass over a damaged one.
-    model = repository.load_model("AutoModelForCausalLM", dtype="auto")
+    model = repository.load_model(kind, dtype="auto")
     # Its other ways need operators that only Python has.
     if stacked_experts(model):
         model.set_experts_implementation("batched_mm")
+    return model
+
+
+def load(repository: Repository) -> Loaded:
+    model = load_generator(repository, "AutoModelForCausalLM")
+    repository.fetch("chat_template.jinja")
     tokenizer = repository.load("AutoTokenizer")
     context = stated_context(model.config.get_text_config())
     task = {"task": "generate", "context": context, "most_tokens_in_call": most_tokens_in_call(model)}

@@ -22,15 +22,15 @@ LOADERS: dict[str, Callable[[Repository], Loaded]] = {
 }
 
 TASKS = (
-    "mpsrun export takes causal language models, text classification, reranking, sentence embeddings,\n"
-    "image classification, detection, segmentation and CTC speech recognition.\n"
+    "mpsrun export takes causal language models, encoder-decoder models, text classification, reranking,\n"
+    "sentence embeddings, image classification, detection, segmentation, and speech recognition with CTC or Whisper.\n"
     "Export any other model in Python, with torch.export."
 )
 
 
 def task_in_words(architecture: str) -> str:
     if re.search("(ConditionalGeneration|EncoderDecoderModel)$", architecture):
-        return "text generation with an encoder"
+        return "text generation from another kind of input"
     _, found, head = architecture.rpartition("For")
     if not found or not head[:1].isupper():
         return "no task of its own"
@@ -41,6 +41,22 @@ def is_causal_language_model(config: dict[str, Any], architecture: str) -> bool:
     classes = require("transformers.models.auto.modeling_auto", "transformers").MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     own = classes.get(config.get("model_type"))
     return own is not None and (architecture == own or architecture.endswith("ForCausalLM"))
+
+
+def generating_loader(config: dict[str, Any], architecture: str) -> Callable[[Repository], Loaded] | None:
+    # They import transformers, which other models may do without.
+    import encoder_decoders
+    import language_models
+    import whisper_models
+
+    if architecture == "WhisperForConditionalGeneration":
+        return whisper_models.load
+    if architecture == "VisionEncoderDecoderModel":
+        return encoder_decoders.photo_to_text
+    classes = require("transformers.models.auto.modeling_auto").MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    if architecture == classes.get(config.get("model_type")) and config.get("is_encoder_decoder", True):
+        return encoder_decoders.text_to_text
+    return language_models.load if is_causal_language_model(config, architecture) else None
 
 
 def load_repository(repository: Repository) -> Loaded:
@@ -61,11 +77,8 @@ def load_repository(repository: Repository) -> Loaded:
         return sentence_models.load(repository, kind)
     if is_classifier:
         return text_models.classifier(repository)
-    if is_causal_language_model(config, architecture):
-        # It imports transformers, which other models may do without.
-        import language_models
-
-        return language_models.load(repository)
+    if load_generator := generating_loader(config, architecture):
+        return load_generator(repository)
     raise RefusalError(f"{name} is {architecture}, for {task_in_words(architecture)}", TASKS)
 
 

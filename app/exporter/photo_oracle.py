@@ -5,6 +5,8 @@ stage has agreed, the library goes on from mpsrun's result.
 """
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -53,6 +55,28 @@ def pixel_difference(found: Tensor, right: Tensor, flags: Flags) -> str | None:
     return f"the model pixels that are off by up to {levels.max():.0f} levels in 255, after its preprocessing"
 
 
+@dataclass
+class TriedPhoto:
+    name: str
+    photo: Any
+    path: str
+    pixels: Tensor  # As mpsrun gives them to the model.
+
+
+def compared_pixels(oracle: Oracle, pixels_of: Callable[[Any], Tensor], subject: Subject, mpsrun: Mpsrun) -> list[TriedPhoto]:
+    photos = {name: made_up_photo(*size) for name, size in SIZES.items()}
+    paths = {name: str(mpsrun.scratch / f"{name}.png") for name in photos}
+    for name, photo in photos.items():
+        photo.save(paths[name], compress_level=0)
+    sample = next(iter(subject.sample.values())) if subject.sample else pixels_of(photos["a wide photo"])
+    probe = mpsrun.with_probe(Pixels(), sample, {"preprocess.json": subject.extra_files()["preprocess.json"]})
+    lines = probe.batch({name: {"inputs": {"photo": path}} for name, path in paths.items()})
+    tried = [TriedPhoto(name, photo, paths[name], outputs_in(lines[name])[0]) for name, photo in photos.items()]
+    for each in tried:
+        oracle.require_none(pixel_difference(each.pixels, pixels_of(each.photo), subject.preprocessing), each.name)
+    return tried
+
+
 class PhotoOracle(Oracle):
     model: Any
 
@@ -70,18 +94,10 @@ class PhotoOracle(Oracle):
         return ["--threshold", 0] if subject.task["task"] == "detect" else []
 
     def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
-        photos = {name: made_up_photo(*size) for name, size in SIZES.items()}
-        paths = {name: str(mpsrun.scratch / f"{name}.png") for name in photos}
-        for name, photo in photos.items():
-            photo.save(paths[name], compress_level=0)
-        ((parameter, sample),) = subject.sample.items()
-        probe = mpsrun.with_probe(Pixels(), sample, {"preprocess.json": subject.extra_files()["preprocess.json"]})
-        lines = probe.batch({name: {"inputs": {"photo": path}} for name, path in paths.items()})
-        pixels = {name: outputs_in(line)[0] for name, line in lines.items()}
-        for name, photo in photos.items():
-            self.require_none(pixel_difference(pixels[name], self.pixels(photo), subject.preprocessing), name)
-        records = {name: {"inputs": {parameter: paths[name]}} for name in list(photos)[:RUN_PHOTOS]}
-        for name, line in mpsrun.batch(records, *self.flags(subject)).items():
-            reference = Reference(self.model, partial(self.outputs, photos[name], pixels[name]), rtol=1e-4)
-            self.require_none(reference.difference(outputs_in(line)), name)
-            self.require_answer(photos[name], line, subject)
+        (parameter,) = subject.sample
+        tried = compared_pixels(self, self.pixels, subject, mpsrun)[:RUN_PHOTOS]
+        lines = mpsrun.batch({each.name: {"inputs": {parameter: each.path}} for each in tried}, *self.flags(subject))
+        for each in tried:
+            reference = Reference(self.model, partial(self.outputs, each.photo, each.pixels), rtol=1e-4)
+            self.require_none(reference.difference(outputs_in(lines[each.name])), each.name)
+            self.require_answer(each.photo, lines[each.name], subject)

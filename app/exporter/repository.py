@@ -84,8 +84,8 @@ class Repository:
     def load_model(self, kind: str, dtype: str = "float32", **options: Any) -> Any:
         """transformers would fill in missing weights with random numbers."""
         model, info = self.load(kind, dtype=dtype, output_loading_info=True, **options)
-        # No sentence model uses BERT's pooler.
-        missing = sorted(key for key in info["missing_keys"] if not key.startswith("pooler."))
+        # No sentence model and no decoder uses a pooler.
+        missing = sorted(key for key in info["missing_keys"] if not key.startswith(("pooler.", "encoder.pooler.")))
         missing = [key for key in missing if not key.endswith("masked_spec_embed")]  # Only training uses it.
         if missing:
             raise RefusalError(f"{self.name} has no weights for {', '.join(missing[:3])}", code=BAD_MODEL_FILE)

@@ -14,9 +14,10 @@ from unittest import mock
 import torch
 from binary import Mpsrun
 from oracle import Oracle
-from subject import CANNOT_WRITE, RefusalError, Subject
+from subject import CANNOT_WRITE, Programs, RefusalError, Subject
 from torch import Tensor
 from torch._export.serde import serialize
+from torch.export.pt2_archive._package import package_pt2
 from tracing import export_program, outputs_of
 
 MOST_KEPT_VALUES = 4096
@@ -52,7 +53,7 @@ def writing(path: Path) -> Iterator[None]:
         raise RefusalError(f"cannot write {path}: {error.strerror}", code=CANNOT_WRITE) from error
 
 
-def save_program(program: Any, file: BinaryIO, extras: dict[str, str]) -> None:
+def save_programs(programs: Programs, file: BinaryIO, extras: dict[str, str]) -> None:
     """Some versions of torch pickle all weights in memory, and then write them in another way."""
     pickled = serialize.serialize_torch_artifact
 
@@ -60,11 +61,11 @@ def save_program(program: Any, file: BinaryIO, extras: dict[str, str]) -> None:
         return b"" if isinstance(artifact, dict) else pickled(artifact, *options)
 
     with mock.patch.object(serialize, "serialize_torch_artifact", without_weights):
-        torch.export.save(program, file, extra_files=extras)
+        package_pt2(file, exported_programs=programs, extra_files=extras)
 
 
 @contextmanager
-def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterator[Path]:
+def unfinished_file(programs: Programs, extras: dict[str, str], path: Path) -> Iterator[Path]:
     """It replaces `path` if the block ends well."""
     target = path.resolve()
     with writing(path):
@@ -72,7 +73,7 @@ def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterato
     with temporary as folder:
         unfinished = Path(folder, "model.pt2")
         with writing(path), unfinished.open("wb") as file:
-            save_program(program, file, extras)
+            save_programs(programs, file, extras)
             file.flush()
             os.fsync(file.fileno())
         yield unfinished
@@ -86,15 +87,15 @@ def unfinished_file(program: Any, extras: dict[str, str], path: Path) -> Iterato
 def save_subject(subject: Subject, oracle: Oracle, path: Path, binary: str, say: Callable[[str], None]) -> None:
     require_apart(path, subject.sources)
     say(f"Exporting it, to {subject.task['task']}")
-    program = (subject.export or export_program)(subject)
+    programs = subject.export(subject) if subject.export else {"model": export_program(subject)}
     if subject.is_padding_harmless:
         say("Trying it with padding")
-        subject.task["padding"] = "harmless" if subject.is_padding_harmless(program) else "harmful"
+        subject.task["padding"] = "harmless" if subject.is_padding_harmless(programs["model"]) else "harmful"
     extras = subject.extra_files()
     if subject.sample:
         kept = [kept_part(output) for output in outputs_of(subject.model, subject.sample)]
         extras["sample_outputs.json"] = json.dumps({"outputs": kept})
-    with unfinished_file(program, extras, path) as unfinished, tempfile.TemporaryDirectory() as scratch:
+    with unfinished_file(programs, extras, path) as unfinished, tempfile.TemporaryDirectory() as scratch:
         say(f"Comparing mpsrun's answers with {oracle.name}")
         oracle.compare(subject, Mpsrun(binary, unfinished, Path(scratch)))
         say(f"Writing {path}")

@@ -7,10 +7,8 @@ from oracle import Loaded
 from repository import Repository
 from speech_oracle import SpeechOracle
 from subject import RefusalError, Subject
+from tokenizer_files import CLEAN_UP
 from torch import Tensor, nn
-
-# What the setting clean_up_tokenization_spaces does, in its order.
-CLEAN_UP = [[text, text.strip()] for text in (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")]
 
 
 class Transcriber(nn.Module):
@@ -62,9 +60,11 @@ def transcriber(repository: Repository) -> Loaded:
     model = repository.load_model("AutoModelForCTC")
     tokens = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
     rate = extractor.sampling_rate
+    ratio = getattr(model.config, "inputs_to_logits_ratio", None)
+    frame_length = {"samples_per_frame": ratio} if ratio else {}
     subject = Subject(
         Transcriber(model, extractor.do_normalize),
-        {"task": "transcribe", **spelling_of(tokenizer)},
+        {"task": "transcribe", **spelling_of(tokenizer), **frame_length},
         {"samples": torch.randn(2, rate) / 10},
         {"samples": torch.randn(3, rate // 2) / 10},
         labels=[token.lower() for token in tokens] if getattr(tokenizer, "do_lower_case", False) else tokens,

@@ -41,9 +41,12 @@ class CausalTable:
 
 
 @contextmanager
-def causal_tables_at(model: nn.Module, positions: Tensor) -> Iterator[None]:
+def tables_at(model: nn.Module, positions: Tensor) -> Iterator[None]:
     with ExitStack() as patches:
         for part in model.modules():
+            # It counts on from the cached length, which is a tensor here.
+            if type(part).__name__ == "TrOCRLearnedPositionalEmbedding":
+                patches.enter_context(mock.patch.object(part, "forward", partial(part.forward, position_ids=positions)))
             table = getattr(part, "bias", None)
             if isinstance(table, Tensor) and table.dtype == torch.bool and table.dim() == 4:
                 patches.enter_context(mock.patch.dict(vars(part), bias=CausalTable(table, positions)))

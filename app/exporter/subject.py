@@ -11,6 +11,8 @@ from typing import Any
 
 BAD_INPUT, BAD_MODEL_FILE, FAILS_ON_CPU, CANNOT_WRITE = 2, 3, 6, 9
 
+Programs = dict[str, Any]  # Those of one file, by name. "model" is the main one.
+
 
 class RefusalError(Exception):
     """Ends the export with one of mpsrun's exit codes."""
@@ -33,7 +35,7 @@ class Subject:
     sources: list[Path] = field(default_factory=list)  # The files that it was loaded from.
     findings: list[dict[str, str]] = field(default_factory=list)
     files: dict[str, Any] = field(default_factory=dict)  # Further JSON that the file carries.
-    export: Callable[["Subject"], Any] | None = None  # For a model that has no samples, and exports in its own way.
+    export: Callable[["Subject"], Programs] | None = None  # For a model that has no samples.
 
     def has_batch(self) -> bool:
         """Whether the first dimension is meant to be dynamic."""

@@ -86,7 +86,7 @@ def test_layers_may_share_the_keys_and_values_of_others():
 
 
 def test_a_window_at_the_end_of_the_cache_is_found_although_a_short_trial_would_not_show_it(monkeypatch):
-    monkeypatch.setattr("decoder_graph.causal_tables_at", lambda *_: nullcontext())
+    monkeypatch.setattr("decoder_graph.tables_at", lambda *_: nullcontext())
     with pytest.raises(RefusalError, match=r"GPTNeoForCausalLM.*nearly empty"):
         export(saved("gpt_neo", window_size=256, max_position_embeddings=2048))
 
