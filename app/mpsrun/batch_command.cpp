@@ -4,6 +4,7 @@
 #include "batch/dispatch.h"
 #include "batch/result_files.h"
 #include "commands.h"
+#include "protocol/answer_files.h"
 
 namespace mpsrun {
 namespace {
@@ -24,6 +25,7 @@ Report perform_batch(const Request& request, BatchRequest items, const LogSink& 
       isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
   Job job = request.job;
   job.batch.needs_values = is_named_like_array(items.results);
+  job.answer.needs_cues = is_named_like_subtitles('.' + job.batch.output_format);
   if (job.batch.needs_values && (job.batch.no_values || !job.batch.output_dir.empty()))
     throw Error(ExitCode::BadInput,
                 "one array of results needs the values that --no-values and --output-dir leave out");
@@ -51,10 +53,13 @@ void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& it
   batch.add_flag("--overwrite", items.overwrite, "Replaces earlier results, and files in --output-dir")
       ->excludes(resume)
       ->group(group);
-  auto* folder = batch.add_option("--output-dir", options.output_dir, "Saves each output tensor there as a file");
+  auto* folder =
+      batch.add_option("--output-dir", options.output_dir, "Saves each output tensor or transcript there as a file");
   folder->type_name("DIR")->group(group);
-  batch.add_option("--output-format", options.output_format, "The format of those files (default: npy)")
-      ->check(CLI::IsMember({"npy", "npz", "safetensors", "pt", "json", "csv", "png", "wav"}))
+  batch
+      .add_option("--output-format", options.output_format,
+                  "The format of those files (default: npy; for Whisper, txt)")
+      ->check(CLI::IsMember({"npy", "npz", "safetensors", "pt", "json", "csv", "png", "wav", "txt", "srt", "vtt"}))
       ->type_name("")
       ->needs(folder)
       ->group(group);
@@ -95,6 +100,7 @@ void add_batch_command(CLI::App& app, Request& request) {
       ->group(group);
   add_input_options(batch, job);
   add_generation_options(batch, job);
+  add_speech_options(batch, job);
   batch.remove_option(batch.get_option("--text"));
   add_device_option(batch, job);
   add_engine_option(batch, job);

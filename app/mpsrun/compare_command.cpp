@@ -67,6 +67,7 @@ void add_compare_command(CLI::App& app, Request& request) {
       ->group("");
   compare.add_flag("--special-tokens", job.generation.special_tokens, "Lets the special tokens in a text act as such")
       ->group("Inputs");
+  add_speech_options(compare, job, "Inputs");
   add_device_option(compare, job);
   add_engine_option(compare, job);
   add_adaptation_options(compare, job);
@@ -90,6 +91,11 @@ void add_compare_command(CLI::App& app, Request& request) {
   add_amount(
       compare, "--max-kl", [&thresholds](double nats) { thresholds.max_kl = nats; },
       "Exits 1 if the mean KL divergence of B from A is larger")
+      ->type_name("X")
+      ->group(group);
+  add_amount(
+      compare, "--max-wer", [&thresholds](double rate) { thresholds.max_word_error_rate = rate; },
+      "Exits 1 if the word error rate of B against A is larger, such as 0.05")
       ->type_name("X")
       ->group(group);
   add_repeated(compare, "--ignore-output", job.comparison.ignored_outputs, "Leaves this output out")

@@ -12,7 +12,8 @@ void add_generation_options(CLI::App& command, Job& job) {
           "--system", [&options](const std::string& text) { options.system = text; }, "A system message")
       ->type_name("TEXT")
       ->group(group);
-  command.add_flag("--raw", options.raw, "Takes the prompt without the model's chat template")->group(group);
+  command.add_flag("--raw", options.raw, "Takes the prompt without a chat template; keeps all that Whisper writes")
+      ->group(group);
   command.add_flag("--special-tokens", options.special_tokens, "Lets the special tokens in a prompt act as such")
       ->group(group);
   const auto add_count = [&](const char* flag, std::optional<int64_t>& count, int least, const char* help) {
@@ -40,7 +41,18 @@ void add_generation_options(CLI::App& command, Job& job) {
   add_amount(command, "--repetition-penalty", set_penalty, "Makes the tokens so far less likely; 1 is none")
       ->type_name("X")
       ->group(group);
-  add_count("--beams", options.beams, 1, "1 does without the beam search that a model asks for");
+  add_count("--beams", options.beams, 1, "Searches for the likeliest answer with N beams; 1 is no search");
+}
+
+void add_speech_options(CLI::App& command, Job& job, const std::string& group) {
+  GenerationOptions& options = job.generation;
+  command
+      .add_option_function<std::string>(
+          "--language", [&options](const std::string& code) { options.language = code; },
+          "The language that Whisper hears, such as de (default: detected)")
+      ->type_name("CODE")
+      ->group(group);
+  command.add_flag("--translate", options.translates, "Has Whisper translate into English")->group(group);
 }
 
 }  // namespace mpsrun

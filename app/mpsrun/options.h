@@ -34,6 +34,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
 void add_input_options(CLI::App& command, Job& job);
 CLI::Option* add_seed_option(CLI::App& command, Job& job);
 void add_generation_options(CLI::App& command, Job& job);
+void add_speech_options(CLI::App& command, Job& job, const std::string& group = "Generation");
 void add_cutting_options(CLI::App& command, Cutting& cutting);
 void add_device_option(CLI::App& command, Job& job,
                        const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/wording.h"
+#include "batch/progress_bar.h"
 #include "commands.h"
 #include "printing.h"
 #include "process/assertions.h"
@@ -12,19 +14,57 @@ namespace mpsrun {
 
 namespace {
 
+// Prints an answer as it comes: a transcript cue by cue, over a line with the progress.
+class AnswerPrinter {
+ public:
+  AnswerPrinter(const Presentation& presentation, bool is_alone)
+      : is_alone_(is_alone),
+        is_for_program_(is_alone && isatty(STDOUT_FILENO) == 0),
+        shows_text_(is_alone || presentation.shows_text()),
+        shows_progress_(isatty(STDERR_FILENO) != 0 && !presentation.quiet && !presentation.verbose &&
+                        is_for_program_ == is_alone) {}
+
+  void show(const AnswerPiece& piece) {
+    has_started_ = true;
+    progress_.hide();
+    if (shows_text_) print(is_for_program_ ? piece.text : text_.add(shown_text(piece)));
+    if (shows_progress_ && piece.is_of_transcript()) progress_.show(piece);
+  }
+
+  void finish() {
+    progress_.hide();
+    print(text_.finish());
+  }
+
+  bool has_started() const { return has_started_; }
+
+ private:
+  std::string shown_text(const AnswerPiece& piece) const {
+    if (is_alone_ || !piece.is_of_transcript()) return piece.text;
+    std::string lines;
+    for (const Cue& cue : piece.cues) lines += concat('[', format_duration(cue.start), "] ", cue.text, '\n');
+    return lines;
+  }
+
+  bool is_alone_;
+  bool is_for_program_;
+  bool shows_text_;
+  bool shows_progress_;
+  bool has_started_ = false;
+  StreamedText text_;
+  RecordingProgress progress_;
+};
+
 Report perform_run(Request& request, const LogSink& log) {
   Presentation& presentation = request.presentation;
   const bool prints_answer_alone = request.job.output == "-";
   if (prints_answer_alone && presentation.json)
     throw Error(ExitCode::BadInput, "-o - and --json both need standard output");
-  const bool is_for_program = prints_answer_alone && isatty(STDOUT_FILENO) == 0;
-  const bool streams = prints_answer_alone || presentation.shows_text();
-  StreamedText text;
-  const auto show = [&](const std::string& part) { print(is_for_program ? part : text.add(part)); };
-  Report report = Supervisor(log, streams ? AnswerSink(show) : nullptr).perform(request.job);
-  print(text.finish());
+  AnswerPrinter printer(presentation, prints_answer_alone);
+  Report report = Supervisor(log, [&](const AnswerPiece& piece) { printer.show(piece); }).perform(request.job);
+  printer.finish();
   if (prints_answer_alone) presentation.quiet = true;
-  if (presentation.shows_text() && report.generation && report.answer) {
+  if (presentation.shows_text() && printer.has_started() && report.answer) {
     report.answer.reset();
     print("\n");
   }
@@ -41,6 +81,7 @@ void add_run_command(CLI::App& app, Request& request) {
   run.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
   add_input_options(run, job);
   add_generation_options(run, job);
+  add_speech_options(run, job);
   add_device_option(run, job);
   add_engine_option(run, job);
   add_adaptation_options(run, job);
@@ -48,9 +89,8 @@ void add_run_command(CLI::App& app, Request& request) {
       run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
   run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
 
-  run.add_option(
-         "-o,--output", job.output,
-         "Saves the outputs: .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav; or the answer: .txt or -")
+  run.add_option("-o,--output", job.output,
+                 "Saves the outputs (.npz .npy .safetensors .pt .json .csv .png .wav) or the answer (.txt .srt .vtt -)")
       ->type_name("FILE")
       ->group("Outputs");
   run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
@@ -88,6 +128,7 @@ void add_run_command(CLI::App& app, Request& request) {
       "  mpsrun model.pt2\n"
       "  mpsrun resnet18.pt2 -i cat.jpg --labels imagenet.txt\n"
       "  mpsrun smol.pt2 --text \"Why is the sky blue?\"\n"
+      "  mpsrun whisper.pt2 -i interview.m4a -o interview.srt\n"
       "  mpsrun model.pt2 -i 8x3x224x224 --dtype float16\n"
       "  mpsrun model.pt2 -i batch.npz -o outputs.npz --once\n"
       "  mpsrun model.pt2 -d mps-emulated --strict --json");

@@ -17,6 +17,7 @@
 
 int main(int /*argc*/, char** argv) {  // NOLINT(bugprone-exception-escape): the supervisor reports the abort.
   using namespace mpsrun;
+  fcntl(worker_channel_number, F_SETFD, FD_CLOEXEC);
   Channel channel{Descriptor(worker_channel_number)};
   if (fcntl(channel.number(), F_SETFD, FD_CLOEXEC) != 0) {
     std::cerr << "This program is started by mpsrun.\n";

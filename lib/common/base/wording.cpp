@@ -57,6 +57,13 @@ std::string suggest(std::string_view word, const std::vector<std::string>& choic
   return choices.empty() ? "There are none." : concat("There are ", list_some(choices, 20), '.');
 }
 
+std::string format_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(seconds);
+  const auto two_digits = [](int64_t number) { return concat(std::setfill('0'), std::setw(2), number); };
+  return whole < 3600 ? concat(whole / 60, ':', two_digits(whole % 60))
+                      : concat(whole / 3600, ':', two_digits(whole / 60 % 60), ':', two_digits(whole % 60));
+}
+
 std::string format_bytes(int64_t bytes) {
   auto size = static_cast<double>(bytes);
   for (const char* unit : {" bytes", " kB", " MB"}) {

@@ -19,6 +19,9 @@ std::string format_number(double value, int significant_digits = 3);
 // "1.5 ms" or "2 s"
 std::string format_time(double milliseconds);
 
+// "1:05" or "1:01:05"
+std::string format_duration(double seconds);
+
 // "12 bytes" or "1.5 MB"
 std::string format_bytes(int64_t bytes);
 

@@ -23,17 +23,46 @@ struct Segment {
   double share = 0;  // Of the pixels.
 };
 
+// A line of subtitles.
+struct Cue {
+  double start = 0;  // In seconds.
+  double end = 0;
+  std::string text;
+};
+
 struct TaskAnswer {
   std::optional<std::string> text{};
   std::optional<std::vector<int64_t>> token_ids{};
+  std::optional<std::vector<Cue>> cues{};
+  std::optional<std::string> language{};
   std::optional<std::vector<Detection>> detections{};
   std::optional<std::vector<Segment>> segments{};
 };
 
-// What a generated answer has gained. Its text may lag behind its tokens.
+// What a generated answer or a transcript has gained. Its text may lag behind its tokens.
 struct AnswerPiece {
-  std::string text;
-  std::vector<int64_t> token_ids;
+  std::string text{};
+  std::vector<int64_t> token_ids{};
+  std::vector<Cue> cues{};
+  double seconds_done = 0;
+  double recording_seconds = 0;  // 0 unless it is of a transcript.
+
+  bool is_of_transcript() const { return recording_seconds > 0; }
+
+  void append(const AnswerPiece& next) {
+    text += next.text;
+    token_ids.insert(token_ids.end(), next.token_ids.begin(), next.token_ids.end());
+    cues.insert(cues.end(), next.cues.begin(), next.cues.end());
+    seconds_done = next.seconds_done;
+    recording_seconds = next.recording_seconds;
+  }
+
+  TaskAnswer as_answer() const {
+    TaskAnswer answer{.text = text};
+    if (!token_ids.empty() || !is_of_transcript()) answer.token_ids = token_ids;
+    if (is_of_transcript()) answer.cues = cues;
+    return answer;
+  }
 };
 
 // How a generated answer came about.
@@ -41,7 +70,7 @@ struct Generation {
   int64_t prompt_tokens = 0;
   int64_t new_tokens = 0;
   std::string finish_reason{};  // "stop" or "length"; empty if it did not finish.
-  std::string ended_by{};       // "end_token", "stop_text", "max_new_tokens" or "context".
+  std::string ended_by{};       // "end_token", "stop_text", "max_new_tokens", "context" or "recording".
   int64_t checked_tokens = 0;
   std::optional<double> first_token_ms{};
   std::optional<double> tokens_per_second{};
@@ -50,6 +79,8 @@ struct Generation {
   std::optional<double> cpu_first_token_ms{};
   std::optional<double> cpu_tokens_per_second{};
   std::optional<std::vector<int64_t>> prompt_ids{};
+  std::optional<double> recording_seconds{};
+  std::optional<double> transcription_ms{};  // Without checks and compiling.
 };
 
 // One output of two models, over one item or many.
@@ -71,6 +102,12 @@ struct PredictionSums {
   int64_t predicted_tokens = 0;  // A text's last position has none.
 };
 
+// Of two transcripts.
+struct WordErrors {
+  int64_t errors = 0;  // The words that the second has changed, left out or added.
+  int64_t words = 0;   // Of the first.
+};
+
 struct ComparedModel {
   std::string path;
   std::string flags{};
@@ -86,6 +123,8 @@ struct ModelComparison {
   std::vector<OutputAgreement> outputs{};
   std::optional<Ratio> speedup{};         // Of the second over the first.
   std::optional<double> kl_divergence{};  // Of the second from the first, in nats for a token.
+  std::optional<WordErrors> word_errors{};
+  std::optional<double> word_error_rate{};
 };
 
 }  // namespace mpsrun

@@ -58,6 +58,7 @@ void fields(Is<TextOptions> auto& options, auto&& field) {
 void fields(Is<AnswerOptions> auto& options, auto&& field) {
   field("task", options.task);
   field("threshold", options.threshold);
+  field("needs_cues", options.needs_cues);
 }
 
 void fields(Is<GenerationOptions> auto& options, auto&& field) {
@@ -72,6 +73,8 @@ void fields(Is<GenerationOptions> auto& options, auto&& field) {
   field("min_p", options.min_p);
   field("repetition_penalty", options.repetition_penalty);
   field("beams", options.beams);
+  field("language", options.language);
+  field("translates", options.translates);
 }
 
 void fields(Is<TimingOptions> auto& options, auto&& field) {
@@ -519,9 +522,22 @@ void fields(Is<Segment> auto& record, auto&& field) {
   field("share", record.share);
 }
 
+void fields(Is<Cue> auto& record, auto&& field) {
+  field("start", record.start);
+  field("end", record.end);
+  field("text", record.text);
+}
+
+void fields(Is<WordErrors> auto& record, auto&& field) {
+  field("errors", record.errors);
+  field("words", record.words);
+}
+
 void fields(Is<TaskAnswer> auto& record, auto&& field) {
   field("text", record.text);
   field("token_ids", record.token_ids);
+  field("cues", record.cues);
+  field("language", record.language);
   field("detections", record.detections);
   field("segments", record.segments);
 }
@@ -529,6 +545,9 @@ void fields(Is<TaskAnswer> auto& record, auto&& field) {
 void fields(Is<AnswerPiece> auto& record, auto&& field) {
   field("text", record.text);
   field("token_ids", record.token_ids);
+  field("cues", record.cues);
+  field("seconds_done", record.seconds_done);
+  field("recording_seconds", record.recording_seconds);
 }
 
 void fields(Is<Generation> auto& record, auto&& field) {
@@ -544,6 +563,8 @@ void fields(Is<Generation> auto& record, auto&& field) {
   field("cpu_first_token_ms", record.cpu_first_token_ms);
   field("cpu_tokens_per_second", record.cpu_tokens_per_second);
   field("prompt_ids", record.prompt_ids);
+  field("recording_seconds", record.recording_seconds);
+  field("transcription_ms", record.transcription_ms);
 }
 
 void fields(Is<OutputAgreement> auto& record, auto&& field) {
@@ -578,6 +599,8 @@ void fields(Is<ModelComparison> auto& record, auto&& field) {
   field("outputs", record.outputs);
   field("speedup", record.speedup);
   field("kl_divergence", record.kl_divergence);
+  field("word_errors", record.word_errors);
+  field("word_error_rate", record.word_error_rate);
 }
 
 void fields(Is<Report> auto& report, auto&& field) {
@@ -638,6 +661,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("file_stem", record.file_stem);
   field("defect", record.defect);
   field("keeps_files", record.keeps_files);
+  field("keeps_text", record.keeps_text);
   field("more_follows", record.more_follows);
   field("suspect", record.suspect);
   field("rebuilds_state", record.rebuilds_state);

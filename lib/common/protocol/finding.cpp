@@ -58,6 +58,8 @@ const std::map<FindingKind, std::string_view>& names() {
       {FindingKind::SettingIgnored, "setting_ignored"},
       {FindingKind::ContextLimited, "context_limited"},
       {FindingKind::ChatFormatUnknown, "chat_format_unknown"},
+      {FindingKind::SilenceSkipped, "silence_skipped"},
+      {FindingKind::RepeatsBroken, "repeats_broken"},
       {FindingKind::PlanAbandoned, "plan_abandoned"},
       {FindingKind::ShapesUnchecked, "shapes_unchecked"},
       {FindingKind::StateNotFollowed, "state_not_followed"},

@@ -63,6 +63,8 @@ enum class FindingKind : uint8_t {
   SettingIgnored,
   ContextLimited,
   ChatFormatUnknown,
+  SilenceSkipped,
+  RepeatsBroken,
   ShapesUnchecked,
   StateNotFollowed,
   NotJudged,

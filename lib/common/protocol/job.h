@@ -19,13 +19,16 @@ struct BatchOptions {
   int size = 1;
   bool carry_state = false;
   std::optional<int64_t> chunk;
+  std::optional<int64_t> window;  // What the worker takes `chunk` for, if the model is a transcriber from `export`.
   int check_every = 200;
   std::string output_dir;
-  std::string output_format = "npy";
+  std::string output_format;  // Empty unless a flag names one.
   bool no_values = false;
   bool joins_chunks = false;
   bool pads = false;
   bool needs_values = false;  // The results become one array.
+
+  std::string format_of_tensors() const { return output_format.empty() ? "npy" : output_format; }
 };
 
 struct BenchOptions {

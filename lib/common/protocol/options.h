@@ -59,6 +59,8 @@ struct GenerationOptions {
   std::optional<double> min_p;
   std::optional<double> repetition_penalty;
   std::optional<int64_t> beams;
+  std::optional<std::string> language;
+  bool translates = false;
 
   bool operator==(const GenerationOptions&) const = default;
 };
@@ -66,6 +68,7 @@ struct GenerationOptions {
 struct AnswerOptions {
   std::optional<Task> task;
   std::optional<double> threshold;
+  bool needs_cues = false;  // Subtitles are to be written.
 };
 
 struct TimingOptions {

@@ -15,8 +15,9 @@ BatchGuard::BatchGuard(const BatchRequest& request, const Job& job) : guard_(gua
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator(job.batch.output_dir, absent)) {
     const std::string name = entry.path().filename().string();
-    if (name.ends_with('.' + job.batch.output_format))
-      earlier_outputs_[name.substr(0, name.find('.'))].push_back(entry.path().string());
+    const std::string stem = name.substr(0, name.find('.'));
+    if (name.ends_with('.' + job.batch.format_of_tensors())) earlier_outputs_[stem].push_back(entry.path().string());
+    if (job.batch.output_format.empty() && name.ends_with(".txt")) stems_of_texts_.insert(stem);
   }
 }
 

@@ -232,9 +232,10 @@ class Dispatcher {
       if (earlier && !(history_ && shaped_state(*earlier))) continue;
       if (!earlier && input.empty() && !request_.results.empty()) input = sources_.fingerprint_of(*item);
       item->rebuilds_state = earlier.has_value();
-      item->keeps_files =
-          guard_.writes_outputs_of(*item) && !request_.overwrite && !results_.own_outputs().has_files_of(*item);
-      if (!item->keeps_files) results_.own_outputs().claim(*item);
+      const bool may_replace = request_.overwrite || results_.own_outputs().has_files_of(*item);
+      item->keeps_files = guard_.writes_outputs_of(*item) && !may_replace;
+      item->keeps_text = guard_.had_text_of(*item) && !may_replace;
+      if (!item->keeps_files && !item->keeps_text) results_.own_outputs().claim(*item);
       long_texts_.put_aside(*item);
       return Pending{std::move(*item), input};
     }

@@ -1,4 +1,4 @@
-// A line on the terminal that shows how far a batch is.
+// A line on the terminal that shows how far a batch or a transcript is.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,16 @@ namespace mpsrun {
 
 // "[#####-----] 500/1000  250 items/s  0:02 left". A pipe has no `total`, and so no bar and no time left.
 std::string describe_progress(const BatchSummary& so_far, std::optional<int64_t> total, double items_per_second);
+
+// "[#####-----] 3:00/6:00"
+class RecordingProgress {
+ public:
+  void show(const AnswerPiece& so_far);
+  void hide();
+
+ private:
+  bool is_shown_ = false;
+};
 
 class ProgressBar {
  public:

@@ -44,7 +44,9 @@ void add_output(const Json& output, RowCells& cells) {
 
 // "cup 0.99 [171,20,414,282]; spoon 0.9 [...]"
 void add_answer(const Json& answer, RowCells& cells) {
-  if (answer.contains("text")) cells.emplace_back("text", cell_of(answer.at("text")));
+  for (const char* key : {"text", "language"}) {
+    if (answer.contains(key)) cells.emplace_back(key, cell_of(answer.at(key)));
+  }
   for (const auto& [key, measure] : {std::pair{"detections", "score"}, {"segments", "share"}}) {
     if (!answer.contains(key)) continue;
     std::vector<std::string> parts;
@@ -67,7 +69,9 @@ void for_each_row(const std::string& path, const Visit& visit) {
     for (const char* key : {"prompt_tokens", "new_tokens", "finish_reason"}) {
       if (record.contains("generation")) cells.emplace_back(key, cell_of(record.at("generation").at(key)));
     }
-    if (record.contains("picture")) cells.emplace_back("picture", cell_of(record.at("picture")));
+    for (const char* key : {"picture", "file"}) {
+      if (record.contains(key)) cells.emplace_back(key, cell_of(record.at(key)));
+    }
     for (const Json& output : record.value("outputs", Json::array())) add_output(output, cells);
     std::vector<std::string> warnings;
     for (const Json& finding : record.value("findings", Json::array()))

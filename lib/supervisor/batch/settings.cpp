@@ -47,6 +47,8 @@ void add_generation_flags(const GenerationOptions& options, Json& settings) {
   add("--min-p", options.min_p);
   add("--repetition-penalty", options.repetition_penalty);
   add("--beams", options.beams);
+  add("--language", options.language);
+  if (options.translates) settings["--translate"] = true;
   if (options.raw) settings["--raw"] = true;
   if (options.special_tokens) settings["--special-tokens"] = true;
   if (!options.stops.empty()) settings["--stop"] = options.stops;
@@ -71,7 +73,7 @@ std::string describe_settings(const Job& job, const Shard& shard) {
                 {"--output-dir", job.batch.output_dir.empty()
                                      ? ""
                                      : (std::filesystem::path(job.batch.output_dir) / "").lexically_normal().string()},
-                {"--output-format", job.batch.output_format},
+                {"--output-format", job.batch.format_of_tensors()},
                 {"--output-rate", job.output_rate.value_or(0)},
                 {"--shard", concat(shard.number, '/', shard.count)}};
   // Only where they are given, since the settings of earlier releases lack them.

@@ -18,8 +18,8 @@ namespace fs = std::filesystem;
 
 // Only a worker can tell. The names spare it a look at the files of most batches.
 bool may_be_table(const std::string& file) {
-  static const std::set<std::string> others{".npy",  ".npz", ".safetensors", ".pt",   ".pth", ".jpg",
-                                            ".jpeg", ".png", ".wav",         ".flac", ".ogg", ".mp3"};
+  static const std::set<std::string> others{".npy", ".npz",  ".safetensors", ".pt",  ".pth", ".jpg", ".jpeg", ".png",
+                                            ".wav", ".flac", ".ogg",         ".mp3", ".m4a", ".mp4", ".mov"};
   return !others.contains(lowercase(fs::path(file).extension().string()));
 }
 

@@ -29,7 +29,7 @@ class Chat {
  public:
   Chat(const Job& job, const ChatDisplay& display, const LogSink& log)
       : job_(job), display_(display), worker_(job, log), is_at_terminal_(isatty(STDIN_FILENO) != 0) {
-    worker_.stream_to(display.show_text);
+    worker_.stream_to([show = display.show_text](const AnswerPiece& piece) { show(piece.text); });
   }
 
   Report run() {

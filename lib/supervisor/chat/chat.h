@@ -6,7 +6,7 @@
 namespace mpsrun {
 
 struct ChatDisplay {
-  AnswerSink show_text;
+  std::function<void(const std::string&)> show_text;
   std::function<void()> end_answer;
   std::function<void(const std::string&)> show_remark;
 };

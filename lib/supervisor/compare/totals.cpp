@@ -15,8 +15,10 @@ namespace {
 struct Totals {
   std::vector<OutputAgreement> outputs;
   std::set<std::string> with_directions;  // The outputs that were more than one number for some item.
+  bool lacks_outputs = false;             // Of some item there were only transcripts.
   bool has_numbers = false;               // Not only booleans.
   std::optional<PredictionSums> predictions;
+  std::optional<WordErrors> word_errors;
 };
 
 void add_predictions(const PredictionSums& item, Totals& all) {
@@ -37,14 +39,34 @@ void describe_predictions(const PredictionSums& sums, ModelComparison& compariso
 std::optional<Error> judge_divergence(const std::optional<ModelComparison>& comparison, const Thresholds& thresholds) {
   if (!thresholds.max_kl) return std::nullopt;
   if (!comparison || !comparison->kl_divergence)
-    return Error(ExitCode::BadInput, "--max-kl is for models that generate text");
+    return Error(ExitCode::BadInput, "--max-kl is for models that generate text, and do not transcribe");
   if (*comparison->kl_divergence <= *thresholds.max_kl) return std::nullopt;
   return Error(ExitCode::Mismatch,
                concat("the KL divergence of B from A is ", format_number(*comparison->kl_divergence),
                       ", above --max-kl ", *thresholds.max_kl));
 }
 
+void describe_words(const WordErrors& found, ModelComparison& comparison) {
+  comparison.word_errors = found;
+  comparison.word_error_rate = static_cast<double>(found.errors) / std::max(static_cast<double>(found.words), 1.0);
+}
+
+std::optional<Error> judge_words(const std::optional<ModelComparison>& comparison, const Thresholds& thresholds) {
+  if (!thresholds.max_word_error_rate) return std::nullopt;
+  if (!comparison || !comparison->word_error_rate)
+    return Error(ExitCode::BadInput, "--max-wer is for two models that transcribe recordings");
+  if (*comparison->word_error_rate <= *thresholds.max_word_error_rate) return std::nullopt;
+  return Error(ExitCode::Mismatch, concat("the word error rate of B is ", format_number(*comparison->word_error_rate),
+                                          ", above --max-wer ", *thresholds.max_word_error_rate));
+}
+
 void add_line(const Json& line, Totals& all) {
+  if (line.contains("word_errors")) {
+    const WordErrors so_far = all.word_errors.value_or(WordErrors());
+    all.word_errors = {so_far.errors + line.at("word_errors").get<int64_t>(),
+                       so_far.words + line.at("words").get<int64_t>()};
+  }
+  all.lacks_outputs = all.lacks_outputs || (line.contains("word_errors") && !line.contains("outputs"));
   if (line.contains("predictions")) add_predictions(prediction_sums_from_json(line.at("predictions")), all);
   std::vector<OutputAgreement>& totals = all.outputs;
   for (OutputAgreement& item : agreements_from_json(line.value("outputs", Json::array()))) {
@@ -104,6 +126,10 @@ void warn_of_unjudged_outputs(const Totals& totals, const Thresholds& thresholds
 
 std::optional<Error> judge(const Totals& totals, const Thresholds& thresholds) {
   const std::vector<OutputAgreement>& outputs = totals.outputs;
+  if (totals.lacks_outputs) {
+    if (!thresholds.max_error && !thresholds.min_cosine && !thresholds.min_agreement) return std::nullopt;
+    return Error(ExitCode::BadInput, "only the transcripts of these models can be compared", "Use --max-wer.");
+  }
   if (outputs.empty()) return Error(ExitCode::BadInput, "there was no output to compare");
   if (thresholds.min_agreement &&
       std::ranges::none_of(outputs, [](const OutputAgreement& output) { return output.rows > 0; }))
@@ -140,10 +166,12 @@ Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds
   }
   if (report.compare) report.compare->outputs = totals.outputs;
   if (report.compare && totals.predictions) describe_predictions(*totals.predictions, *report.compare);
+  if (report.compare && totals.word_errors) describe_words(*totals.word_errors, *report.compare);
   if (only_failure) report.fail(*only_failure);
   if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
   if (const auto failure = report.error ? std::nullopt : judge_divergence(report.compare, thresholds))
     report.fail(*failure);
+  if (const auto failure = report.error ? std::nullopt : judge_words(report.compare, thresholds)) report.fail(*failure);
   if (!report.error) warn_of_unjudged_outputs(totals, thresholds, report.findings);
   return report;
 }

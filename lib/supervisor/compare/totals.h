@@ -11,6 +11,7 @@ struct Thresholds {
   std::optional<double> min_cosine;
   std::optional<double> min_agreement;
   std::optional<double> max_kl;
+  std::optional<double> max_word_error_rate;
 };
 
 // Fails with Mismatch if an output is beyond a threshold.

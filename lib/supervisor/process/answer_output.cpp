@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/whole_file.h"
-#include "protocol/codec.h"
+#include "protocol/answer_files.h"
 
 namespace mpsrun {
 namespace {
@@ -17,31 +17,32 @@ std::vector<std::string> top_labels_of(const ValueInfo& output) {
   return labels;
 }
 
-std::string text_to_save(const Report& report) {
-  const std::vector<std::string> answers = answers_in(report);
-  if (answers.empty())
+std::string text_to_save(const std::string& path, const Report& report) {
+  if (is_named_like_subtitles(path) || (report.answer && report.answer->text))
+    return encode_answer(path, report.answer.value_or(TaskAnswer()));
+  const std::vector<std::string> labels = answers_in(report);
+  if (labels.empty())
     throw Error(ExitCode::BadInput, "the model gives neither a text nor a label",
                 "Save its outputs as .json or .npz, or give it --labels.");
-  return join(answers, "\n") + (report.generation ? "" : "\n");
+  return join(labels, "\n") + '\n';
 }
 
-void write_answer(const Job& job, const AnswerSink& sink, Report& report) {
+void write_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& streamed, Report& report) {
   if (job.output == "-") {
-    if (!report.generation && sink) sink(text_to_save(report));
+    const std::string text = text_to_save(job.output, report);
+    if (sink) sink({text.substr(std::min(text.size(), streamed.text.size()))});
     return;
   }
-  const std::string text =
-      is_text_output(job.output)
-          ? text_to_save(report)
-          : concat(R"({"answer":)", to_json_line(report.answer.value_or(TaskAnswer())), R"(,"generation":)",
-                   to_json_line(report.generation.value_or(Generation())), "}\n");
-  write_whole_file(std::filesystem::path(job.directory) / job.output, text);
+  write_whole_file(std::filesystem::path(job.directory) / job.output,
+                   is_text_output(job.output) ? text_to_save(job.output, report)
+                                              : encode_generated(report.answer.value_or(TaskAnswer()),
+                                                                 report.generation.value_or(Generation())));
   report.saved = job.output;
 }
 
 }  // namespace
 
-bool is_text_output(const std::string& path) { return path == "-" || lowercase(path).ends_with(".txt"); }
+bool is_text_output(const std::string& path) { return path == "-" || is_named_like_answer(path); }
 
 std::vector<std::string> answers_in(const Report& report) {
   if (report.answer && report.answer->text) return {*report.answer->text};
@@ -51,14 +52,14 @@ std::vector<std::string> answers_in(const Report& report) {
   return {};
 }
 
-void save_answer(const Job& job, const AnswerSink& sink, Report& report) {
+void save_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& streamed, Report& report) {
   const bool is_ours = is_text_output(job.output) || (report.generation && !job.output.empty());
   // After a fault, a part of an answer must not replace a whole one.
   const bool was_stopped = report.exit_code == ExitCode::Interrupted || report.exit_code == ExitCode::Terminated ||
                            report.exit_code == ExitCode::TimedOut;
   if (!is_ours || (report.error && !(was_stopped && report.answer))) return;
   try {
-    write_answer(job, sink, report);
+    write_answer(job, sink, streamed, report);
   } catch (const Error& error) {
     if (!report.error) report.fail(error);
   }

@@ -11,6 +11,7 @@
 #include "process/answer_output.h"
 #include "process/assertions.h"
 #include "process/stop_signals.h"
+#include "protocol/answer_files.h"
 
 namespace mpsrun {
 namespace {
@@ -35,9 +36,9 @@ bool leaves_worker_healthy(ExitCode code) {
 }
 
 void keep_unfinished_answer(const AnswerPiece& so_far, Report& report) {
-  if (report.answer || !report.generation || so_far.token_ids.empty()) return;
-  report.answer = {.text = so_far.text, .token_ids = so_far.token_ids};
-  report.generation->new_tokens = std::ssize(so_far.token_ids);
+  if (report.answer || (so_far.token_ids.empty() && so_far.cues.empty())) return;
+  report.answer = so_far.as_answer();
+  if (report.generation) report.generation->new_tokens = std::ssize(so_far.token_ids);
 }
 
 // Under --engine auto, and before any text that a second try would repeat.
@@ -56,6 +57,7 @@ LastKnown Supervisor::run_worker(const Job& job, double deadline) {
   const WorkerLink::Outcome outcome = worker.finish_job(deadline);
   const auto error = outcome == WorkerLink::Outcome::Done ? std::nullopt : std::optional(worker.stop(outcome));
   LastKnown last = worker.last();
+  streamed_.append(worker.generated());
   keep_unfinished_answer(worker.generated(), last.report);
   if (error && last.stage != Stage::Done) last.report.fail(*error);
   if (error || !leaves_worker_healthy(last.report.exit_code)) worker_.reset();
@@ -67,9 +69,11 @@ Report Supervisor::perform(const Job& job) {
   if (is_text_output(job.output)) {
     if (job.output != "-") require_writable(std::filesystem::path(job.directory) / job.output);
     for_worker.output.clear();
+    for_worker.answer.needs_cues = is_named_like_subtitles(job.output);
   }
+  streamed_ = {};
   Report report = perform_in_workers(for_worker);
-  save_answer(job, answer_sink_, report);
+  save_answer(job, answer_sink_, streamed_, report);
   check_assertions(job.assertions, report);
   return report;
 }

@@ -19,6 +19,7 @@ class Supervisor {
 
   LogSink log_;
   AnswerSink answer_sink_;
+  AnswerPiece streamed_;  // Of the present job.
   std::optional<WorkerLink> worker_;
   std::string needs_;
 };

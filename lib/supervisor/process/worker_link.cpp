@@ -44,9 +44,8 @@ void WorkerLink::absorb(Event event) {
   if (event.report) last_.report = std::move(*event.report);
   if (event.answer) answers_.push_back(std::move(*event.answer));
   if (event.piece) {
-    generated_.text += event.piece->text;
-    std::ranges::copy(event.piece->token_ids, std::back_inserter(generated_.token_ids));
-    if (answer_sink_) answer_sink_(event.piece->text);
+    generated_.append(*event.piece);
+    if (answer_sink_) answer_sink_(*event.piece);
   }
   if (!event.where.empty()) last_.where = event.where;
   if (!event.log.empty()) log_(event.log);

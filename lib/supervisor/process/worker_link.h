@@ -10,8 +10,8 @@ namespace mpsrun {
 
 using LogSink = std::function<void(const std::string&)>;
 
-// Gets the text of an answer as it comes.
-using AnswerSink = std::function<void(const std::string&)>;
+// Gets an answer as it comes.
+using AnswerSink = std::function<void(const AnswerPiece&)>;
 
 class WorkerLink {
  public:

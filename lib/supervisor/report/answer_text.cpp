@@ -1,5 +1,6 @@
 #include "report/answer_text.h"
 
+#include <cmath>
 #include <map>
 
 #include "base/text.h"
@@ -54,6 +55,11 @@ Rows answer_rows(const TaskAnswer& answer) {
 }
 
 Rows generation_rows(const Generation& generation) {
+  if (const std::optional<double> seconds = generation.recording_seconds) {
+    const double ms = generation.transcription_ms.value_or(0);
+    return {{{concat(generation.new_tokens, " for a recording of ", format_duration(std::round(*seconds)),
+                     ms > 0 ? concat(", at ", format_number(*seconds * 1000 / ms), " times its speed") : "")}}};
+  }
   static const std::map<std::string, const char*> endings{{"end_token", ", up to the model's end token"},
                                                           {"stop_text", ", up to a text that stops it"},
                                                           {"max_new_tokens", ", which is the limit"},
@@ -82,6 +88,11 @@ void add_compare_sections(Page& page, const Report& report) {
   page.section({"Outputs", Style::Bold}, agreement_rows(*report.compare));
   if (const std::optional<double> divergence = report.compare->kl_divergence)
     page.section({"KL", Style::Bold}, {{{concat(format_number(*divergence), " nats a token, of B from A")}}});
+  if (const std::optional<WordErrors> found = report.compare->word_errors) {
+    page.section({"Words", Style::Bold},
+                 {{{concat("a word error rate of ", percent(report.compare->word_error_rate.value_or(0)), ": ",
+                           count_of(found->errors, "error"), " of B in ", count_of(found->words, "word"), " of A")}}});
+  }
   page.section({"Cost", Style::Bold}, cost_rows(*report.compare));
 }
 

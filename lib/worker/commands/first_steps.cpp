@@ -7,6 +7,7 @@
 #include "engine/mlx/device.h"
 #include "generation/language_model.h"
 #include "graph/runtime/model_output.h"
+#include "tasks/arguments/task.h"
 
 namespace mpsrun {
 
@@ -46,7 +47,14 @@ LoadedModel load_model(const Job& job, Context& context) {
                             job.once ? "" : file_fingerprint(opened.file.path())};
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());
-  const bool has_generation_flags = job.generation != GenerationOptions() || !job.bench.prompt_lengths.empty();
+  if (job.answer.needs_cues && stated_task(model, job.answer.task).task != Task::Transcribe)
+    throw Error(ExitCode::BadInput,
+                concat("subtitles need a model that transcribes, which ", job.model, " does not do"),
+                "For a CTC model of your own, add --task transcribe.");
+  GenerationOptions unused;
+  // In `compare`, it may be for the other model.
+  if (job.command == Command::Compare) unused.language = job.generation.language;
+  const bool has_generation_flags = job.generation != unused || !job.bench.prompt_lengths.empty();
   if (has_generation_flags && !generates_text(model, job.answer.task))
     throw Error(ExitCode::BadInput, concat("some flags are for generating text, which ", job.model, " does not do"),
                 "For a graph of your own, add --task generate.");

@@ -3,6 +3,7 @@
 #include "base/wording.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "generation/language_model.h"
 #include "graph/adapt/fix/fixed_file.h"
 #include "graph/adapt/hazards.h"
 #include "graph/runtime/exceptions.h"
@@ -64,6 +65,9 @@ void fix_model(const Job& job, Context& context) {
       open_reported_device(uses_real_mps(job.device) ? "mps" : "mps-emulated", job, context);
   std::unique_ptr<Device> cuda = job.device.starts_with("cuda") ? open_device(job.device, report.findings) : nullptr;
   LoadedModel model = load_model(job, context);
+  if (generates_text(model, job.answer.task) && !model.source().other_methods().empty())
+    throw Error(ExitCode::BadInput, concat(job.model, " has several programs, and TorchScript would hold only one"),
+                "--method encoder fixes that one.");
   if (cuda && model.needs_autograd()) {
     report.findings.push_back({FindingKind::Verified, Severity::Warning,
                                "it was not run on cuda: autograd serves one accelerator a process, here the emulator"});

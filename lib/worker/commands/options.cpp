@@ -18,7 +18,9 @@ InputOptions input_options(const Job& job) {
           .text = job.text,
           .task = job.answer.task,
           .seed = job.seed,
-          .has_dtype_flag = !job.dtype.empty() || job.command == Command::Compare};
+          .has_dtype_flag = !job.dtype.empty() || job.command == Command::Compare,
+          .window = job.batch.window,
+          .is_stream = job.batch.chunk || job.batch.carry_state};
 }
 
 AdaptOptions adapt_options(const Job& job) {

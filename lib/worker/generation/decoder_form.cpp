@@ -1,6 +1,7 @@
 #include "generation/decoder_form.h"
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
 
 #include <bit>
@@ -16,6 +17,9 @@ namespace {
 constexpr int64_t least_capacity_of_caches = 256;
 constexpr int64_t shortest_piece = 16;
 constexpr int64_t longest_piece = 512;
+
+// Whisper's. Its tokens go in one by one, which spares a plan.
+constexpr int64_t longest_stepped_prompt = 4;
 
 // Capacities double up to this one, and then grow by half and by a third in turn. The pieces of a prompt look this far
 // ahead, and so share a plan.
@@ -42,49 +46,54 @@ bool is_integer_tensor(const c10::IValue& value, int64_t rank) {
   return value.isTensor() && value.toTensor().scalar_type() == at::kLong && value.toTensor().dim() == rank;
 }
 
-std::vector<at::Tensor> caches_of_sample(const LoadedModel& model) {
+Stack checked_sample(const LoadedModel& model) {
   const std::optional<Example> sample = model.source().example_shapes(model.options().method);
   if (!sample) throw no_decoder(model, "it has no sample inputs, which tell the shapes of its caches");
   const Stack& arguments = sample->arguments;
-  if (arguments.size() != 4 || !is_integer_tensor(arguments[0], 2) || !is_integer_tensor(arguments[1], 0) ||
-      !is_integer_tensor(arguments[2], 1) || !arguments[3].isList())
+  const bool has_source = arguments.size() == 5 && arguments[4].isList() && !tensors_in(arguments[4]).empty();
+  if ((arguments.size() != 4 && !has_source) || !is_integer_tensor(arguments[0], 2) ||
+      !is_integer_tensor(arguments[1], 0) || !is_integer_tensor(arguments[2], 1) || !arguments[3].isList())
     throw no_decoder(model, "it is " + signature_of(model.schema()));
-  std::vector<at::Tensor> caches = tensors_in(arguments[3]);
+  const std::vector<at::Tensor> caches = tensors_in(arguments[3]);
   const auto is_cache = [](const at::Tensor& cache) { return cache.dim() >= 2 && cache.is_floating_point(); };
   if (caches.empty() || caches.size() != arguments[3].toListRef().size() || !std::ranges::all_of(caches, is_cache))
     throw no_decoder(model, "its caches are no list of floating tensors");
-  return caches;
+  return arguments;
 }
 
-// Of a dimension of an input, counted from its end.
-std::optional<int64_t> largest_size(const Inspection& inspection, size_t input, size_t from_end) {
+}  // namespace
+
+std::optional<int64_t> largest_size(const LoadedModel& model, size_t input, size_t from_end) {
+  Inspection inspection;
+  model.source().describe(inspection);
   if (!inspection.accepts || inspection.accepts->size() <= input) return std::nullopt;
   const std::vector<AcceptedSize>& sizes = (*inspection.accepts)[input].sizes;
   return sizes.size() < from_end ? std::nullopt : sizes[sizes.size() - from_end].max;
 }
 
-}  // namespace
-
 at::Tensor DecoderCall::ids(const TokenIds& tokens) const {
   at::Tensor padded = at::full({1, length}, tokens.at(end() - 1), at::kLong);
   std::copy_n(tokens.begin() + start, count, padded.data_ptr<int64_t>());
-  return padded;
+  return padded.repeat({beams, 1});
 }
 
 at::Tensor DecoderCall::rows() const {
   return wants_all_rows ? at::arange(length, at::kLong) : at::full({1}, count - 1, at::kLong);
 }
 
-DecoderForm::DecoderForm(LoadedModel& model) : caches_(caches_of_sample(model)) {
+DecoderForm::DecoderForm(LoadedModel& model) {
+  const Stack sample = checked_sample(model);
+  caches_ = tensors_in(sample[3]);
+  if (sample.size() > 4) source_ = tensors_in(sample[4]);
+  takes_beams_ = sample[0].toTensor().size(0) > 1 && !largest_size(model, 0, 2);
+  for (at::Tensor& cache : caches_) cache = takes_beams_ ? cache.narrow(0, 0, 1) : cache;
   const ModelTask task = stated_task(model, std::nullopt);
   vocabulary_ = task.vocabulary;
-  Inspection inspection;
-  model.source().describe(inspection);
-  const std::optional<int64_t> largest_capacity = largest_size(inspection, 3, 2);
+  const std::optional<int64_t> largest_capacity = largest_size(model, 3, 2);
   if (!task.context && !largest_capacity) throw no_decoder(model, R"(its task.json states no "context")");
   context_ = std::min(task.context.value_or(INT32_MAX), largest_capacity.value_or(INT32_MAX));
   most_tokens_in_call_ = std::max<int64_t>(1, std::min({longest_piece, task.most_tokens_in_call.value_or(INT32_MAX),
-                                                        largest_size(inspection, 0, 1).value_or(INT32_MAX)}));
+                                                        largest_size(model, 0, 1).value_or(INT32_MAX)}));
   int64_t parameters = 1;
   for (const Weight& weight : model.weights()) parameters += weight.elements;
   tokens_for_cpu_ = std::max(shortest_piece, std::min(multiplications_for_cpu / parameters, most_tokens_in_call_));
@@ -106,6 +115,7 @@ DecoderCall DecoderForm::next_call(int64_t start, int64_t end, int64_t least_cap
   const int64_t room = std::max(least_capacity, capacity_for(std::min(end, start + large_capacity)));
   int64_t length = std::min({padded_length(end - start), most_tokens_in_call_,
                              power_of_two_up_to(std::max(shortest_piece, most_scores / room))});
+  if (takes_source() && end - start <= longest_stepped_prompt) length = 1;
   if (start + length > context_) length = power_of_two_up_to(context_ - start);
   return {start, std::min(length, end - start), length, std::max(room, capacity_for(start + length))};
 }
@@ -117,12 +127,16 @@ std::vector<at::Tensor> DecoderForm::blank_caches(int64_t capacity) const {
 }
 
 Stack decoder_arguments(const at::Tensor& ids, const at::Tensor& start, const at::Tensor& rows,
-                        const std::vector<at::Tensor>& caches) {
-  return {ids, start, rows, c10::List<at::Tensor>(caches)};
+                        const std::vector<at::Tensor>& caches, const std::vector<at::Tensor>& source) {
+  Stack arguments{ids, start, rows, c10::List<at::Tensor>(caches)};
+  if (!source.empty()) arguments.emplace_back(c10::List<at::Tensor>(source));
+  return arguments;
 }
 
-Stack decoder_arguments(const DecoderCall& call, const TokenIds& tokens, const std::vector<at::Tensor>& caches) {
-  return decoder_arguments(call.ids(tokens), at::full({}, call.start, at::kLong), call.rows(), caches);
+Stack decoder_arguments(const DecoderCall& call, const TokenIds& tokens, std::vector<at::Tensor> caches,
+                        const std::vector<at::Tensor>& source) {
+  for (at::Tensor& cache : caches) cache = call.beams == 1 ? cache : at::cat(std::vector(call.beams, cache));
+  return decoder_arguments(call.ids(tokens), at::full({}, call.start, at::kLong), call.rows(), caches, source);
 }
 
 at::Tensor blank_cache(const at::Tensor& like, int64_t capacity, std::optional<c10::ScalarType> dtype) {

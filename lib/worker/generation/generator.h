@@ -1,75 +1,42 @@
-// The loop that writes an answer: the prompt in pieces, then one token at a time, checked against the CPU on the way.
+// Writes answers: the prompt in pieces, then one token at a time, checked against the CPU on the way.
 #pragma once
 
-#include "generation/backend.h"
-#include "generation/logit_check.h"
+#include "generation/steps.h"
 
 namespace mpsrun {
-
-// Each includes the one before.
-enum class TokenChecks : uint8_t { None, NewShapes, FirstTokens, EveryToken };
-
-struct GenerationRequest {
-  TokenIds prompt{};
-  uint64_t seed = 0;
-  TokenChecks checks = TokenChecks::None;
-  bool keeps_caches = false;  // As far as the last text starts like this one.
-
-  // Gets a token only once the checks before it have passed, so nothing is ever taken back.
-  std::function<void(const AnswerPiece&)> take_piece{};
-  std::function<bool()> is_interrupted{};
-};
-
-struct Generated {
-  AnswerPiece answer;
-  Generation about;
-  std::vector<double> step_ms;  // Without checks and compiling. Empty on a device that is not timed.
-};
 
 // Throws BadInput if it is empty, or leaves no room for a new token.
 void require_room(const TokenIds& prompt, const DecoderForm& form);
 
 class Generator {
  public:
-  // The model must outlive it.
-  Generator(const LanguageModel& model, const Program& frozen, std::shared_ptr<const Device> device,
-            const BackendOptions& options, GenerationRules rules, const Progress& progress);
+  // The model must outlive it. Its members throw Error.
+  Generator(const LanguageModel& model, const FrozenPrograms& frozen, std::shared_ptr<const Device> device,
+            const BackendOptions& options, GenerationRules rules, const Progress& progress)
+      : rules_(std::move(rules)), steps_(model, frozen, std::move(device), options, progress) {}
 
-  // Both throw Error.
   Generated generate(const GenerationRequest& request);
 
-  // On the CPU, for each position from `first` up to `end`, and unchecked. A text is asked for from 0 on, in order.
-  at::Tensor logits_of(const TokenIds& tokens, int64_t first, int64_t end);
+  // The logits of the first new token, on the CPU, with the times of an answer that has no tokens.
+  std::pair<at::Tensor, Generated> predict(const GenerationRequest& request);
 
-  Backend& backend() { return backend_; }
-  Findings take_findings();
+  // On the CPU, for each position from `first` up to `end`, and unchecked. A text is asked for from 0 on, in order.
+  at::Tensor logits_of(const Prompt& text, int64_t first, int64_t end);
+
+  const LanguageModel& model() const { return steps_.model(); }
+  const GenerationRules& rules() const { return rules_; }
+  Backend& backend() { return steps_.backend(); }
+  Findings take_findings() { return steps_.take_findings(); }
 
   // Over all checks since the backend last changed.
-  const Comparison& comparison() const { return comparison_; }
+  const Comparison& comparison() const { return steps_.comparison(); }
 
-  // Of the last generation: its tokens, the first call of each shape, and the one that went wrong.
-  const TokenIds& tokens() const { return tokens_; }
-  const std::vector<DecoderCall>& suspects() const { return suspects_; }
+  // Of the last generation: the first call of each shape, and the one that went wrong.
+  const Suspects& suspects() const { return steps_.suspects(); }
 
  private:
-  class Writing;
-
-  void with_recovery(const std::function<void()>& work);
-  void record(const LeafComparison& result);
-  void note_wrong(const DecoderCall& call);
-  Sampler& cpu_sampler();
-
-  const LanguageModel& model_;
   GenerationRules rules_;
-  const Progress& progress_;
-  Backend backend_;
-  LogitCheck logit_check_;
-  std::optional<Sampler> cpu_sampler_;
-  Comparison comparison_;
-  TokenIds tokens_;
-  int64_t cached_ = 0;  // Of `tokens_`.
-  std::vector<DecoderCall> suspects_;
-  bool may_recover_ = true;
+  Steps steps_;
 };
 
 }  // namespace mpsrun

@@ -44,16 +44,17 @@ Interpreter& LogitCheck::in_float32() {
 
 // Of a long text it computes only the end, and takes the keys and values before that from the device.
 at::Tensor LogitCheck::logits_on_cpu(Executable& program, std::optional<c10::ScalarType> dtype, int64_t first,
-                                     int64_t end, const TokenIds& tokens, const Decoder& decoder) const {
+                                     int64_t end, const CachedText& text) const {
   const DecoderForm& form = model_.form();
   int64_t start = std::max<int64_t>(0, first + 1 - form.tokens_for_cpu());
   const int64_t capacity = std::min(form.context(), std::max<int64_t>(end, 16));
-  const std::vector<at::Tensor> caches = decoder.caches_on_cpu(start, capacity, dtype);
+  const std::vector<at::Tensor> caches = text.decoder.caches_on_cpu(text.beam, start, capacity, dtype);
+  const std::vector<at::Tensor> source = text.decoder.source_on_cpu(dtype);
   std::vector<at::Tensor> parts;
   try {
     while (start < end) {
       const int64_t count = std::min(end - start, form.most_tokens_in_call());
-      Stack arguments = decoder_arguments({start, count, count, capacity}, tokens, caches);
+      Stack arguments = decoder_arguments({start, count, count, capacity}, text.tokens, caches, source);
       const bool is_wanted = start + count > first;
       if (is_wanted) arguments[2] = at::arange(std::max<int64_t>(first - start, 0), count, at::kLong);
       const at::Tensor logits = program.call(std::move(arguments)).toTensor();
@@ -68,15 +69,21 @@ at::Tensor LogitCheck::logits_on_cpu(Executable& program, std::optional<c10::Sca
   return at::cat(parts);
 }
 
-Rerun LogitCheck::step_on_cpu(int64_t position, const TokenIds& tokens, const Decoder& decoder) {
+Rerun LogitCheck::step_on_cpu(int64_t position, const CachedText& text) {
+  const auto& [tokens, decoder, beam] = text;
   const DecoderCall step{.start = position, .capacity = decoder.capacity()};
-  const Stack arguments = decoder_arguments(step, tokens, decoder.caches_on_cpu(position, step.capacity, at::kFloat));
+  const Stack arguments =
+      decoder_arguments(step, tokens, decoder.caches_on_cpu(beam, position, step.capacity, at::kFloat),
+                        decoder.source_on_cpu(at::kFloat));
   return {in_float32().program(), &cpu_device(), in_float32().effects(), std::vector<Stack>(1, arguments)};
 }
 
-std::optional<TieReplay> LogitCheck::replay_step(int64_t position, const TokenIds& tokens, const Decoder& decoder) {
-  const Rerun on_device = decoder.rerun_of({.start = position, .capacity = decoder.capacity()}, tokens, Route::Fastest);
-  std::optional<TieReplay> replay = replay_ties(on_device, step_on_cpu(position, tokens, decoder), decoder.precision());
+std::optional<TieReplay> LogitCheck::replay_step(int64_t position, const CachedText& text) {
+  const auto& [tokens, decoder, beam] = text;
+  DecoderCall step = decoder.next_call(position, position + 1);
+  step.beams = 1;
+  const Rerun on_device = decoder.rerun_of(step, tokens, Route::Fastest, beam);
+  std::optional<TieReplay> replay = replay_ties(on_device, step_on_cpu(position, text), decoder.precision());
   for (const Node* node : replay ? replay->ties : std::vector<const Node*>()) {
     has_met_tie_ = true;
     add_once(findings_, tie_finding(*node));
@@ -86,20 +93,19 @@ std::optional<TieReplay> LogitCheck::replay_step(int64_t position, const TokenId
 
 // Once a mixture of experts has broken a tie in another way, the CPU's own keys and values are those of another text.
 // So it takes the device's, and its choices. Nothing if no tie is found.
-std::optional<at::Tensor> LogitCheck::logits_after_ties(int64_t position, const TokenIds& tokens,
-                                                        const Decoder& decoder) {
+std::optional<at::Tensor> LogitCheck::logits_after_ties(int64_t position, const CachedText& text) {
   if (!may_have_ties(frozen_)) return std::nullopt;
-  const std::optional<TieReplay> replay = replay_step(position, tokens, decoder);
+  const std::optional<TieReplay> replay = replay_step(position, text);
   for (int64_t back = 1; !has_met_tie_ && back <= std::min(position, steps_searched_for_tie); ++back)
-    replay_step(position - back, tokens, decoder);
+    replay_step(position - back, text);
   if (!has_met_tie_) return std::nullopt;
-  return (replay ? replay->outputs : step_on_cpu(position, tokens, decoder).run()).front().value.toTensor().flatten();
+  return (replay ? replay->outputs : step_on_cpu(position, text).run()).front().value.toTensor().flatten();
 }
 
-std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t first, const TokenIds& tokens,
-                                              const Decoder& decoder) {
+std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t first, const CachedText& text) {
+  const Decoder& decoder = text.decoder;
   const int64_t end = first + logits.size(0);
-  const at::Tensor wanted = logits_on_cpu(in_float32(), at::kFloat, first, end, tokens, decoder);
+  const at::Tensor wanted = logits_on_cpu(in_float32(), at::kFloat, first, end, text);
   const Precision precision = decoder.precision();
   const bool measures_tolerance = precision.is_coarse() && options_.atol.empty() && options_.rtol.empty();
   at::Tensor in_half;
@@ -113,7 +119,7 @@ std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t 
     LeafComparison& result = results.emplace_back(compare_row(row, wanted[row]));
     if (result.status == Status::Mismatch && measures_tolerance && !in_half.defined()) {
       Interpreter program(decoder.adapted().program, cpu_device());
-      in_half = logits_on_cpu(program, std::nullopt, first, end, tokens, decoder);
+      in_half = logits_on_cpu(program, std::nullopt, first, end, text);
       error_of_cpu = finite_part(in_half.sub(wanted)).abs().max().item<double>();
       result = compare_row(row, wanted[row]);
     }
@@ -123,7 +129,7 @@ std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t 
         result = as_saved;
     }
     if (result.status != Status::Mismatch) continue;
-    if (const auto after_ties = logits_after_ties(first + row, tokens, decoder)) result = compare_row(row, *after_ties);
+    if (const auto after_ties = logits_after_ties(first + row, text)) result = compare_row(row, *after_ties);
   }
   return results;
 }

@@ -6,6 +6,13 @@
 
 namespace mpsrun {
 
+// A text whose keys and values a decoder holds.
+struct CachedText {
+  const TokenIds& tokens;
+  const Decoder& decoder;
+  int64_t beam = 0;
+};
+
 class LogitCheck {
  public:
   LogitCheck(const LanguageModel& model, Program frozen, ComparisonOptions options)
@@ -13,17 +20,16 @@ class LogitCheck {
 
   // `logits` has a row for each position from `first` on, and so has the result, up to a mismatch. The decoder's caches
   // must hold the tokens before. Throws FailsOnCpu.
-  std::vector<LeafComparison> judge(const at::Tensor& logits, int64_t first, const TokenIds& tokens,
-                                    const Decoder& decoder);
+  std::vector<LeafComparison> judge(const at::Tensor& logits, int64_t first, const CachedText& text);
 
   Findings take_findings() { return std::exchange(findings_, {}); }
 
  private:
-  std::optional<TieReplay> replay_step(int64_t position, const TokenIds& tokens, const Decoder& decoder);
-  Rerun step_on_cpu(int64_t position, const TokenIds& tokens, const Decoder& decoder);
-  std::optional<at::Tensor> logits_after_ties(int64_t position, const TokenIds& tokens, const Decoder& decoder);
+  std::optional<TieReplay> replay_step(int64_t position, const CachedText& text);
+  Rerun step_on_cpu(int64_t position, const CachedText& text);
+  std::optional<at::Tensor> logits_after_ties(int64_t position, const CachedText& text);
   at::Tensor logits_on_cpu(Executable& program, std::optional<c10::ScalarType> dtype, int64_t first, int64_t end,
-                           const TokenIds& tokens, const Decoder& decoder) const;
+                           const CachedText& text) const;
   Interpreter& in_float32();
 
   const LanguageModel& model_;

@@ -21,6 +21,10 @@ constexpr double rounding_of_shares = 1e-4;
 constexpr const char* penalty_source = R"(
   scores = torch.where(seen, torch.where(scores < 0, scores * PENALTY, scores / PENALTY), scores))";
 
+constexpr const char* timestamp_source = R"(
+  words, stamps = scores[:FIRST_STAMP], scores[FIRST_STAMP:]
+  scores = torch.cat([words.masked_fill(stamps.logsumexp(0, True) > words.max(0, True)[0], float("-inf")), stamps]))";
+
 constexpr const char* greedy_source = R"(
   peak, token = scores.max(0, True))";
 
@@ -41,11 +45,12 @@ bool has_penalty(const Sampling& sampling) { return sampling.repetition_penalty 
 
 std::string source_of(const Sampling& sampling) {
   const auto literal = [](double number) { return concat(std::scientific, std::setprecision(17), number); };
-  std::string source =
-      concat("def forward(self, logits, bias", has_penalty(sampling) ? ", seen" : "",
-             sampling.is_random ? ", limits" : "", "):\n  scores = logits.flatten().float() + bias",
-             has_penalty(sampling) ? penalty_source : "", sampling.is_random ? random_source : greedy_source,
-             "\n  return token.unsqueeze(0), token.masked_fill((peak - peak) != 0, -1), scores\n");
+  std::string source = concat(
+      "def forward(self, logits, bias", has_penalty(sampling) ? ", seen" : "", sampling.is_random ? ", limits" : "",
+      "):\n  scores = logits.flatten().float() + bias", has_penalty(sampling) ? penalty_source : "",
+      sampling.first_timestamp ? timestamp_source : "", sampling.is_random ? random_source : greedy_source,
+      "\n  return token.unsqueeze(0), token.masked_fill((peak - peak) != 0, -1), scores\n");
+  source = replace_all(source, "FIRST_STAMP", concat(sampling.first_timestamp.value_or(0)));
   source = replace_all(source, "PENALTY", literal(sampling.repetition_penalty));
   source = replace_all(source, "TEMPERATURE", literal(std::max(sampling.temperature, lowest_temperature)));
   return replace_all(source, "TOP_K", concat(sampling.top_k == 0 ? INT32_MAX : sampling.top_k));
@@ -58,6 +63,7 @@ at::Tensor dense_bias(const ScoreBias& bias, int64_t vocabulary) {
   };
   if (bias.only_token) set(*bias.only_token, 0);
   for (const auto& [token, amount] : bias.by_token) set(token, amount);
+  for (const auto& [first, end] : bias.forbidden_ranges) dense.slice(0, first, end).fill_(-HUGE_VAL);
   return dense;
 }
 
@@ -109,8 +115,24 @@ Choice Sampler::start(const at::Tensor& logits, std::span<const int64_t> tokens,
   return {results[0], results[1]};
 }
 
+at::Tensor Sampler::scores(const at::Tensor& logits, std::span<const int64_t> tokens, const ScoreBias& bias) {
+  // A forced token is certain.
+  return run(bias.only_token ? at::zeros(logits.sizes()) : logits, tokens, {bias}, 0)[2];
+}
+
 bool Sampler::allows(std::optional<int64_t> token, const at::Tensor& logits, std::span<const int64_t> tokens,
                      const Draw& draw) {
+  if (allows_as_scored(token, logits, tokens, draw)) return true;
+  const std::optional<int64_t> first = sampling_.first_timestamp;
+  return first && std::ranges::any_of(std::array{-rounding_of_shares, rounding_of_shares}, [&](double shift) {
+           const at::Tensor shifted = logits.to(at::kFloat, false, true);
+           shifted.slice(-1, first).add_(shift);
+           return allows_as_scored(token, shifted, tokens, draw);
+         });
+}
+
+bool Sampler::allows_as_scored(std::optional<int64_t> token, const at::Tensor& logits, std::span<const int64_t> tokens,
+                               const Draw& draw) {
   const std::vector<at::Tensor> likelier = run(logits, tokens, draw, -rounding_of_shares);
   const std::optional<int64_t> best = Choice{likelier[0], likelier[1]}.read();
   if (!token || !best || *token >= logits.size(-1)) return token == best;
@@ -119,6 +141,11 @@ bool Sampler::allows(std::optional<int64_t> token, const at::Tensor& logits, std
   // A penalty may be rounded the other way.
   const double margin = has_penalty(sampling_) ? 1e-6 * std::abs(score(*best)) : 0;
   return score(*token) <= score(*best) + margin && score(*token) >= score(worst) - margin;
+}
+
+Sampler& Samplers::operator[](const Sampling& sampling) {
+  const auto found = std::ranges::find(made_, sampling, &Sampler::sampling);
+  return found == made_.end() ? made_.emplace_back(sampling, device_) : *found;
 }
 
 }  // namespace mpsrun

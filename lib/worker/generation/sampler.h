@@ -1,6 +1,7 @@
 // Chooses the next token on the device, so that only that token is read back.
 #pragma once
 
+#include <deque>
 #include <span>
 
 #include "generation/device_function.h"
@@ -30,13 +31,20 @@ class Sampler {
  public:
   Sampler(const Sampling& sampling, const Device& device);
 
+  const Sampling& sampling() const { return sampling_; }
+
   Choice start(const at::Tensor& logits, std::span<const int64_t> tokens, const Draw& draw);
+
+  // What it would choose from.
+  at::Tensor scores(const at::Tensor& logits, std::span<const int64_t> tokens, const ScoreBias& bias);
 
   // For a sampler on the CPU: whether another one may have chosen this, with its own rounding.
   bool allows(std::optional<int64_t> token, const at::Tensor& logits, std::span<const int64_t> tokens,
               const Draw& draw);
 
  private:
+  bool allows_as_scored(std::optional<int64_t> token, const at::Tensor& logits, std::span<const int64_t> tokens,
+                        const Draw& draw);
   std::vector<at::Tensor> run(const at::Tensor& logits, std::span<const int64_t> tokens, const Draw& draw,
                               double slack);
 
@@ -44,6 +52,18 @@ class Sampler {
   DeviceFunction function_;
   std::optional<ScoreBias> bias_;
   at::Tensor uploaded_bias_;
+};
+
+// Those of one device, each made when it is first needed.
+class Samplers {
+ public:
+  explicit Samplers(const Device& device) : device_(device) {}
+
+  Sampler& operator[](const Sampling& sampling);
+
+ private:
+  const Device& device_;
+  std::deque<Sampler> made_;
 };
 
 }  // namespace mpsrun

@@ -31,6 +31,8 @@ class StepClock {
 
   const std::vector<double>& step_ms() const { return step_ms_; }
 
+  double working_ms() const { return now_milliseconds() - started_ms_ - left_out_ms_ - compile_ms_; }
+
   void describe(Generation& about) const {
     about.first_token_ms = first_token_ms_;
     about.compile_ms = compile_ms_;

@@ -9,7 +9,6 @@
 #include "tasks/detect/detection.h"
 #include "tasks/drawing.h"
 #include "tasks/segment/segmentation.h"
-#include "tasks/transcribe/transcript.h"
 
 namespace mpsrun {
 namespace {
@@ -103,9 +102,22 @@ bool Answerer::segment(const Leaves& outputs, const Photo& photo, Answered& answ
 }
 
 bool Answerer::transcribe(const Leaves& outputs, const Prepared& inputs, Answered& answered) const {
-  const auto text = transcript_of(outputs, labels_, task_.spelling, inputs.recording_rows);
-  if (text) answered.answer = TaskAnswer{.text = text};
-  return text.has_value();
+  const std::optional<Leaf> found = scores_of_frames(outputs, labels_.size(), inputs.recording_rows);
+  if (!found) return false;
+  const at::Tensor& scores = found->value.toTensor();
+  const double frames = std::max(1.0, static_cast<double>(scores.numel()) / static_cast<double>(labels_.size()));
+  const double frame_seconds =
+      task_.samples_per_frame ? static_cast<double>(*task_.samples_per_frame) / static_cast<double>(inputs.sample_rate)
+                              : inputs.recording_seconds / frames;
+  Transcript transcript(labels_, task_.spelling, frame_seconds);
+  transcript.add(scores);
+  transcript.take(true);
+  answered.answer = transcript.answer();
+  return true;
+}
+
+WindowedAnswer Answerer::answer_in_windows(const WindowedCall& windows) const {
+  return transcribe_in_windows(windows, labels_, task_);
 }
 
 std::vector<Scores> Answerer::kinds_of_scores(const Leaves& outputs) const {

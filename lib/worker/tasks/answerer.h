@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/inputs/prepared.h"
-#include "tasks/labels.h"
+#include "tasks/transcribe/windows.h"
 
 namespace mpsrun {
 
@@ -20,6 +20,8 @@ class Answerer {
 
   // Objects and regions need a photo, and a transcript a recording.
   Answered answer(const Leaves& outputs, const Prepared& inputs) const;
+
+  WindowedAnswer answer_in_windows(const WindowedCall& windows) const;
 
   // Whether a flag or the file names the task.
   bool has_stated_task() const { return task_.task && !task_.is_guess; }

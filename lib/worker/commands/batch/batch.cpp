@@ -7,20 +7,55 @@
 #include "commands/generate/commands.h"
 
 namespace mpsrun {
+namespace {
+
+// A transcriber from `export` keeps no state, so plain pieces could only spoil its text.
+Job with_chunks_as_windows(Job job, const LoadedModel& model) {
+  if (model.is_from_export() && stated_task(model, job.answer.task).task == Task::Transcribe && !job.batch.carry_state)
+    job.batch.window = std::exchange(job.batch.chunk, std::nullopt);
+  return job;
+}
+
+// Each further window counts as an item for the checks.
+void run_further_windows(BoundItem& item, ItemRunner& runner, const ResultEncoder& encoder,
+                         const BatchOptions& options) {
+  const std::optional<LongRecording>& recording = item.arguments.prepared.long_recording;
+  if (item.error || !recording) return;
+  const auto run_window = [&](const at::Tensor& samples) {
+    BoundItem window{item.sent, item.arguments, item.own, call_signature({samples}), {}, item.seed, item.magnitudes};
+    window.arguments.values.front() = samples;
+    runner.run(window);
+    item.checked = item.checked || window.checked;
+    if (window.error) throw Error(*window.error);
+    return window.outputs;
+  };
+  try {
+    const WindowedAnswer whole =
+        encoder.answerer().answer_in_windows({*recording, item.arguments.values.front().toTensor(), item.outputs,
+                                              run_window, encoder.saves_tensors() || options.needs_values});
+    item.transcript = whole.answer;
+    item.outputs = whole.outputs;
+  } catch (const Error& error) {
+    item.error = error;
+  }
+}
+
+}  // namespace
 
 // One item is decoded by ItemBinder, run by ItemRunner or in a group by GroupRunner, and made a line by ResultEncoder.
 // The first and the last of those run on ItemThreads. The supervisor's half is in lib/supervisor/batch.
-void batch_model(const Job& job, Context& context) {
+void batch_model(const Job& asked, Context& context) {
   Report& report = context.report;
-  if (job.batch.size > 1 && (job.batch.carry_state || job.batch.chunk))
+  if (asked.batch.size > 1 && (asked.batch.carry_state || asked.batch.chunk))
     throw Error(ExitCode::BadInput,
                 "--carry-state and --chunk run one call after another, so they take no --batch-size");
-  const SharedDevice device = open_reported_device(job.device, job, context);
-  LoadedModel model = load_model(job, context);
-  if (generates_text(model, job.answer.task)) {
-    batch_generation(job, device, model, context);
+  const SharedDevice device = open_reported_device(asked.device, asked, context);
+  LoadedModel model = load_model(asked, context);
+  if (generates_text(model, asked.answer.task)) {
+    batch_generation(asked, device, model, context);
     return;
   }
+  const Job job = with_chunks_as_windows(asked, model);
   context.enter(Stage::Inputs);
   ItemBinder binder(model, job, *device);
   CpuReference reference(model);
@@ -39,6 +74,7 @@ void batch_model(const Job& job, Context& context) {
     if (group.empty()) break;
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
+    for (BoundItem& item : group) run_further_windows(item, runner, encoder, job.batch);
     runner.report_findings();
     // A new worker would have to run every item again, to rebuild a carried state.
     group.front().worker_has_grown =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/runtime/paths.h"
+#include "protocol/answer.h"
 #include "protocol/item.h"
 #include "tasks/arguments/arguments.h"
 
@@ -36,7 +37,8 @@ struct BoundItem {
   std::vector<double> magnitudes{};  // For each of its own tensors: of the largest finite value that is no mask's.
   Findings warnings{};               // About this item's values, for its line.
   Leaves outputs{};
-  Paths paths{};  // Those that its calls took, unless it ran in a group.
+  std::optional<TaskAnswer> transcript{};  // Of a recording that has run in windows.
+  Paths paths{};                           // Those that its calls took, unless it ran in a group.
   std::optional<Error> error{};
   bool checked = false;
   bool worker_has_grown = false;

@@ -1,51 +1,38 @@
 #include "commands/batch/result_encoder.h"
 
 #include "base/escaping.h"
-#include "base/fingerprint.h"
 #include "base/text.h"
-#include "base/whole_file.h"
+#include "commands/batch/item_files.h"
 #include "commands/batch/joining.h"
 #include "data/formats/json_values.h"
+#include "protocol/answer_files.h"
 #include "protocol/codec.h"
 #include "tasks/media_output.h"
 
 namespace mpsrun {
-namespace {
-
-// Repeating a command loses nothing, so it needs no flag.
-void save_for(const Item& item, const std::string& path, std::string_view bytes) {
-  std::error_code absent;
-  if (!item.keeps_files || !std::filesystem::exists(path, absent)) {
-    write_whole_file(path, bytes);
-  } else if (file_fingerprint(path) != fingerprint(bytes)) {
-    throw Error(ExitCode::CannotWrite, path + " already holds another result",
-                "Name another --output-dir, or add --overwrite.");
-  }
-}
-
-}  // namespace
 
 ResultEncoder::ResultEncoder(LoadedModel& model, const Job& job)
     : job_(job),
       answerer_(model, job.labels, job.top, job.answer),
       media_(media_output(model, job.preprocessing, job.output_rate)) {}
 
-std::string ResultEncoder::path_for(const BoundItem& bound, const std::string& part) const {
-  return (std::filesystem::path(job_.batch.output_dir) /
-          concat(bound.sent.file_stem, part, '.', job_.batch.output_format))
-      .string();
-}
+std::string ResultEncoder::ending() const { return '.' + job_.batch.format_of_tensors(); }
+
+bool ResultEncoder::saves_tensors() const { return !job_.batch.output_dir.empty() && !is_named_like_answer(ending()); }
 
 bool ResultEncoder::draws(const Answered& answered) const {
   return answered.draw && !job_.batch.output_dir.empty() && job_.batch.output_format == "png";
 }
 
 // With the leaf's number, since two names may be alike once they are safe.
-std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, size_t index, Findings& findings) const {
+std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, size_t index, const Answered& answered,
+                                Findings& findings) const {
   const Leaf& leaf = outputs[index];
-  std::string path = path_for(bound, outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name)));
-  save_for(bound.sent, path, encode_outputs(path, {leaf}, with_rate_of(bound.arguments.info, media_), findings));
-  return path;
+  MediaOutput media = with_rate_of(bound.arguments.info, media_);
+  if (answered.answer && answered.answer->cues) media.answer = answered.answer;
+  const std::string part = outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name));
+  return save_for(bound.sent, job_.batch, part + ending(),
+                  [&](const std::string& path) { return encode_outputs(path, {leaf}, media, findings); });
 }
 
 std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves& outputs, const Answered& answered,
@@ -60,8 +47,8 @@ std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves
     const auto& top = answered.top[i];
     if (top) entry += R"(,"top":)" + to_json_line(*top);
     const bool is_empty_table = value.isTensor() && value.toTensor().numel() == 0 && job_.batch.output_format == "csv";
-    if (value.isTensor() && !job_.batch.output_dir.empty() && !is_empty_table && !draws(answered)) {
-      entry += R"(,"file":)" + json_string(save(bound, outputs, i, findings));
+    if (value.isTensor() && saves_tensors() && !is_empty_table && !draws(answered)) {
+      entry += R"(,"file":)" + json_string(save(bound, outputs, i, answered, findings));
     } else if (value.isTensor() && !answer_is_enough && (!top || !job_.batch.no_values)) {
       entry += R"(,"values":)" + json_values(value.toTensor());
     }
@@ -71,7 +58,8 @@ std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves
 }
 
 std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) const {
-  const Answered answered = answerer_.answer(bound.outputs, bound.arguments.prepared);
+  const Answered answered = bound.transcript ? Answered{decltype(Answered::top)(bound.outputs.size()), bound.transcript}
+                                             : answerer_.answer(bound.outputs, bound.arguments.prepared);
   Leaves outputs = bound.outputs;
   for (Leaf& leaf : outputs) {
     if (job_.batch.joins_chunks && job_.batch.chunk)
@@ -80,8 +68,14 @@ std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) c
   std::string line = R"({"id":)" + bound.sent.id;
   if (answered.answer) line += R"(,"answer":)" + to_json_line(*answered.answer);
   if (draws(answered)) {
-    save_for(bound.sent, path_for(bound, ""), answered.draw());
-    line += R"(,"picture":)" + json_string(path_for(bound, ""));
+    const auto draw = [&](const std::string& /*path*/) { return answered.draw(); };
+    line += R"(,"picture":)" + json_string(save_for(bound.sent, job_.batch, ending(), draw));
+  }
+  if (is_named_like_answer(ending())) {
+    const auto encode = [&](const std::string& path) {
+      return encode_answer(path, answered.answer.value_or(TaskAnswer()));
+    };
+    line += R"(,"file":)" + json_string(save_for(bound.sent, job_.batch, ending(), encode));
   }
   line += R"(,"outputs":[)" + describe_outputs(bound, outputs, answered, findings) + ']';
   if (!bound.warnings.empty()) line += R"(,"findings":)" + to_json_line(bound.warnings);

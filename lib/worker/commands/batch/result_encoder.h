@@ -15,12 +15,16 @@ class ResultEncoder {
   // For any thread. Throws CannotWrite, which ends the batch: an error line would hide the item from --resume.
   ItemResult answer(const BoundItem& bound, Findings& findings) const;
 
+  const Answerer& answerer() const { return answerer_; }
+  bool saves_tensors() const;
+
  private:
   std::string line_of(const BoundItem& bound, Findings& findings) const;
   std::string describe_outputs(const BoundItem& bound, const Leaves& outputs, const Answered& answered,
                                Findings& findings) const;
-  std::string save(const BoundItem& bound, const Leaves& outputs, size_t index, Findings& findings) const;
-  std::string path_for(const BoundItem& bound, const std::string& part) const;
+  std::string save(const BoundItem& bound, const Leaves& outputs, size_t index, const Answered& answered,
+                   Findings& findings) const;
+  std::string ending() const;
   bool draws(const Answered& answered) const;
 
   const Job& job_;

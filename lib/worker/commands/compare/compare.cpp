@@ -1,7 +1,7 @@
 #include "base/escaping.h"
 #include "base/text.h"
 #include "commands/commands.h"
-#include "commands/compare/side.h"
+#include "commands/compare/transcripts.h"
 #include "commands/generate/commands.h"
 #include "graph/runtime/exceptions.h"
 #include "graph/runtime/model_output.h"
@@ -30,7 +30,6 @@ bool is_same_input(const at::Tensor& own, const at::Tensor& first) {
 // Each model reads what the user gave, and prepares a photo, a recording or a text, in its own way. Any other values
 // are the first model's, since two files have other samples.
 Stack inputs_of_second(const Call& first, ComparedSide& second, const Item& item) {
-  if (first.prepared.depends_on_model()) return second.bind(item).inputs;
   std::vector<at::Tensor> own;
   try {
     own = tensors_in(second.bind(item).inputs);
@@ -50,14 +49,35 @@ bool is_boolean(const Leaf& leaf) {
   return leaf.value.isBool() || (leaf.value.isTensor() && leaf.value.toTensor().scalar_type() == at::kBool);
 }
 
+std::string agreement_members(const Leaves& first, const Leaves& second) {
+  return concat(R"("outputs":)", to_json_line(measure_agreement(first, second)), R"(,"single":[)",
+                join(texts_of(outputs_of_one_number(first), json_string), ","), R"(],"only_booleans":)",
+                std::ranges::all_of(first, is_boolean) ? "true" : "false");
+}
+
+bool have_same_shapes(const Leaves& first, const Leaves& second) {
+  return std::ranges::equal(first, second, [](const Leaf& a, const Leaf& b) {
+    return !a.value.isTensor() || !b.value.isTensor() || a.value.toTensor().sizes() == b.value.toTensor().sizes();
+  });
+}
+
+// Transcribers with other tokens or other frames have only their texts in common.
+std::string members_for(const Item& item, ComparedSide& first, ComparedSide& second) {
+  const Call call = first.bind(item);
+  const ComparedSide::Whole one = first.run_whole(call, true);
+  if (!call.prepared.depends_on_model())
+    return agreement_members(one.outputs, second.run(inputs_of_second(call, second, item)));
+  const ComparedSide::Whole other = second.run_whole(second.bind(item), true);
+  if (!one.transcript || !other.transcript) return agreement_members(one.outputs, other.outputs);
+  const std::string words = word_error_members(*one.transcript, *other.transcript);
+  return have_same_shapes(one.outputs, other.outputs)
+             ? concat(words, ',', agreement_members(one.outputs, other.outputs))
+             : words;
+}
+
 ItemResult compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {
   try {
-    const Call call = first.bind(item);
-    const Leaves outputs = first.run(call.inputs);
-    const auto agreements = measure_agreement(outputs, second.run(inputs_of_second(call, second, item)));
-    return {item.index, concat(R"({"id":)", item.id, R"(,"outputs":)", to_json_line(agreements), R"(,"single":[)",
-                               join(texts_of(outputs_of_one_number(outputs), json_string), ","),
-                               R"(],"only_booleans":)", std::ranges::all_of(outputs, is_boolean) ? "true}" : "false}")};
+    return {item.index, concat(R"({"id":)", item.id, ',', members_for(item, first, second), '}')};
   } catch (const Error& error) {
     return failed_result(item, error);
   } catch (const std::exception& error) {
@@ -85,7 +105,14 @@ void compare_models(const Job& job, Context& context) {
   OpenedSide a = open_side(job.compared.at(0), context);
   OpenedSide b = open_side(job.compared.at(1), context);
   const bool generates = generates_text(a.model, job.answer.task);
-  if (generates != generates_text(b.model, job.answer.task))
+  const bool other_generates = generates_text(b.model, job.answer.task);
+  if ((generates || other_generates) && (transcribes(a) || transcribes(b))) {
+    if (transcribes(a) != transcribes(b))
+      throw Error(ExitCode::BadInput, "one of the models transcribes, and the other does not");
+    compare_transcripts(a, b, context);
+    return;
+  }
+  if (generates != other_generates)
     throw Error(ExitCode::BadInput, "one of the models generates text, and the other does not");
   if (generates) {
     compare_generation(a, b, context);

@@ -13,7 +13,12 @@ ComparedSide::ComparedSide(OpenedSide& side, Context& context)
       device_(side.device),
       model_(side.model),
       session_(model_, freeze_reported(model_, std::nullopt, *device_, job_, context).program, *device_,
-               session_options(job_), context) {}
+               session_options(job_), context) {
+  const bool has_tokens = model_.file().facts().extra_files.contains("labels.json") ||
+                          model_.file().facts().extra_files.contains("labels.txt");
+  if (has_tokens && stated_task(model_, job_.answer.task).task == Task::Transcribe)
+    transcriber_.emplace(model_, "", std::nullopt, job_.answer);
+}
 
 Call ComparedSide::bind(const Item& item) {
   if (item.is_whole_call) return bind_and_run_reference(model_, input_options(job_), true, context_);
@@ -22,7 +27,7 @@ Call ComparedSide::bind(const Item& item) {
   return {std::move(bound.arguments.values), std::nullopt, bound.arguments.prepared};
 }
 
-Leaves ComparedSide::run(const Stack& inputs) {
+Leaves ComparedSide::call(const Stack& inputs) {
   model_.require_accepted(inputs);
   Leaves outputs = about(job_.model, [&] {
     // The first call is the one that is timed, so its outputs must be the plan's.
@@ -32,6 +37,30 @@ Leaves ComparedSide::run(const Stack& inputs) {
   });
   session_.take_plan_info();
   context_.add_new(session_.take_findings());
+  return outputs;
+}
+
+Leaves ComparedSide::run(const Stack& inputs) { return without_ignored(call(inputs)); }
+
+ComparedSide::Whole ComparedSide::run_whole(const Call& whole, bool keeps_scores) {
+  const Leaves outputs = call(whole.inputs);
+  const std::optional<LongRecording>& recording = whole.prepared.long_recording;
+  if (!transcriber_ && recording)
+    throw Error(ExitCode::BadInput, job_.model + " carries no tokens, which a long recording needs");
+  if (!transcriber_ || !whole.prepared.has_recording) return {without_ignored(outputs)};
+  if (!recording)
+    return {without_ignored(outputs), transcriber_->answer(outputs, whole.prepared).answer.value_or(TaskAnswer()).text};
+  const auto call_window = [&](const at::Tensor& samples) {
+    Stack inputs = whole.inputs;
+    inputs.front() = samples;
+    return call(inputs);
+  };
+  const WindowedAnswer joined = transcriber_->answer_in_windows(
+      {*recording, whole.inputs.front().toTensor(), outputs, call_window, keeps_scores});
+  return {without_ignored(joined.outputs), joined.answer.text};
+}
+
+Leaves ComparedSide::without_ignored(Leaves outputs) const {
   std::erase_if(outputs, [&](const Leaf& leaf) {
     return std::ranges::any_of(job_.comparison.ignored_outputs,
                                [&](const std::string& name) { return names_output(name, leaf.name); });

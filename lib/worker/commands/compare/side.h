@@ -4,6 +4,7 @@
 #include "commands/batch/item_binder.h"
 #include "commands/first_steps.h"
 #include "session/session.h"
+#include "tasks/answerer.h"
 
 namespace mpsrun {
 
@@ -29,6 +30,14 @@ class ComparedSide {
   // From the saved state, without the outputs that --ignore-output names.
   Leaves run(const Stack& inputs);
 
+  struct Whole {
+    Leaves outputs;
+    std::optional<std::string> transcript{};
+  };
+
+  // The same, with all windows of a long recording.
+  Whole run_whole(const Call& whole, bool keeps_scores);
+
   // Of the first call that ran, through what gave its outputs. Nothing if none ran, or the device is emulated.
   std::optional<TimedCall> timed_call();
 
@@ -37,11 +46,15 @@ class ComparedSide {
   ComparedModel describe() const { return describe_side(job_, *device_, model_); }
 
  private:
+  Leaves call(const Stack& inputs);
+  Leaves without_ignored(Leaves outputs) const;
+
   const Job& job_;
   Context& context_;
   SharedDevice device_;
   LoadedModel& model_;
   std::optional<ItemBinder> binder_;
+  std::optional<Answerer> transcriber_;
   Session session_;
   bool has_run_ = false;
 };

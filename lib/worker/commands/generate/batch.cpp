@@ -1,10 +1,41 @@
-#include "commands/batch/item_binder.h"
+#include "base/wording.h"
+#include "commands/batch/item_files.h"
 #include "commands/generate/setup.h"
+#include "protocol/answer_files.h"
+#include "protocol/codec.h"
 
 namespace mpsrun {
 namespace {
 
 constexpr int64_t first_items_checked = 3;
+
+// Of the files under --output-dir. A text has no usual one, since the items may be .txt files themselves.
+std::string ending_of_answers(const BatchOptions& options, const LanguageModel& model) {
+  if (options.output_format.empty() && model.source_kind() == SourceKind::Recording) return ".txt";
+  std::string ending = '.' + options.output_format;
+  if (!options.output_dir.empty() && ending != ".json" && !is_named_like_answer(ending))
+    throw Error(ExitCode::BadInput, "--output-dir needs a format for answers",
+                "Add --output-format txt or json, or for a transcript srt or vtt.");
+  return ending;
+}
+
+std::string save_answer(const Item& item, const Generated& generated, const BatchOptions& options,
+                        const std::string& ending) {
+  if (options.output_dir.empty()) return {};
+  return save_for(item, options, ending, [&](const std::string& path) {
+    // Without the times of the generation, so that the same answer gives the same file.
+    if (ending == ".json") return concat(R"({"answer":)", to_json_line(generated.as_answer()), "}\n");
+    return encode_answer(path, generated.as_answer());
+  });
+}
+
+void tell_warnings(const Item& item, const Findings& of_item, Findings& all) {
+  constexpr size_t most_findings = 20;
+  for (Finding finding : of_item) {
+    finding.message = concat("item ", excerpt(item.id), ": ", finding.message);
+    if (finding.severity == Severity::Warning && all.size() < most_findings) all.push_back(finding);
+  }
+}
 
 }  // namespace
 
@@ -14,6 +45,7 @@ void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& m
   if (!job.inputs.empty())
     throw Error(ExitCode::BadInput, "-i is not for a batch of prompts", "--system is shared by all.");
   GenerationSetup setup(job, model, context);
+  const std::string ending = ending_of_answers(job.batch, setup.model());
   if (job.batch.size > 1) {
     context.report.findings.push_back(
         {FindingKind::GroupRejected, Severity::Note, "prompts are answered one at a time, whatever --batch-size says"});
@@ -26,15 +58,18 @@ void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& m
     if (item->sets_columns) continue;
     ItemResult result;
     try {
-      const TokenIds prompt = setup.ids_of_item(*item, job.generation);
+      const Prompt prompt = setup.prompt_of_item(*item, job.generation);
       ++count;
       const bool has_turn = count <= first_items_checked || count % job.batch.check_every == 0;
       TokenChecks checks = has_turn ? TokenChecks::FirstTokens : TokenChecks::NewShapes;
       if (has_differed) checks = TokenChecks::EveryToken;
-      setup.report_on(*generator, [&] {
-        result = result_of(*item, generator->generate({prompt, seed_of(*item, job.seed), checks}));
-      });
+      Generated generated;
+      setup.report_on(*generator,
+                      [&] { generated = setup.generate(*generator, {prompt, seed_of(*item, job.seed), checks}); });
+      result = result_of(*item, generated, save_answer(*item, generated, job.batch, ending));
+      tell_warnings(*item, generated.findings, context.report.findings);
     } catch (const Error& error) {
+      if (error.code() == ExitCode::CannotWrite) throw;
       context.add_new(findings_of(error));
       result = failed_result(*item, error);
       result.checked = error.code() == ExitCode::Mismatch;

@@ -57,32 +57,40 @@ class GenerationBench {
       : job_(job),
         context_(context),
         setup_(job, model, context),
-        prompt_(setup_.prompt_of_flags()),
+        prompt_(setup_.first_prompt_of_flags()),
         new_tokens_(job.generation.max_new_tokens.value_or(job.timing.iterations.value_or(usual_new_tokens - 1) + 1)),
         own_dtype_(dtype_name(main_dtype(model.weights()).value_or(at::kFloat))) {}
 
   void run(const std::vector<SharedDevice>& devices) {
-    const std::set<int64_t> lengths = prompt_lengths();
+    const std::vector<Prompt> all = prompts();
     enter(devices);
-    for (const int64_t length : lengths) measure(repeated_to(prompt_, length));
+    for (const Prompt& prompt : all) measure(prompt);
     if (failure_) throw Error(*failure_);
   }
 
  private:
-  std::set<int64_t> prompt_lengths() const {
-    const int64_t context = setup_.model().form().context();
+  std::vector<Prompt> prompts() const {
+    const LanguageModel& model = setup_.model();
+    const int64_t context = model.form().context();
+    const TokenIds& text = prompt_.text_ids();
     std::set<int64_t> lengths(job_.bench.prompt_lengths.begin(), job_.bench.prompt_lengths.end());
-    if (lengths.empty() && !setup_.has_prompt())
+    if (text.empty() && !lengths.empty())
+      throw Error(ExitCode::BadInput, "--prompt-lengths is for a model that takes text");
+    const int64_t longest = prompt_.source ? model.most_source_tokens() : context - new_tokens_;
+    if (lengths.empty() && !text.empty() && !setup_.has_prompt())
       std::ranges::copy_if(usual_prompt_lengths, std::inserter(lengths, lengths.end()),
-                           [&](int64_t length) { return length + new_tokens_ <= context; });
-    if (lengths.empty()) lengths = {std::ssize(prompt_)};
+                           [&](int64_t length) { return length <= longest; });
     if (new_tokens_ < 2) throw Error(ExitCode::BadInput, "it takes two new tokens to time a step");
-    if (*lengths.rbegin() > context - new_tokens_)
+    const int64_t decoded = prompt_.source || lengths.empty() ? std::ssize(prompt_.tokens) : *lengths.rbegin();
+    if (decoded > context - new_tokens_)
       throw Error(ExitCode::BadInput,
-                  concat("a prompt of ", *lengths.rbegin(), " tokens and ", new_tokens_,
+                  concat("a prompt of ", decoded, " tokens and ", new_tokens_,
                          " new ones do not fit the model's context of ", context),
                   "Lower --prompt-lengths or --max-new-tokens.");
-    return lengths;
+    std::vector<Prompt> all;
+    all.reserve(lengths.size());
+    for (const int64_t length : lengths) all.push_back(model.prompt_of_ids(repeated_to(text, length)));
+    return all.empty() ? std::vector{prompt_} : all;
   }
 
   void enter(const std::vector<SharedDevice>& devices) {
@@ -108,11 +116,11 @@ class GenerationBench {
   }
 
   // Its first generation is checked, and compiles all that the later ones need.
-  Lane warmed_up(Contestant& contestant, const TokenIds& prompt) {
+  Lane warmed_up(Contestant& contestant, const Prompt& prompt) {
     Lane lane{.result = {.device = contestant.device->type(),
                          .dtype = contestant.dtype.empty() ? own_dtype_ : contestant.dtype,
                          .engine = contestant.device->engine().name,
-                         .prompt_tokens = std::ssize(prompt)}};
+                         .prompt_tokens = std::ssize(prompt.text_ids().empty() ? prompt.tokens : prompt.text_ids())}};
     attempt(lane, [&] {
       BackendOptions options{setup_.backend_options().session, contestant.chooses_engine};
       options.session.adapt.dtype = contestant.dtype;
@@ -132,13 +140,13 @@ class GenerationBench {
     return lane;
   }
 
-  void time_round(Lane& lane, const TokenIds& prompt) {
+  void time_round(Lane& lane, const Prompt& prompt) {
     if (lane.generator->backend().device().is_timed()) lane.add_round(lane.generator->generate({prompt, job_.seed}));
   }
 
-  void measure(const TokenIds& prompt) {
+  void measure(const Prompt& prompt) {
     const bool has_cpu =
-        contestants_.front().was_asked_for || std::ssize(prompt) <= setup_.model().form().tokens_for_cpu();
+        contestants_.front().was_asked_for || std::ssize(prompt.text_ids()) <= setup_.model().form().tokens_for_cpu();
     std::vector<Lane> lanes;
     for (size_t i = has_cpu ? 0 : 1; i < contestants_.size(); ++i) lanes.push_back(warmed_up(contestants_[i], prompt));
     for (int round = 0; round < job_.bench.rounds; ++round) {
@@ -163,7 +171,7 @@ class GenerationBench {
   const Job& job_;
   Context& context_;
   GenerationSetup setup_;
-  TokenIds prompt_;
+  Prompt prompt_;
   int64_t new_tokens_;
   std::string own_dtype_;
   std::vector<Contestant> contestants_;  // The CPU first.

@@ -46,8 +46,8 @@ void chat_with_model(const Job& job, Context& context) {
     try {
       Conversation longer = conversation;
       longer.push_back({Role::User, item.texts.front()});
-      request.prompt = setup.model().ids_of_conversation(longer, job.generation);
-      require_room_for_turn(request.prompt, setup.model().form());
+      request.prompt.tokens = setup.model().ids_of_conversation(longer, job.generation);
+      require_room_for_turn(request.prompt.tokens, setup.model().form());
       Generated generated;
       setup.report_on(*generator, [&] { generated = generator->generate(request); });
       longer.push_back({Role::Assistant, generated.answer.text});

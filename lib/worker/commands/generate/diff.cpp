@@ -5,7 +5,7 @@
 namespace mpsrun {
 namespace {
 
-Generated generate_shortly(GenerationSetup& setup, Generator& generator, const TokenIds& prompt, uint64_t seed) {
+Generated generate_shortly(GenerationSetup& setup, Generator& generator, const Prompt& prompt, uint64_t seed) {
   return setup.generate_reported(generator, {prompt, seed, TokenChecks::EveryToken});
 }
 
@@ -14,7 +14,7 @@ Generated generate_shortly(GenerationSetup& setup, Generator& generator, const T
 // A wrong key or value may show only in a later token, so the calls are searched in their order.
 void diff_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context) {
   GenerationSetup setup(job, model, context);
-  const TokenIds prompt = setup.prompt_of_flags();
+  const Prompt prompt = setup.first_prompt_of_flags();
   BackendOptions options = setup.backend_options();
   options.recovers = false;
   options.chooses_engine = options.chooses_engine && job.repro.empty();
@@ -28,19 +28,19 @@ void diff_generation(const Job& job, const SharedDevice& device, LoadedModel& mo
   }
 
   context.enter(Stage::Device);
-  const Decoder& decoder = generator->backend().decoder();
+  const Backend& backend = generator->backend();
   int64_t checked = 0;
+  const auto look = [&](const Rerun& rerun, std::optional<DecoderCall> call) {
+    const Divergences found = find_divergences(rerun);
+    context.report.operators_checked = checked += found.checked;
+    std::optional<int64_t> token;
+    if (call) token = std::max<int64_t>(call->end() - std::ssize(prompt.tokens), 0);
+    report_first_divergence(found, {.outputs_differ = mismatch.has_value(), .token = token},
+                            call ? model : *setup.model().encoder(), backend.device(), job, context);
+    return false;
+  };
   for (const Route route : {Route::GeneralGraph, Route::Fastest}) {
-    for (const DecoderCall& call : generator->suspects()) {
-      // The last step may have been queued for a token that ended the answer.
-      if (call.end() > std::ssize(generator->tokens())) continue;
-      const Rerun rerun = decoder.rerun_of(call, generator->tokens(), route);
-      const Divergences found = find_divergences(rerun);
-      context.report.operators_checked = checked += found.checked;
-      const int64_t token = std::max<int64_t>(call.end() - std::ssize(prompt), 0);
-      report_first_divergence(found, {.outputs_differ = mismatch.has_value(), .token = token}, model, decoder.device(),
-                              job, context);
-    }
+    backend.find_among(generator->suspects(), route, look);
     if (!mismatch) return;
   }
   const bool logits_differ = generator->comparison().status == Status::Mismatch;
@@ -49,7 +49,7 @@ void diff_generation(const Job& job, const SharedDevice& device, LoadedModel& mo
 
 void check_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context) {
   GenerationSetup setup(job, model, context);
-  const TokenIds prompt = setup.prompt_of_flags();
+  const Prompt prompt = setup.first_prompt_of_flags();
   generate_shortly(setup, *setup.make_generator(device, setup.backend_options(), setup.rules().with_fixed_length(3)),
                    prompt, job.seed);
 }

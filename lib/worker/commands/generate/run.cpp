@@ -9,9 +9,10 @@
 namespace mpsrun {
 namespace {
 
-Generated generate_on_cpu(GenerationSetup& setup, TokenIds prompt, int64_t new_tokens) {
-  const int64_t excess = std::max<int64_t>(0, std::ssize(prompt) - setup.model().form().tokens_for_cpu());
-  prompt.erase(prompt.begin(), prompt.begin() + excess);
+Generated generate_on_cpu(GenerationSetup& setup, Prompt prompt, int64_t new_tokens) {
+  TokenIds& tokens = prompt.tokens;
+  const int64_t excess = std::max<int64_t>(0, std::ssize(tokens) - setup.model().form().tokens_for_cpu());
+  tokens.erase(tokens.begin(), tokens.begin() + excess);
   BackendOptions options{setup.backend_options().session};
   options.session.adapt = {};
   const SharedDevice cpu(SharedDevice(), &cpu_device());
@@ -28,14 +29,22 @@ void report_cpu_speed(const Generated& on_cpu, Generation& about, Timings& timin
   if (!on_cpu.step_ms.empty()) timings.cpu = latency_of(on_cpu.step_ms, 0);
 }
 
-// With the first piece of the prompt.
-void require_plain_move(const GenerationSetup& setup, LoadedModel& model, const TokenIds& prompt, const Device& device,
+// With the first piece of the prompt, and the source that the CPU gives.
+void require_plain_move(const GenerationSetup& setup, LoadedModel& model, const Prompt& prompt, const Device& device,
                         Findings& findings) {
+  const auto require_moving = [&](LoadedModel& program, const Stack& arguments) {
+    if (const auto failure = try_plain_move(program, arguments, device, findings))
+      throw strict_failure(program, *failure, device);
+  };
+  std::vector<at::Tensor> source;
+  if (LoadedModel* encoder = setup.model().encoder()) {
+    require_moving(*encoder, prompt.source->inputs);
+    for (const Leaf& leaf : CpuReference(*encoder).run(prompt.source->inputs, 0).outputs)
+      source.push_back(leaf.value.toTensor());
+  }
   const DecoderForm& form = setup.model().form();
-  const DecoderCall call = form.next_call(0, std::ssize(prompt), 0);
-  const Stack arguments = decoder_arguments(call, prompt, form.blank_caches(call.capacity));
-  if (const auto failure = try_plain_move(model, arguments, device, findings))
-    throw strict_failure(model, *failure, device);
+  const DecoderCall call = form.next_call(0, std::ssize(prompt.tokens), 0);
+  require_moving(model, decoder_arguments(call, prompt.tokens, form.blank_caches(call.capacity), source));
 }
 
 }  // namespace
@@ -44,9 +53,9 @@ void run_generation(const Job& job, const SharedDevice& device, LoadedModel& mod
   Report& report = context.report;
   if (!job.output.empty() && !lowercase(job.output).ends_with(".json"))
     throw Error(ExitCode::BadInput, concat("a generated answer cannot be saved as ", job.output),
-                "-o takes .txt, .json or -.");
+                "-o takes .txt, .json or -, and for a transcript .srt or .vtt.");
   GenerationSetup setup(job, model, context);
-  const TokenIds prompt = setup.prompt_of_flags();
+  const Prompt prompt = setup.prompt_of_flags();
   if (job.reference_only) {
     generate_on_cpu(setup, prompt, 1);
     return;
@@ -56,7 +65,7 @@ void run_generation(const Job& job, const SharedDevice& device, LoadedModel& mod
                                .message = "--update records no generated answer",
                                .hint = "A case demands one with \"expect-answer\"."});
   }
-  report.generation = {.prompt_tokens = std::ssize(prompt)};
+  report.generation = {.prompt_tokens = std::ssize(prompt.text_ids())};
   std::unique_ptr<Generator> generator =
       setup.make_generator(device, setup.backend_options(), setup.has_prompt() ? setup.rules() : setup.short_rules());
   const Generated generated = setup.generate_reported(

@@ -1,31 +1,22 @@
 #include "commands/generate/setup.h"
 
-#include <nlohmann/json.hpp>
-
-#include "base/file.h"
+#include "base/escaping.h"
 #include "base/text.h"
-#include "base/wording.h"
 #include "commands/first_steps.h"
-#include "data/formats/json_file.h"
+#include "generation/whisper/transcription.h"
 #include "protocol/codec.h"
 
 namespace mpsrun {
 namespace {
 
-constexpr const char* sample_prompt = "Once upon a time";
 constexpr int64_t tokens_of_short_run = 32;
 
-std::string whole_text(const TextParts& parts) {
-  std::string text;
-  for (std::string part; !(part = parts()).empty();) text += part;
-  return text;
-}
-
-void refuse_other_flags(const Job& job) {
+void refuse_other_flags(const Job& job, SourceKind source) {
   const BatchOptions& batch = job.batch;
   const TextOptions& text = job.text;
   for (const auto& [flag, is_given, hint] : std::vector<std::tuple<const char*, bool, const char*>>{
-           {"--max-tokens", text.max_tokens.has_value(), "A prompt is never cut. --max-new-tokens limits the answer."},
+           {"--max-tokens", text.max_tokens && source != SourceKind::Text,
+            "A prompt is never cut. --max-new-tokens limits the answer."},
            {"--expect", !job.expect.empty() && !job.update, "--expect-answer names the text that must come out."},
            {"--top", job.top.has_value(), "--top-k limits the tokens that are sampled."},
            {"--labels", !job.labels.empty(), ""},
@@ -36,7 +27,6 @@ void refuse_other_flags(const Job& job) {
            {"--pad-id", text.pad_id.has_value(), ""},
            {"--carry-state", batch.carry_state, R"(A record's "messages" hold a conversation.)"},
            {"--chunk", batch.chunk.has_value(), ""},
-           {"--output-dir", !batch.output_dir.empty(), "--results takes the answers, as JSON Lines or CSV."},
            {"--results FILE.npy", batch.needs_values, "--results takes the answers, as JSON Lines or CSV."},
            {"--batch-sizes", !job.bench.batch_sizes.empty(), "--prompt-lengths varies the prompt."},
            {"--trace", !job.bench.trace.empty(), ""}}) {
@@ -45,74 +35,61 @@ void refuse_other_flags(const Job& job) {
   require_known_outputs(job.comparison, {{"logits", {}}});
 }
 
+void refuse_flags_of_others(const Job& job, const LanguageModel& model) {
+  const GenerationOptions& options = job.generation;
+  if (model.source_kind() != SourceKind::Recording) {
+    if (options.language || options.translates)
+      throw Error(ExitCode::BadInput, concat(options.translates ? "--translate" : "--language", " is for Whisper"));
+    return;
+  }
+  const std::string preprocessing = job.preprocessing.empty() ? "" : "--" + job.preprocessing.begin()->first;
+  for (const auto& [flag, is_given] :
+       std::vector<std::pair<std::string, bool>>{{"--text", !job.text.texts.empty()},
+                                                 {"--stop", !options.stops.empty()},
+                                                 {preprocessing, !preprocessing.empty()}}) {
+    if (is_given)
+      throw Error(ExitCode::BadInput, flag + " is not for Whisper", "It takes a recording as it is, from -i.");
+  }
+  model.speech().prompt_for(options.language, options.translates);
+}
+
 }  // namespace
 
 GenerationSetup::GenerationSetup(const Job& job, LoadedModel& model, Context& context)
-    : job_(job), file_(model), context_(context), language_model_(model, job.text.tokenizer) {
+    : job_(job),
+      file_(model),
+      context_(context),
+      language_model_(model, job.text.tokenizer, context),
+      prompts_(language_model_, job) {
   context.enter(Stage::Inputs);
-  refuse_other_flags(job);
+  refuse_other_flags(job, language_model_.source_kind());
+  refuse_flags_of_others(job, language_model_);
   language_model_.require_suitable(job.generation);
-  rules_ = rules_from(language_model_.settings(), job.generation, context.report.findings);
+  rules_ = rules_from(language_model_, job.generation, context.report.findings);
 }
 
-TokenIds GenerationSetup::ids_of_file(const std::string& path, const GenerationOptions& options) const {
-  if (!is_named_like_conversation(path)) {
-    const std::string text = whole_text(prose_in_file(path));
-    return about(path, [&] { return language_model_.ids_of_text(text, options); });
-  }
-  const std::string text = read_file(path, ExitCode::BadInput);
-  return about(path, [&] {
-    Json json = parse_json_file(text, path);
-    if (json.is_array() && json.size() == 1 && json.front().contains("messages")) json = Json(json.front());
-    return language_model_.ids_of_conversation(
-        read_conversation(json.contains("messages") ? json.at("messages") : json), options);
-  });
-}
-
-TokenIds GenerationSetup::ids_of_flags(const GenerationOptions& options) const {
-  if (job_.text.texts.size() + job_.inputs.size() > 1)
-    throw Error(ExitCode::BadInput, "the model takes one prompt, from --text or from -i FILE",
-                "mpsrun batch takes many. --system gives a system message.");
-  if (job_.inputs.empty())
-    return language_model_.ids_of_text(has_prompt() ? job_.text.texts.front() : sample_prompt, options);
-  const std::string path = expand_home(job_.inputs.front()).string();
-  std::error_code absent;
-  if (!std::filesystem::exists(path, absent))
-    throw Error(ExitCode::BadInput, concat("there is no file ", excerpt(path)),
-                "-i names a text, or a conversation as .json. --text takes the prompt itself.");
-  return ids_of_file(path, options);
-}
-
-TokenIds GenerationSetup::prompt_of_flags() const {
-  TokenIds prompt = ids_of_flags(job_.generation);
-  ValueInfo info{.name = "prompt", .shape = {{1, std::ssize(prompt)}}, .dtype = "int64"};
-  info.source = job_.inputs.empty() ? "text" : job_.inputs.front();
-  if (!has_prompt()) std::tie(info.source, info.detail) = std::pair("sample", sample_prompt);
-  context_.report.inputs = {{info}};
-  require_room(prompt, language_model_.form());
+Prompt GenerationSetup::prompt_of_flags() const {
+  std::vector<ValueInfo> inputs;
+  Prompt prompt = prompts_.of_flags(job_.generation, inputs);
+  context_.report.inputs = inputs;
+  require_room(prompt.tokens, language_model_.form());
   return prompt;
 }
 
-TokenIds GenerationSetup::ids_of_item(const Item& item, const GenerationOptions& options) const {
-  if (item.defect) throw Error(ExitCode::BadInput, *item.defect);
-  if (item.is_whole_call) return ids_of_flags(options);
-  if (!item.request_keys.empty())
-    throw Error(ExitCode::BadInput, concat("it has the key '", item.request_keys.front(), "', which would be ignored"),
-                R"(A record has "text" or "messages". Flags give the settings of all items.)");
-  if (!item.messages.empty())
-    return language_model_.ids_of_conversation(read_conversation(parse_json(item.messages)), options);
-  if (item.row || !item.record.empty() || item.texts.size() + item.text_files.size() > 1)
-    throw Error(ExitCode::BadInput, "the model takes one text, or a conversation",
-                R"(A record has "text" or "messages". For a table, --text-column names the prompt.)");
-  if (!item.texts.empty()) return language_model_.ids_of_text(item.texts.front(), options);
-  if (!item.text_files.empty())
-    return language_model_.ids_of_text(whole_text(parts_of_file(item.text_files.front())), options);
-  return ids_of_file(item.path, options);
+Prompt GenerationSetup::first_prompt_of_flags() const {
+  Prompt prompt = prompt_of_flags();
+  if (!std::exchange(prompt.recording, nullptr)) return prompt;
+  const GenerationOptions& options = job_.generation;
+  for (const auto token : language_model_.speech().prompt_for(options.language.value_or("en"), options.translates)) {
+    if (token) prompt.tokens.push_back(*token);
+  }
+  return prompt;
 }
 
 GenerationRules GenerationSetup::short_rules() const {
   GenerationRules rules = rules_;
-  rules.max_new_tokens = rules.max_new_tokens.value_or(tokens_of_short_run);
+  rules.max_new_tokens =
+      job_.generation.max_new_tokens.value_or(std::min(tokens_of_short_run, rules.max_new_tokens.value_or(INT32_MAX)));
   return rules;
 }
 
@@ -122,20 +99,30 @@ BackendOptions GenerationSetup::backend_options() const {
           .announce = [&context = context_](const Device& device) { context.report.engine = device.engine(); }};
 }
 
+// Also under --optimize off: unfrozen, each weight could be a cache, and be written to.
+Program GenerationSetup::freeze(LoadedModel& program) {
+  const FrozenModel frozen = freeze_model(program, std::nullopt, cpu_device(), Optimization::Auto, context_);
+  context_.add_new(frozen.findings);
+  if (std::optional<Timings>& timings = context_.report.timings)
+    timings->optimize_ms = timings->optimize_ms.value_or(0) + frozen.freeze_ms;
+  return frozen.program;
+}
+
 std::unique_ptr<Generator> GenerationSetup::make_generator(const SharedDevice& device, const BackendOptions& options,
                                                            const GenerationRules& rules) {
   if (!frozen_) {
-    // Also under --optimize off: unfrozen, each weight could be a cache, and be written to.
-    const FrozenModel frozen = freeze_model(file_, std::nullopt, cpu_device(), Optimization::Auto, context_);
-    context_.add_new(frozen.findings);
-    if (context_.report.timings) context_.report.timings->optimize_ms = frozen.freeze_ms;
-    frozen_ = frozen.program;
+    frozen_ = {freeze(file_)};
+    if (LoadedModel* encoder = language_model_.encoder()) frozen_->encoder = freeze(*encoder);
   }
   const double start_ms = now_milliseconds();
   auto generator = std::make_unique<Generator>(language_model_, *frozen_, device, options, rules, context_);
   std::optional<Timings>& timings = context_.report.timings;
   if (timings && !timings->move_ms && device->is_timed()) timings->move_ms = now_milliseconds() - start_ms;
   return generator;
+}
+
+Generated GenerationSetup::generate(Generator& generator, const GenerationRequest& request) const {
+  return request.prompt.recording ? transcribe(generator, request, job_.generation) : generator.generate(request);
 }
 
 void GenerationSetup::report_on(Generator& generator, const std::function<void()>& work) const {
@@ -154,33 +141,32 @@ void GenerationSetup::report_on(Generator& generator, const std::function<void()
 
 Generated GenerationSetup::generate_reported(Generator& generator, const GenerationRequest& request) const {
   Report& report = context_.report;
-  report.generation = {.prompt_tokens = std::ssize(request.prompt), .prompt_ids = request.prompt};
+  const TokenIds& ids = request.prompt.text_ids();
+  report.generation = {.prompt_tokens = std::ssize(ids)};
+  if (!ids.empty()) report.generation->prompt_ids = ids;
   Generated generated;
   try {
-    report_on(generator, [&] { generated = generator.generate(request); });
+    report_on(generator, [&] { generated = generate(generator, request); });
   } catch (const Error&) {
     if (generator.comparison().status == Status::Mismatch) report.comparison = generator.comparison();
     throw;
   }
   report.comparison = generator.comparison();
-  report.answer = {.text = generated.answer.text, .token_ids = generated.answer.token_ids};
-  generated.about.prompt_ids = request.prompt;
+  report.answer = generated.as_answer();
+  context_.add(generated.findings);
+  if (!ids.empty()) generated.about.prompt_ids = ids;
   report.generation = generated.about;
   PlanInfo& plan = report.optimization.emplace(generator.backend().decoder().plan_info());
   plan.seconds = generated.about.compile_ms.value_or(0) / 1000;
   return generated;
 }
 
-bool is_named_like_conversation(const std::string& path) {
-  return lowercase(path).ends_with(".json") || is_named_json_lines(path);
-}
-
-ItemResult result_of(const Item& item, const Generated& generated) {
-  const TaskAnswer answer{.text = generated.answer.text, .token_ids = generated.answer.token_ids};
-  return {.index = item.index,
-          .line = concat(R"({"id":)", item.id, R"(,"answer":)", to_json_line(answer), R"(,"generation":)",
-                         to_json_line(generated.about), '}'),
-          .checked = generated.about.checked_tokens > 0};
+ItemResult result_of(const Item& item, const Generated& generated, const std::string& file) {
+  std::string line = concat(R"({"id":)", item.id, R"(,"answer":)", to_json_line(generated.as_answer()),
+                            R"(,"generation":)", to_json_line(generated.about));
+  if (!file.empty()) line += R"(,"file":)" + json_string(file);
+  if (!generated.findings.empty()) line += R"(,"findings":)" + to_json_line(generated.findings);
+  return {.index = item.index, .line = line + '}', .checked = generated.about.checked_tokens > 0};
 }
 
 }  // namespace mpsrun

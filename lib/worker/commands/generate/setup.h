@@ -2,6 +2,7 @@
 #pragma once
 
 #include "commands/generate/commands.h"
+#include "commands/generate/prompts.h"
 #include "generation/generator.h"
 
 namespace mpsrun {
@@ -17,18 +18,25 @@ class GenerationSetup {
   const LanguageModel& model() const { return language_model_; }
   const GenerationRules& rules() const { return rules_; }
 
-  // These throw BadInput. Without --text or -i, there is a sample. The first puts its prompt into the report.
-  TokenIds prompt_of_flags() const;
-  TokenIds ids_of_flags(const GenerationOptions& options) const;
-  TokenIds ids_of_item(const Item& item, const GenerationOptions& options) const;
+  // Both throw BadInput. The first puts its prompt into the report.
+  Prompt prompt_of_flags() const;
+  Prompt prompt_of_item(const Item& item, const GenerationOptions& options) const {
+    return prompts_.of_item(item, options);
+  }
+
+  // Without a recording's further windows, and with the tokens that Whisper would start from.
+  Prompt first_prompt_of_flags() const;
 
   // For a run that is to be short unless the user says otherwise.
   GenerationRules short_rules() const;
-  bool has_prompt() const { return !job_.text.texts.empty() || !job_.inputs.empty(); }
+  bool has_prompt() const { return prompts_.has_flags(); }
 
   BackendOptions backend_options() const;
   std::unique_ptr<Generator> make_generator(const SharedDevice& device, const BackendOptions& options,
                                             const GenerationRules& rules);
+
+  // An answer, or the transcript of a whole recording.
+  Generated generate(Generator& generator, const GenerationRequest& request) const;
 
   // What the generator has found so far. It is also told if `work` throws.
   void report_on(Generator& generator, const std::function<void()>& work) const;
@@ -37,19 +45,18 @@ class GenerationSetup {
   Generated generate_reported(Generator& generator, const GenerationRequest& request) const;
 
  private:
-  TokenIds ids_of_file(const std::string& path, const GenerationOptions& options) const;
+  Program freeze(LoadedModel& program);
 
   const Job& job_;
   LoadedModel& file_;
   Context& context_;
   LanguageModel language_model_;
+  PromptReader prompts_;
   GenerationRules rules_;
-  std::optional<Program> frozen_;
+  std::optional<FrozenPrograms> frozen_;
 };
 
-bool is_named_like_conversation(const std::string& path);
-
-// The line of a batch's item, or of a chat's turn.
-ItemResult result_of(const Item& item, const Generated& generated);
+// The line of a batch's item, or of a chat's turn. `file` is where its answer was saved.
+ItemResult result_of(const Item& item, const Generated& generated, const std::string& file = {});
 
 }  // namespace mpsrun

@@ -6,6 +6,7 @@
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
 #include "commands/run/expectation.h"
+#include "commands/run/long_recording.h"
 #include "commands/run/python_sample.h"
 #include "commands/run/race.h"
 #include "commands/run/speed.h"
@@ -147,12 +148,21 @@ void run_model(const Job& job, Context& context) {
   timings.move_ms = run.first_call.move_ms;
   timings.first_call_ms = run.first_call.call_ms;
 
-  const MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
-                                         media_output(model, job.preprocessing, job.output_rate));
+  std::optional<TaskAnswer> transcript;
+  Leaves outputs = run.outputs;
+  if (call.prepared.long_recording) {
+    require_match(run.comparison, job.repair);
+    const WindowedAnswer whole = run_further_windows(run, call, model, answerer, job, context);
+    transcript = whole.answer;
+    outputs = whole.outputs;
+  }
+
+  MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
+                                   media_output(model, job.preprocessing, job.output_rate));
   const Criteria& criteria = run.runner().criteria();
   Comparison comparison = run.comparison;
   if (expected) {
-    comparison = with_more(run, compare_with_expected(run.outputs, *expected, media, criteria, *run.noise), criteria);
+    comparison = with_more(run, compare_with_expected(outputs, *expected, media, criteria, *run.noise), criteria);
   } else if (call.prepared.is_example) {
     comparison = with_more(run, compare_with_python(model, run.outputs, criteria, *run.noise), criteria);
   }
@@ -163,12 +173,13 @@ void run_model(const Job& job, Context& context) {
 
   Answered answered;
   try {
-    answered = answerer.answer(run.outputs, call.prepared);
+    answered = transcript ? Answered{{}, transcript} : answerer.answer(outputs, call.prepared);
   } catch (const Error&) {
     require_right_outputs();  // A device's NaN is no fault of the input.
     throw;
   }
   report_answer(answered, report);
+  if (answered.answer && answered.answer->cues) media.answer = answered.answer;
 
   if (job.strict) {
     context.enter(Stage::Device);
@@ -179,9 +190,9 @@ void run_model(const Job& job, Context& context) {
   if (answered.draw && !job.output.empty() && output_format_of(job.output) == OutputFormat::Png) {
     save_picture(job.output, answered, context);
   } else {
-    save(job.output, run.outputs, media, context);
+    save(job.output, outputs, media, context);
   }
-  if (job.update && comparison.status != Status::Mismatch) save(job.expect, run.outputs, media, context);
+  if (job.update && comparison.status != Status::Mismatch) save(job.expect, outputs, media, context);
   if (job.update && job.expect.empty())
     report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
                                "--update records only the cases that name a file in \"expect\""});

@@ -1,6 +1,8 @@
 #include "data/formats/audio.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/zeros.h>
+#include <fcntl.h>
 #include <sndfile.h>
 #include <soxr.h>
 
@@ -8,6 +10,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "base/waiting.h"
+#include "data/formats/ffmpeg.h"
 #include "data/formats/raw.h"
 
 namespace mpsrun {
@@ -45,26 +49,20 @@ sf_count_t write_bytes(const void* from, sf_count_t count, void* user) {
   return count;
 }
 
-Error unreadable(const std::string& cause) {
-  return {ExitCode::BadInput, concat("its audio cannot be read (", cause, ')'), copy_again_hint};
-}
-
-Sound open_sound(Memory& memory, int mode, SF_INFO& info) {
-  static SF_VIRTUAL_IO access{[](void* user) { return Memory::of(user).size(); }, seek, read_bytes, write_bytes,
-                              [](void* user) { return Memory::of(user).position; }};
-  // The cause of a failed open is in a global.
+Sound opened(const std::function<SNDFILE*()>& open) {
+  // The cause of a failure is in a global.
   static std::mutex opening;
   const std::scoped_lock lock(opening);
-  Sound sound(sf_open_virtual(&access, mode, &info, &memory), sf_close);
-  if (!sound) throw unreadable(sf_strerror(nullptr));
+  Sound sound(open(), sf_close);
+  if (!sound) throw unreadable_audio(sf_strerror(nullptr));
   return sound;
 }
 
 // libsndfile plays what there is of a WAV file. One that was recorded to a pipe claims about 2 or 4 GB.
-bool is_cut_wav(std::string_view bytes) {
+bool is_cut_wav(std::string_view start, uint64_t size) {
   constexpr uint64_t unknown_length = 0x7FFF0000;
-  const uint64_t claimed = little_endian(bytes.substr(4, 4));
-  return bytes.starts_with("RIFF") && claimed > bytes.size() && claimed < unknown_length;
+  const uint64_t claimed = start.starts_with("RIFF") ? little_endian(start.substr(4, 4)) : 0;
+  return claimed > size && claimed < unknown_length;
 }
 
 // An MP3 file without a tag starts with its first frame: 11 set bits, the version, layer III, and the two rates.
@@ -74,44 +72,62 @@ bool starts_like_mp3_frame(std::string_view bytes) {
   return byte(0) == 0xFF && (byte(1) & 0xE6U) == 0xE2 && !has_reserved_field;
 }
 
-// Its first chunk names the codec.
-bool is_compressed_caf(std::string_view bytes) {
-  constexpr size_t codec_offset = 28;
-  return bytes.starts_with("caff") && bytes.size() > codec_offset + 4 &&
-         !contains("lpcm alac ulaw alaw", bytes.substr(codec_offset, 4));
-}
-
 }  // namespace
 
 bool starts_like_audio(std::string_view bytes) {
   if (bytes.size() < 12) return false;
   return bytes.substr(8, 4) == "WAVE" || bytes.substr(8, 3) == "AIF" || bytes.starts_with("fLaC") ||
          bytes.starts_with("OggS") || (bytes.starts_with("ID3") && bytes[3] < '\5') || starts_like_mp3_frame(bytes) ||
-         bytes.starts_with(std::string_view("caff\0", 5)) || bytes.starts_with(std::string_view(".snd\0", 5));
+         bytes.starts_with(std::string_view("caff\0", 5)) || bytes.starts_with(std::string_view(".snd\0", 5)) ||
+         ffmpeg_format_of(bytes).has_value();
 }
 
-Audio decode_audio(std::string_view bytes) {
-  if (is_cut_wav(bytes)) throw unreadable("it is cut short");
-  if (is_compressed_caf(bytes))
-    throw Error(ExitCode::BadInput, "it is a CAF file with audio that only a Mac decodes", convert_audio_hint);
-  Memory memory{std::string(bytes)};
-  SF_INFO info{};
-  const Sound sound = open_sound(memory, SFM_READ, info);
-  // In blocks, since the length in the header may be unknown or wrong.
-  constexpr sf_count_t block = 16384;
-  std::vector<float> samples;
-  sf_count_t frames = 0;
-  for (sf_count_t count = block; count == block; frames += count) {
-    byte_count({frames, info.channels}, at::kFloat);
-    samples.resize((frames + block) * info.channels);
-    count = sf_readf_float(sound.get(), samples.data() + frames * info.channels, block);
-    if (sf_error(sound.get()) != 0) throw unreadable(sf_strerror(sound.get()));
+Error unreadable_audio(const std::string& cause) {
+  return {ExitCode::BadInput, concat("its audio cannot be read (", cause, ')'), copy_again_hint};
+}
+
+SoundStream::SoundStream(const Descriptor& file, std::optional<int64_t> wanted_rate) {
+  std::string start(64, '\0');
+  start.resize(std::max<ssize_t>(0, pread(file.number(), start.data(), start.size(), 0)));
+  if (is_cut_wav(start, lseek(file.number(), 0, SEEK_END))) throw unreadable_audio("it is cut short");
+  lseek(file.number(), 0, SEEK_SET);
+  if (const auto format = ffmpeg_format_of(start)) {
+    ffmpeg_ = std::make_unique<Ffmpeg>(file, *format, wanted_rate);
+    wait_for_input({ffmpeg_->output().number()}, HUGE_VAL);
   }
-  if ((info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC && info.frames != SF_COUNT_MAX && frames < info.frames)
-    throw unreadable("it is cut short");
-  const at::Tensor interleaved = at::zeros({frames, info.channels});
-  std::copy_n(samples.begin(), interleaved.numel(), interleaved.mutable_data_ptr<float>());
-  return {interleaved.t().contiguous(), info.samplerate};
+  const int source = (ffmpeg_ ? ffmpeg_->output() : file).number();
+  SF_INFO info{};
+  try {
+    sound_ = opened([&] { return sf_open_fd(fcntl(source, F_DUPFD_CLOEXEC, 0), SFM_READ, &info, SF_TRUE); });
+  } catch (const Error&) {
+    if (ffmpeg_) ffmpeg_->finish();
+    throw;
+  }
+  rate_ = info.samplerate;
+  channels_ = info.channels;
+  if ((info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC && info.frames != SF_COUNT_MAX) frames_owed_ = info.frames;
+}
+
+SoundStream::~SoundStream() = default;
+
+at::Tensor SoundStream::next() {
+  constexpr int64_t block_frames = 16384;
+  auto* sound = static_cast<SNDFILE*>(sound_.get());
+  const at::Tensor block = at::zeros({block_frames, channels_});
+  const int64_t count = sf_readf_float(sound, block.mutable_data_ptr<float>(), block_frames);
+  if (sf_error(sound) != 0) throw unreadable_audio(sf_strerror(sound));
+  frames_owed_ -= count;
+  if (count == 0 && frames_owed_ > 0) throw unreadable_audio("it is cut short");
+  if (count == 0 && ffmpeg_) ffmpeg_->finish();
+  return block.narrow(0, 0, count);
+}
+
+Audio decode_audio(const Descriptor& file, std::optional<int64_t> wanted_rate) {
+  SoundStream stream(file, wanted_rate);
+  std::vector<at::Tensor> blocks{stream.next()};
+  for (int64_t frames = 0; blocks.back().size(0) > 0; blocks.push_back(stream.next()))
+    byte_count({frames += blocks.back().size(0), stream.channels()}, at::kFloat);
+  return {at::cat(blocks).t().contiguous(), stream.rate()};
 }
 
 Audio resampled(const Audio& audio, int64_t rate) {
@@ -134,7 +150,9 @@ std::string encode_wav(const Audio& audio) {
   Memory memory;
   SF_INFO info{
       0, static_cast<int>(audio.rate), static_cast<int>(interleaved.size(1)), SF_FORMAT_WAV | SF_FORMAT_FLOAT, 0, 0};
-  Sound sound = open_sound(memory, SFM_WRITE, info);
+  SF_VIRTUAL_IO access{[](void* user) { return Memory::of(user).size(); }, seek, read_bytes, write_bytes,
+                       [](void* user) { return Memory::of(user).position; }};
+  Sound sound = opened([&] { return sf_open_virtual(&access, SFM_WRITE, &info, &memory); });
   sf_command(sound.get(), SFC_SET_ADD_PEAK_CHUNK, nullptr, SF_FALSE);  // It would hold the time of day.
   sf_writef_float(sound.get(), interleaved.const_data_ptr<float>(), interleaved.size(0));
   sound.reset();

@@ -1,11 +1,14 @@
 #include "data/formats/data_file.h"
 
+#include <fcntl.h>
+
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
 #include "base/json.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/unnamed_file.h"
 #include "base/wording.h"
 #include "data/formats/audio.h"
 #include "data/formats/image.h"
@@ -19,10 +22,12 @@
 namespace mpsrun {
 namespace {
 
+constexpr size_t start_bytes = 4096;
+
 Error unknown_format() {
   return {ExitCode::BadInput, "it is in no format that mpsrun reads",
-          "Those are .npy, .npz, safetensors, torch.save, JPEG, PNG, HEIC, WebP, TIFF, WAV, FLAC, Ogg, MP3, CAF, and "
-          "tables, text or JSON in UTF-8."};
+          "Those are .npy, .npz, safetensors, torch.save, JPEG, PNG, HEIC, WebP, TIFF, WAV, FLAC, Ogg, MP3, CAF, M4A, "
+          "MP4, MOV, and tables, text or JSON in UTF-8."};
 }
 
 void refuse_known_formats(std::string_view bytes) {
@@ -32,10 +37,6 @@ void refuse_known_formats(std::string_view bytes) {
   if (starts_like_old_torch_save(bytes))
     throw Error(ExitCode::BadInput, "it is in torch.save's format from before PyTorch 1.6",
                 "Load it and save it again.");
-  for (const std::string_view brand : {"ftypM4A", "ftypM4B", "ftypmp42", "ftypisom", "ftypqt", "ftyp3gp"}) {
-    if (bytes.size() > 4 && bytes.substr(4).starts_with(brand))
-      throw Error(ExitCode::BadInput, "it is audio in M4A format, or a video", convert_audio_hint);
-  }
   for (const auto& [offset, magic, name] : {std::tuple{4U, "ftypavif", "AVIF"}, {0U, "GIF8", "GIF"}}) {
     if (bytes.size() > offset && bytes.substr(offset).starts_with(magic))
       throw Error(ExitCode::BadInput, concat("it is an image in ", name, " format"),
@@ -77,8 +78,8 @@ bool is_table_of_numbers(std::string_view bytes) {
 void refuse_misnamed_text(const std::filesystem::path& path, std::string_view bytes, Content content) {
   static const std::set<std::string> images{".png", ".jpg",  ".jpeg", ".heic", ".heif", ".webp",
                                             ".tif", ".tiff", ".gif",  ".bmp",  ".avif"};
-  static const std::set<std::string> audio{".wav",  ".flac", ".ogg", ".opus", ".mp3",
-                                           ".aiff", ".aif",  ".caf", ".au",   ".m4a"};
+  static const std::set<std::string> audio{".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif", ".caf",
+                                           ".au",  ".m4a",  ".mp4", ".mov",  ".aac", ".webm", ".mkv"};
   static const std::set<std::string> tensors{".npy", ".npz", ".safetensors", ".pt", ".pth"};
   const std::string extension = lowercase(path.extension().string());
   const auto misnamed = [&](const char* kind) {
@@ -106,6 +107,15 @@ std::string read_within_limit(const std::filesystem::path& path) {
   return read_file(path, ExitCode::BadInput);
 }
 
+// A pipe cannot be looked into.
+Descriptor open_if_sound(const std::filesystem::path& path) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(path, absent)) return Descriptor();
+  const std::string start = read_file(path, ExitCode::BadInput, start_bytes);
+  const bool is_sound = starts_like_audio(start) && content_of(start) == Content::Audio;
+  return Descriptor(is_sound ? open(path.c_str(), O_RDONLY | O_CLOEXEC) : -1);
+}
+
 Leaves read_npz(const ZipReader& archive) {
   constexpr std::string_view extension = ".npy";
   Leaves leaves;
@@ -125,13 +135,16 @@ Leaves read_npz(const ZipReader& archive) {
 
 }  // namespace
 
-DataFile::DataFile(const std::filesystem::path& path)
-    : name_(path.string()),
-      bytes_(read_within_limit(path)),
-      content_(about(path.string(), [&] { return content_of(path, bytes_); })) {}
+DataFile::DataFile(const std::filesystem::path& path) : name_(path.string()), sound_(open_if_sound(path)) {
+  if (sound_.number() >= 0) return;
+  bytes_ = read_within_limit(path);
+  content_ = about(name_, [&] { return content_of(path, bytes_); });
+  if (content_ != Content::Audio) return;
+  sound_ = make_unnamed_file();
+  append_to_unnamed_file(sound_, std::exchange(bytes_, {}));
+}
 
 bool starts_like_table(const std::filesystem::path& path) {
-  constexpr size_t start_bytes = 4096;
   const std::string start = read_file(path, ExitCode::BadInput, start_bytes);
   return start.find('\0') == std::string::npos &&
          about(path.string(), [&] { return content_of(path, start); }) == Content::Table;

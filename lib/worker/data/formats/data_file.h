@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "base/descriptor.h"
 #include "base/json.h"
 #include "data/tensor/nested.h"
 
@@ -18,6 +19,9 @@ class DataFile {
   Content content() const { return content_; }
   const std::string& bytes() const { return bytes_; }
 
+  // For Content::Audio, which may be of any size, and has no `bytes`.
+  const Descriptor& sound() const { return sound_; }
+
   // For Content::Tensors. A name is empty where the file gives none, as in a .npy file or np.savez's arr_0.
   Leaves tensors() const;
 
@@ -26,8 +30,9 @@ class DataFile {
 
  private:
   std::string name_;
+  Descriptor sound_;
   std::string bytes_;
-  Content content_;
+  Content content_ = Content::Audio;
   mutable std::shared_ptr<Json> json_;
 };
 

@@ -51,7 +51,7 @@ Expected decode(const DataFile& file) {
   switch (file.content()) {
     case Content::Tensors: return from_tensors(file.tensors());
     case Content::Image: return {OutputFormat::Png, {{"", decode_image(file.bytes()).to(at::kFloat)}}};
-    case Content::Audio: return {OutputFormat::Wav, {{"", decode_audio(file.bytes()).samples}}};
+    case Content::Audio: return {OutputFormat::Wav, {{"", decode_audio(file.sound()).samples}}};
     case Content::JsonText: return from_json(file.json());
     case Content::Table: break;
   }

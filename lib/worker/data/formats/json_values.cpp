@@ -162,13 +162,14 @@ std::string json_values(const at::Tensor& tensor) {
   return text;
 }
 
-std::string encode_json(const Leaves& leaves) {
+std::string encode_json(const Leaves& leaves, const std::string& answer) {
   std::vector<std::string> entries;
   for (const Leaf& leaf : leaves) {
     entries.push_back(concat('{', json_members(leaf),
                              leaf.value.isTensor() ? R"(,"values":)" + json_values(leaf.value.toTensor()) : "", '}'));
   }
-  return concat(R"({"schema":1,"outputs":[)", '\n', join(entries, ",\n"), "\n]}\n");
+  return concat(R"({"schema":1,)", answer.empty() ? "" : concat(R"("answer":)", answer, ','), R"("outputs":[)", '\n',
+                join(entries, ",\n"), "\n]}\n");
 }
 
 bool is_saved_outputs(const Json& json) {

@@ -23,7 +23,7 @@ std::string json_members(const Leaf& leaf);
 std::string json_values(const at::Tensor& tensor);
 
 // {"schema": 1, "outputs": [...]}, with each tensor's values.
-std::string encode_json(const Leaves& leaves);
+std::string encode_json(const Leaves& leaves, const std::string& answer = {});  // That one as JSON.
 
 bool is_saved_outputs(const Json& json);
 

@@ -13,6 +13,7 @@
 #include "data/formats/safetensors.h"
 #include "data/formats/torch_save.h"
 #include "data/tensor/dtype.h"
+#include "protocol/codec.h"
 
 namespace mpsrun {
 namespace {
@@ -119,7 +120,7 @@ std::string encode(OutputFormat format, const Leaves& leaves, const MediaOutput&
     case OutputFormat::Npz: return encode_npz(leaves);
     case OutputFormat::Safetensors: return encode_safetensors(leaves);
     case OutputFormat::Torch: return encode_torch_save(leaves);
-    case OutputFormat::JsonText: return encode_json(leaves);
+    case OutputFormat::JsonText: return encode_json(leaves, media.answer ? to_json_line(*media.answer) : "");
     case OutputFormat::Csv: return encode_csv(leaves);
     case OutputFormat::Png: return encode_png(leaves.front().value.toTensor().round().to(at::kByte));
     case OutputFormat::Wav: break;
@@ -151,8 +152,9 @@ OutputFormat output_format_of(const std::filesystem::path& path) {
       {".csv", OutputFormat::Csv},  {".png", OutputFormat::Png},   {".wav", OutputFormat::Wav}};
   const auto found = formats.find(lowercase(path.extension().string()));
   if (found != formats.end()) return found->second;
-  throw Error(ExitCode::BadInput, concat("cannot tell a format from the name ", path.string()),
-              "End it in .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav.");
+  throw Error(
+      ExitCode::BadInput, concat("cannot tell a format from the name ", path.string()),
+      "End it in .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav; for an answer, in .txt, .srt or .vtt.");
 }
 
 Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& media, Findings& findings) {

@@ -13,6 +13,7 @@ enum class OutputFormat : uint8_t { Npy, Npz, Safetensors, Torch, JsonText, Csv,
 struct MediaOutput {
   double pixel_max = 1;  // The value of white in a floating image.
   std::optional<int64_t> sample_rate{};
+  std::optional<TaskAnswer> answer{};  // JSON holds it beside the outputs.
 };
 
 // Throws BadInput unless the extension names a format.

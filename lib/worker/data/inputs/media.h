@@ -14,12 +14,13 @@ struct PreparedMedia {
   bool assumed_imagenet = false;  // Neither a flag nor the model's file asked for its normalisation.
   std::optional<int64_t> sample_rate{};
   std::optional<Photo> photo{};
+  std::optional<LongRecording> long_recording{};
 };
 
 // `alone` is false for an item of a list, which gets no batch dimension unless the model was traced with one.
 // Both throw BadInput.
 PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, const TensorHint& hint, bool alone);
-PreparedMedia prepare_audio(Audio audio, const AudioOptions& options, const TensorHint& hint);
+PreparedMedia prepare_audio(const Descriptor& file, const AudioOptions& options, const TensorHint& hint);
 
 // What prepare_audio gave, at another rate.
 at::Tensor resampled_input(const at::Tensor& samples, int64_t from, int64_t to);

@@ -9,6 +9,8 @@
 
 namespace mpsrun {
 
+class Recording;
+
 // In pixels of the upright photo.
 struct Region {
   double left = 0;
@@ -35,12 +37,22 @@ struct TextSlots {
   bool pads_left = false;
 };
 
+// A recording of which the arguments hold only the first window.
+struct LongRecording {
+  std::shared_ptr<const Recording> sound;
+  int64_t window = 0;  // In samples.
+  bool is_window_fixed = false;
+};
+
 struct Prepared {
   std::optional<Photo> photo{};  // The first.
   std::optional<TextSlots> text{};
   bool has_recording = false;
   int64_t recording_rows = 1;  // Its channels, where they may pass for the items of a batch.
-  bool is_example = false;     // All of the call is the one that the file carries.
+  int64_t sample_rate = 0;
+  double recording_seconds = 0;  // Of what the arguments hold.
+  std::optional<LongRecording> long_recording{};
+  bool is_example = false;  // All of the call is the one that the file carries.
 
   bool depends_on_model() const { return photo || text || has_recording; }
 };

@@ -19,6 +19,13 @@ struct RequiredDtype {
   std::string where;
 };
 
+// A transcriber takes a recording in windows of at most 30 seconds.
+struct WindowLimit {
+  std::optional<int64_t> samples{};       // In place of that, from --chunk.
+  std::optional<int64_t> most_samples{};  // That an export takes,
+  bool is_fixed = false;                  // and whether it takes no fewer.
+};
+
 struct TensorHint {
   std::optional<c10::ScalarType> dtype;
   std::optional<RequiredDtype> required;
@@ -29,6 +36,7 @@ struct TensorHint {
   bool feeds_classifier = false;  // The model's result has no height and width.
   bool feeds_detr = false;        // It gives classes and boxes for a fixed number of queries.
   bool feeds_transcriber = false;
+  std::optional<WindowLimit> windows;
 
   // What it gets if the model is given a text.
   std::optional<TextRole> role;

@@ -233,11 +233,16 @@ at::Tensor ValueReader::read_media(const DataFile& file, const std::string& name
   const TensorHint& hint = maker_.hint(name);
   const PreparedMedia media = file.content() == Content::Image
                                   ? prepare_image(decode_image(file.bytes()), preprocessing_.image, hint, alone)
-                                  : prepare_audio(decode_audio(file.bytes()), preprocessing_.audio, hint);
+                                  : prepare_audio(file.sound(), preprocessing_.audio, hint);
   origins_[name].detail = media.steps;
   origins_[name].sample_rate = media.sample_rate;
   prepared_.has_recording = prepared_.has_recording || media.sample_rate;
   if (media.sample_rate && media.tensor.dim() == 2) prepared_.recording_rows = media.tensor.size(0);
+  if (media.sample_rate) {
+    prepared_.sample_rate = *media.sample_rate;
+    prepared_.recording_seconds = static_cast<double>(media.tensor.size(-1)) / static_cast<double>(*media.sample_rate);
+  }
+  if (media.long_recording) prepared_.long_recording = media.long_recording;
   if (media.photo && !prepared_.photo) {
     prepared_.photo = media.photo;
     prepared_.photo->file = std::make_shared<std::string>(file.bytes());

@@ -72,6 +72,32 @@ class StartOfText : public DecodingStep {
   int64_t most_;
 };
 
+// "Replace" of a plain text, in a fused one. It holds back only what may be the start of that text.
+class ReplacementInText : public DecodingStep {
+ public:
+  ReplacementInText(std::string old, std::string with) : old_(std::move(old)), with_(std::move(with)) {}
+
+  TokenTexts take(const std::string& part) override {
+    held_ += part;
+    std::string done;
+    size_t at = 0;
+    while (at < held_.size()) {
+      const std::string_view next = std::string_view(held_).substr(at, old_.size());
+      if (next.size() < old_.size() && old_.starts_with(next)) break;
+      done += next == old_ ? with_ : held_.substr(at, 1);
+      at += next == old_ ? old_.size() : 1;
+    }
+    held_.erase(0, at);
+    return {done};
+  }
+  TokenTexts finish() override { return {held_}; }
+
+ private:
+  std::string old_;
+  std::string with_;
+  std::string held_;
+};
+
 // The bytes at the end that start a character, and do not finish it.
 size_t unfinished_bytes(std::string_view bytes) {
   for (size_t count = 1; count <= std::min<size_t>(3, bytes.size()); ++count) {
@@ -211,6 +237,8 @@ class DecoderReader {
       is_fused_ = true;
     } else if (type == "Strip" && is_fused_ && count_in(json.at("stop")) == 0) {
       add<StartOfText>(one_character(json.at("content")), count_in(json.at("start")));
+    } else if (type == "Replace" && is_fused_ && !text_or(json.at("pattern"), "String", "").empty()) {
+      add<ReplacementInText>(some_text(json.at("pattern").at("String")), json.at("content").get<std::string>());
     } else {
       if (is_fused_) add<WholeText>();
       read_step_on_tokens(type, json);

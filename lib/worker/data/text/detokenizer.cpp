@@ -51,6 +51,12 @@ std::string Detokenizer::spell_out(std::span<const int64_t> ids) const {
   return pass_through(read_decoder(*decoder_), tokens, true);
 }
 
+std::string Detokenizer::decode(std::span<const int64_t> ids) const {
+  TokenIds plain(ids.begin(), ids.end());
+  std::erase_if(plain, [&](int64_t id) { return special_ids_.contains(id); });
+  return spell_out(plain);
+}
+
 TextStream::TextStream(const Detokenizer& detokenizer)
     : detokenizer_(detokenizer), steps_(read_decoder(*detokenizer.decoder_)) {}
 

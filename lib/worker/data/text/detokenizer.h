@@ -17,6 +17,9 @@ class Detokenizer {
   // All at once, and with the special tokens.
   std::string spell_out(std::span<const int64_t> ids) const;
 
+  // All at once, and without them.
+  std::string decode(std::span<const int64_t> ids) const;
+
  private:
   friend class TextStream;
 

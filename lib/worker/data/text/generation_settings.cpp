@@ -35,11 +35,10 @@ TokenIds sequence_in(const Json& json) {
 bool is_without_effect(const std::string& key) {
   static const std::set<std::string> keys = [] {
     const std::vector<std::string> names = split(
-        "_from_model_config _commit_hash transformers_version bos_token_id pad_token_id decoder_start_token_id "
-        "use_cache "
+        "_from_model_config _commit_hash transformers_version bos_token_id pad_token_id use_cache "
         "cache_config max_cache_len compile_config disable_compile continuous_batching_config low_memory "
         "prefill_chunk_size output_attentions output_hidden_states output_scores output_logits return_dict_in_generate "
-        "renormalize_logits remove_invalid_values early_stopping length_penalty num_beam_groups diversity_penalty "
+        "remove_invalid_values diversity_penalty "
         "is_assistant use_mtp num_assistant_tokens num_assistant_tokens_schedule assistant_confidence_threshold "
         "prompt_lookup_num_tokens max_matching_ngram_size assistant_early_exit assistant_lookbehind target_lookbehind",
         ' ');
@@ -52,7 +51,7 @@ bool is_without_effect(const std::string& key) {
 bool is_turned_off(const std::string& key, const Json& value) {
   static const std::map<std::string, Json> neutral{
       {"typical_p", 1},           {"epsilon_cutoff", 0}, {"eta_cutoff", 0},        {"encoder_repetition_penalty", 1},
-      {"guidance_scale", 1},      {"penalty_alpha", 0},  {"token_healing", false}, {"encoder_no_repeat_ngram_size", 0},
+      {"guidance_scale", 1},      {"penalty_alpha", 0},  {"token_healing", false}, {"num_beam_groups", 1},
       {"num_return_sequences", 1}};
   if (key == "cache_implementation") return value != "quantized";
   return neutral.contains(key) && neutral.at(key) == value;
@@ -74,12 +73,12 @@ class SettingsReader {
 
  private:
   void read(const std::string& key, const Json& value) {
-    if (read_sampling(key, value) || read_rule(key, value) || is_without_effect(key) || is_turned_off(key, value))
+    if (read_sampling(key, value) || read_search(key, value) || read_rule(key, value) || is_without_effect(key) ||
+        is_turned_off(key, value))
       return;
     const std::string shown = concat(excerpt(key), " = ", excerpt(print_json(value)));
-    if (key == "max_length" || key == "max_new_tokens") {
-      count_in(value);
-      settings_.lengths.push_back(shown);
+    if (key == "num_beam_groups") {
+      settings_.unsupported_in_search.push_back(shown);
     } else if (key == "typical_p" || key == "epsilon_cutoff" || key == "eta_cutoff" || key == "top_h") {
       settings_.unsupported_in_sampling.push_back(shown);
     } else {
@@ -101,8 +100,24 @@ class SettingsReader {
       sampling.min_p = number_between(value, 0, 1);
     } else if (key == "repetition_penalty") {
       sampling.repetition_penalty = number_between(value, 1e-6, 1e6);
-    } else if (key == "num_beams") {
-      settings_.beams = count_in(value);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  bool read_search(const std::string& key, const Json& value) {
+    BeamSettings& beams = settings_.beams;
+    if (key == "num_beams") {
+      beams.count = count_in(value);
+    } else if (key == "length_penalty") {
+      beams.length_penalty = number_between(value, -100, 100);
+    } else if (key == "early_stopping" && value == "never") {
+      beams.stopping = BeamStopping::WhenUnableToWin;
+    } else if (key == "early_stopping") {
+      beams.stopping = value.get<bool>() ? BeamStopping::AtOnce : BeamStopping::WhenUnlikelyToWin;
+    } else if (key == "renormalize_logits") {
+      beams.renormalizes = value.get<bool>();
     } else {
       return false;
     }
@@ -116,6 +131,14 @@ class SettingsReader {
       settings_.stop_strings =
           value.is_array() ? value.get<std::vector<std::string>>() : std::vector{value.get<std::string>()};
       if (std::ranges::count(settings_.stop_strings, "") > 0) throw Error(ExitCode::BadInput, "one is empty");
+    } else if (key == "decoder_start_token_id") {
+      settings_.start_token = count_in(value);
+    } else if (key == "max_length") {
+      settings_.max_length = count_in(value);
+    } else if (key == "max_new_tokens") {
+      settings_.max_new_tokens = count_in(value);
+    } else if (key == "encoder_no_repeat_ngram_size") {
+      settings_.source_no_repeat_ngram_size = count_in(value);
     } else if (key == "min_length") {
       settings_.min_length = count_in(value);
     } else if (key == "min_new_tokens") {
@@ -153,7 +176,8 @@ class SettingsReader {
 }  // namespace
 
 int64_t GenerationSettings::highest_scored_id() const {
-  int64_t highest = std::max(forced_first.value_or(-1), forced_last.value_or(-1));
+  int64_t highest =
+      std::max({forced_first.value_or(-1), forced_last.value_or(-1), sampling.first_timestamp.value_or(-1)});
   for (const SequenceBias& sequence : biases) highest = std::max(highest, std::ranges::max(sequence.tokens));
   return highest;
 }

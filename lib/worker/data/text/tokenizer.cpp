@@ -26,7 +26,7 @@ WordEncoder read_model(const Json& json) {
   const std::string type = type_of_model(json);
   if (type == "WordPiece") return read_word_piece(json);
   if (type == "BPE") return read_byte_pairs(json);
-  if (type == "Unigram") return read_unigram(json);
+  if (type == "Unigram" || type == "Marian") return read_unigram(json);
   throw unsupported("model", type);
 }
 

@@ -10,12 +10,16 @@ namespace {
 
 constexpr double unknown_penalty = 10;
 
-// Cuts a word into the pieces whose scores have the largest sum.
+// Cuts a word into the pieces whose scores have the largest sum. Marian's has those "pieces" apart from its "vocab" of
+// two languages, which gives them their ids.
 class Unigram {
  public:
   explicit Unigram(const Json& json) : falls_back_to_bytes_(flag_or(json, "byte_fallback", false)) {
-    vocabulary_.reserve(json.at("vocab").size());
-    for (const Json& entry : json.at("vocab")) {
+    const bool has_own_ids = json.contains("pieces");
+    const Json& pieces = json.at(has_own_ids ? "pieces" : "vocab");
+    if (has_own_ids) own_ids_ = read_vocabulary(json.at("vocab"));
+    vocabulary_.reserve(pieces.size());
+    for (const Json& entry : pieces) {
       const auto& piece = entry.at(0).get_ref<const std::string&>();
       vocabulary_[piece] = std::ssize(scores_);
       scores_.push_back(entry.at(1).get<double>());
@@ -26,9 +30,10 @@ class Unigram {
   }
 
   void operator()(const std::string& word, TokenIds& ids) const {
+    const Vocabulary& numbering = own_ids_ ? *own_ids_ : vocabulary_;
     for (const std::string& piece : best_pieces(word)) {
-      const auto known = vocabulary_.find(piece);
-      if (known != vocabulary_.end()) {
+      const auto known = numbering.find(piece);
+      if (known != numbering.end()) {
         ids.push_back(known->second);
       } else if (const auto bytes = falls_back_to_bytes_ ? byte_tokens(vocabulary_, piece) : std::nullopt) {
         ids.insert(ids.end(), bytes->begin(), bytes->end());
@@ -51,6 +56,8 @@ class Unigram {
     return *unknown_id_;
   }
 
+  int64_t unknown_piece() const { return own_ids_ ? std::ssize(scores_) : unknown_id(); }
+
   std::vector<Path> best_paths(const std::string& word) const {
     std::vector<Path> paths(word.size() + 1);
     const auto offer = [&](size_t start, size_t end, int64_t id, double score) {
@@ -66,7 +73,7 @@ class Unigram {
         const auto known = vocabulary_.find(piece);
         if (known != vocabulary_.end()) offer(start, start + piece.size(), known->second, scores_[known->second]);
         if (known == vocabulary_.end() && last == first)
-          offer(start, start + piece.size(), unknown_id(), unknown_score_);
+          offer(start, start + piece.size(), unknown_piece(), unknown_score_);
       }
     }
     return paths;
@@ -78,8 +85,8 @@ class Unigram {
     std::vector<std::string> pieces;
     for (size_t end = word.size(); end > 0;) {
       size_t start = paths[end].last_start;
-      while (paths[end].last_id == unknown_id_ && start > 0 && paths[start].last_id == unknown_id_)
-        start = paths[start].last_start;
+      const auto is_unknown = [&](size_t at) { return unknown_id_ && paths[at].last_id == unknown_piece(); };
+      while (is_unknown(end) && start > 0 && is_unknown(start)) start = paths[start].last_start;
       pieces.push_back(word.substr(start, end - start));
       end = start;
     }
@@ -88,6 +95,7 @@ class Unigram {
   }
 
   Vocabulary vocabulary_;
+  std::optional<Vocabulary> own_ids_;
   std::vector<double> scores_;
   size_t longest_piece_ = 0;
   double unknown_score_ = HUGE_VAL;

@@ -77,7 +77,7 @@ class Adapter {
       throw Error(ExitCode::FailsOnDevice, concat(device_.type(), " cannot compute in ", dtype_name(*dtype), ": ",
                                                   first_line(message_of(error))));
     }
-    const bool narrows_decoder = options_.is_decoder && *dtype != at::kFloat;
+    const bool narrows_decoder = options_.generates && *dtype != at::kFloat;
     const bool is_in_float32 = main_dtype(model_.weights()) == at::kFloat;
     cast({.to = *dtype,
           .keeps_float32 = narrows_decoder && !is_in_float32,
@@ -137,7 +137,7 @@ class Adapter {
     try {
       load_on_foreign_device(adapted_, model_, options_.policy);
       // It would compile a graph that only plans follow. Those meet the same fallbacks.
-      if (!options_.is_decoder || options_.policy.float64 == Float64Policy::Cast) make_first_call();
+      if (!options_.generates || options_.policy.float64 == Float64Policy::Cast) make_first_call();
     } catch (const Error& error) {
       Findings offenders = findings_of(error);
       std::erase_if(offenders, [](const Finding& finding) { return finding.kind != FindingKind::Float64; });
@@ -156,7 +156,7 @@ class Adapter {
       adapted_.general->reset_state();
       device_.synchronize();
     });
-    make_first_call();
+    if (!options_.generates || !device_.is_cpu()) make_first_call();
     if (device_.is_timed() && !device_.is_cpu()) adapted_.first_call.move_ms = move_ms;
   }
 

@@ -29,7 +29,7 @@ struct AdaptOptions {
   std::vector<DtypeCast> casts{};          // Those that are decided already.
   std::vector<Stack> earlier_inputs{};     // The fallbacks that these need are made too.
   std::shared_ptr<WeightStore> weights{};  // Of an earlier adaptation, if there was one.
-  bool is_decoder = false;  // Its casts spare what needs float32, and a foreign device makes no first call.
+  bool generates = false;  // Its casts spare what needs float32, and only libtorch's GPUs make a first call.
 };
 
 // Once for each device, dtype and set of workarounds. With inputs, it ends with a first call, and throws FailsOnDevice

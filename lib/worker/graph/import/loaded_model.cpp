@@ -72,6 +72,15 @@ LoadedModel::LoadedModel(OpenedModel opened, const Progress& progress)
   is_safe_to_optimize_ = !may_get_hidden_write(*graph_);
 }
 
+std::unique_ptr<LoadedModel> LoadedModel::load_program(const std::string& name, const Progress& progress) const {
+  LoadOptions options = options_;
+  options.method = name;
+  ModelFile file(file_, name);
+  const torch::jit::Module module = file.load();
+  if (!module.find_method(name)) throw Error(ExitCode::BadModelFile, concat(options_.name, " has no program ", name));
+  return std::make_unique<LoadedModel>(OpenedModel{options, std::move(file), module, "", 0, {}}, progress);
+}
+
 Findings LoadedModel::findings() const {
   Findings findings;
   for (const Node* node : nodes_in_training_mode(*graph_)) {

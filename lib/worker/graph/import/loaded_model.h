@@ -51,6 +51,9 @@ class LoadedModel {
   double load_ms() const { return load_ms_; }
   bool needs_autograd() const { return needs_autograd_; }
 
+  // Another program of its file. Throws BadModelFile if there is none of that name.
+  std::unique_ptr<LoadedModel> load_program(const std::string& name, const Progress& progress) const;
+
   // About the method. Those about the file are the OpenedModel's.
   Findings findings() const;
 

@@ -26,6 +26,19 @@ ModelFile::ModelFile(std::filesystem::path path, std::string name, const std::st
       stamp_(file_stamp(path_)),
       file_(open_for_mapping(path_)),
       facts_(identify_model(path_, name_)) {
+  open_source(method);
+}
+
+ModelFile::ModelFile(const ModelFile& verified, const std::string& method)
+    : path_(verified.path_),
+      name_(verified.name_),
+      stamp_(verified.stamp_),
+      file_(verified.file_),
+      facts_(verified.facts_) {
+  open_source(method);
+}
+
+void ModelFile::open_source(const std::string& method) {
   require_same_file();
   try {
     source_ = facts_.format == ModelFormat::Exported ? pt2::open_source(ZipReader(path_), {path_, file_}, method)

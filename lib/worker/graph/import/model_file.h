@@ -16,6 +16,9 @@ class ModelFile {
   // `name` is what messages call the file. `method` chooses among the programs of a .pt2.
   ModelFile(std::filesystem::path path, std::string name, const std::string& method = "forward");
 
+  // Another program of the same file, which is not verified again.
+  ModelFile(const ModelFile& verified, const std::string& method);
+
   const std::filesystem::path& path() const { return path_; }
   const ArchiveFacts& facts() const { return facts_; }
   const ModelSource& source() const { return *source_; }
@@ -27,6 +30,7 @@ class ModelFile {
   void require_unchanged() const;
 
  private:
+  void open_source(const std::string& method);
   torch::jit::Module load_with_torchvision(ModelSource::Purpose purpose, Findings& findings) const;
   void require_same_file() const;
   Error about_file(const Error& error) const;

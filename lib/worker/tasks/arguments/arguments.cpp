@@ -229,6 +229,9 @@ class Completer {
     }
     std::ranges::copy(reader_.findings(), std::back_inserter(arguments.findings));
     arguments.prepared = reader_.prepared();
+    if (arguments.prepared.long_recording && std::ranges::count(arguments.values, false, &c10::IValue::isNone) > 1)
+      throw Error(ExitCode::BadInput, "a long recording goes to the model in windows, which no other input would fit",
+                  "Give only the recording.");
     return arguments;
   }
 
@@ -256,6 +259,23 @@ void add_example_shapes(const Stack& example, const LoadedModel& model, TensorHi
       if (model.is_exported()) hint.required = {dtype, "the exported model", ""};
     });
   }
+}
+
+// Only where the recording is all that the model must be given.
+void add_window_limit(const LoadedModel& model, const InputOptions& options, TensorHints& hints) {
+  const std::vector<c10::Argument> parameters = parameters_of(model.schema());
+  const auto is_optional = [](const c10::Argument& parameter) {
+    return parameter.type()->kind() == c10::TypeKind::OptionalType;
+  };
+  if (options.is_stream || parameters.empty() || !std::all_of(parameters.begin() + 1, parameters.end(), is_optional))
+    return;
+  WindowLimit& limit = hints[parameters.front().name()].windows.emplace(WindowLimit{options.window});
+  Inspection inspection;
+  model.source().describe(inspection);
+  if (!inspection.accepts || inspection.accepts->empty() || inspection.accepts->front().sizes.empty()) return;
+  const AcceptedSize& size = inspection.accepts->front().sizes.back();
+  limit.most_samples = size.max;
+  limit.is_fixed = size.max && size.min == size.max;
 }
 
 bool takes_example(const LoadedModel& model, const InputOptions& options, bool has_missing) {
@@ -302,6 +322,7 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
     entry.second.feeds_transcriber = task == Task::Transcribe;
     if (task == Task::Detect || task == Task::Segment) entry.second.feeds_classifier = false;
   }
+  if (task == Task::Transcribe) add_window_limit(model, options, hints);
   return {options,
           hints,
           preprocessing_of(model, options.preprocessing),

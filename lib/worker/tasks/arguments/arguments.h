@@ -15,8 +15,10 @@ struct InputOptions {
   TextOptions text{};
   std::optional<Task> task{};
   uint64_t seed = 0;
-  bool has_dtype_flag = false;  // --dtype lets a floating input be narrowed.
-  bool may_run_methods = true;  // Reading a bundled example runs one.
+  bool has_dtype_flag = false;      // --dtype lets a floating input be narrowed.
+  bool may_run_methods = true;      // Reading a bundled example runs one.
+  std::optional<int64_t> window{};  // In samples, for a transcriber.
+  bool is_stream = false;           // The caller cuts a recording, or carries a state.
 };
 
 struct Arguments {

@@ -42,12 +42,14 @@ ModelTask parse_task(std::string_view text) {
   const auto count_at = [&](const char* key) -> std::optional<int64_t> {
     if (!json.contains(key)) return std::nullopt;
     const int64_t count = parse_integer(text_at(key)).value_or(0);
-    if (count < 1 || count > INT32_MAX) throw Error(ExitCode::BadInput, concat("its ", key, " is no number of tokens"));
+    if (count < 1 || count > INT32_MAX) throw Error(ExitCode::BadInput, concat("its ", key, " is no positive number"));
     return count;
   };
   parsed.context = count_at("context");
   parsed.most_tokens_in_call = count_at("most_tokens_in_call");
   parsed.vocabulary = count_at("vocabulary");
+  parsed.most_source_tokens = count_at("most_source_tokens");
+  parsed.samples_per_frame = count_at("samples_per_frame");
   parsed.spelling = parse_spelling(json);
   if (json.contains("padding"))
     parsed.padding = text_at("padding") == "harmless" ? Padding::Harmless : Padding::Harmful;
@@ -56,8 +58,14 @@ ModelTask parse_task(std::string_view text) {
 
 }  // namespace
 
+bool is_whisper(const LoadedModel& model) { return model.file().facts().extra_files.contains("speech.json"); }
+
 ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag) {
   ModelTask found = model.parse_extra_file("task.json", parse_task);
+  const std::string& method = model.options().method;
+  const bool serves_decoder =
+      (found.task == Task::Generate || is_whisper(model)) && (method == "encoder" || method == "features");
+  if (serves_decoder) found.task.reset();
   if (flag) found.task = flag;
   return found;
 }

@@ -35,7 +35,11 @@ struct ModelTask {
   std::optional<int64_t> context{};              // The most tokens that a language model can hold,
   std::optional<int64_t> most_tokens_in_call{};  // and take at once.
   std::optional<int64_t> vocabulary{};           // The ids that it takes.
+  std::optional<int64_t> most_source_tokens{};
+  std::optional<int64_t> samples_per_frame{};  // Of a CTC model.
 };
+
+bool is_whisper(const LoadedModel& model);
 
 // Both throw BadModelFile if the task.json is malformed. The first does not guess.
 ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag);

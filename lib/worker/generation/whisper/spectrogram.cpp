@@ -1,0 +1,56 @@
+#include "generation/whisper/spectrogram.h"
+
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/full.h>
+
+#include "graph/runtime/exceptions.h"
+
+namespace mpsrun {
+namespace {
+
+// A frame reaches into its neighbours, so the program's own padding spoils a few at each end.
+constexpr int64_t margin_frames = 8;
+
+// Levels are powers of ten, so this is 13 dB. Hum and hiss stay within it.
+constexpr double steady_range = 1.3;
+
+}  // namespace
+
+Spectrogram::Spectrogram(const LanguageModel& model, Recording recording)
+    : program_(model.features()),
+      settings_(model.speech()),
+      recording_(std::move(recording)),
+      samples_(std::max(recording_.length(), settings_.frames_per_window * settings_.samples_per_frame)),
+      frames_(samples_ / settings_.samples_per_frame) {
+  float loudest = -HUGE_VALF;
+  for (int64_t first = 0; first < frames_; first += settings_.frames_per_window)
+    loudest = std::max(loudest, compute(first).second.max().item<float>());
+  loudest_ = loudest;
+}
+
+std::pair<at::Tensor, at::Tensor> Spectrogram::compute(int64_t first_frame) const {
+  const int64_t count = std::min(settings_.frames_per_window, frames_ - first_frame);
+  const int64_t before = std::min(first_frame, margin_frames);
+  const int64_t start = (first_frame - before) * settings_.samples_per_frame;
+  const int64_t end = std::min(samples_, (first_frame + count + margin_frames) * settings_.samples_per_frame);
+  const Stack arguments{recording_.read(start, end - start).unsqueeze(0), at::full({}, loudest_, at::kFloat)};
+  try {
+    const Leaves outputs = program_.call(program_.module(), arguments, program_.source().executor());
+    return {outputs.at(0).value.toTensor().narrow(-1, before, count),
+            outputs.at(1).value.toTensor().flatten().narrow(0, before, count)};
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw Error(ExitCode::FailsOnCpu, explain_exception(error));
+  }
+}
+
+Spectrogram::Window Spectrogram::window_at(int64_t first_frame) const {
+  const auto [features, levels] = compute(first_frame);
+  const int64_t recorded = recording_.length() / settings_.samples_per_frame - first_frame;
+  const at::Tensor heard = levels.slice(0, 0, std::max<int64_t>(recorded, 0));
+  return {at::constant_pad_nd(features, {0, settings_.frames_per_window - features.size(-1)}).contiguous(),
+          heard.numel() == 0 || heard.max().sub(heard.median()).item<double>() < steady_range};
+}
+
+}  // namespace mpsrun
