@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from decoder_graph import CacheLayout, Feeding, cache_layouts
 from decoder_trials import InFloat32, blank_caches, difference, own_logits, some_ids
-from encoder_graph import SourceDecoder, conditioned, export_encoder, export_source_decoder
+from encoder_graph import SourceDecoder, conditioned, export_encoder, export_source_decoder, source_of
 from image_steps import flags_of_processor, require_known_filter
 from language_models import (
     MOST_TOKENS_IN_CALL,
@@ -21,11 +21,13 @@ from oracle import Loaded
 from photo_oracle import made_up_photo
 from repository import Repository
 from source_oracles import PhotoToTextOracle, TextToTextOracle
-from subject import Programs, RefusalError, Subject
+from subject import FAILS_ON_CPU, Programs, RefusalError, Subject, first_line
 from tokenizer_files import tokenizer_text
 from torch import Tensor
 
 BEAMS_TRIED = 3
+LONG_TEXT = 150
+PADDING = 9
 
 
 def difference_of_beams(step: Any, model: Any, layouts: list[CacheLayout]) -> str | None:
@@ -41,13 +43,41 @@ def padded(inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     if len(inputs) == 1:
         return inputs
     ids, mask = inputs
-    return torch.cat([ids, ids[:, -1:].expand(1, 9)], 1), torch.nn.functional.pad(mask, (0, 9))
+    return torch.cat([ids, ids[:, -1:].expand(1, PADDING)], 1), torch.nn.functional.pad(mask, (0, PADDING))
+
+
+def some_text(model: Any, length: int) -> tuple[Tensor, Tensor]:
+    """No padding id is among its ids, which some models would give no position."""
+    vocabulary = model.get_encoder().get_input_embeddings().weight.size(0)
+    ids = torch.randint(vocabulary // 2, vocabulary - 1, (1, length))
+    return ids, torch.ones_like(ids)
+
+
+def try_long_text(subject: Subject, encoder: Any) -> None:
+    """Some encoders attend in blocks, or in another way from some length on, which an export fixes."""
+    (lengths, *_) = encoder.range_constraints.values()
+    if lengths.upper < subject.task["most_source_tokens"]:
+        subject.task["most_source_tokens"] = int(lengths.upper)
+        message = f"the file takes at most {lengths.upper} tokens, since the model treats longer texts in another way"
+        subject.findings.append({"kind": "context_limited", "severity": "warning", "message": message})
+    length = min(LONG_TEXT, subject.task["most_source_tokens"] - PADDING)
+    text = some_text(subject.model, length)
+    with InFloat32():  # type: ignore[no-untyped-call]
+        try:
+            source = encoder.module()(*padded(text))
+        except AssertionError as error:
+            raise RefusalError(f"its encoder's export takes only some lengths: {first_line(error)}", code=FAILS_ON_CPU) from error
+        pairs = zip(source, source_of(conditioned(subject.model, *text)), strict=False)
+        if any(difference(found[..., :length, :], right, "") for found, right in pairs):
+            raise RefusalError("its encoder gives other outputs for a text with padding", code=FAILS_ON_CPU)
 
 
 def export_both(name: str, sample: tuple[Tensor, ...], subject: Subject) -> Programs:
     model = subject.model
     with exporting(model):
         encoder = export_encoder(model, sample)
+    if "most_source_tokens" in subject.task:
+        try_long_text(subject, encoder)
     example, sample_source = conditioned(model, *sample), encoder.module()(*sample)
     layouts = cache_layouts(example, name)
     with InFloat32():  # type: ignore[no-untyped-call]
@@ -95,11 +125,8 @@ def subject_of(repository: Repository, model: Any, tokenizer: Any, sample: tuple
 def text_to_text(repository: Repository) -> Loaded:
     model, tokenizer = load_generator(repository, "AutoModelForSeq2SeqLM"), repository.load("AutoTokenizer")
     encoder, config = model.get_encoder(), getattr(model.config, "encoder", model.config)
-    vocabulary = encoder.get_input_embeddings().weight.size(0)
-    # No padding id is among them, which some models would give no position.
-    ids = torch.randint(vocabulary // 2, vocabulary - 1, (1, 7))
-    subject = subject_of(repository, model, tokenizer, (ids, torch.ones_like(ids)))
-    subject.task["vocabulary"] = vocabulary
+    subject = subject_of(repository, model, tokenizer, some_text(model, 7))
+    subject.task["vocabulary"] = encoder.get_input_embeddings().weight.size(0)
     subject.task["most_source_tokens"] = usable_positions(encoder, config, "max_encoder_position_embeddings")
     return subject, TextToTextOracle(model, tokenizer)
 

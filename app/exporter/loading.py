@@ -43,7 +43,7 @@ def is_causal_language_model(config: dict[str, Any], architecture: str) -> bool:
     return own is not None and (architecture == own or architecture.endswith("ForCausalLM"))
 
 
-def generating_loader(config: dict[str, Any], architecture: str) -> Callable[[Repository], Loaded] | None:
+def generating_loader(repository: Repository, config: dict[str, Any], architecture: str) -> Callable[[Repository], Loaded] | None:
     # They import transformers, which other models may do without.
     import encoder_decoders
     import language_models
@@ -54,7 +54,7 @@ def generating_loader(config: dict[str, Any], architecture: str) -> Callable[[Re
     if architecture == "VisionEncoderDecoderModel":
         return encoder_decoders.photo_to_text
     classes = require("transformers.models.auto.modeling_auto").MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
-    if architecture == classes.get(config.get("model_type")) and config.get("is_encoder_decoder", True):
+    if architecture == classes.get(config.get("model_type")) and repository.load("AutoConfig").is_encoder_decoder:
         return encoder_decoders.text_to_text
     return language_models.load if is_causal_language_model(config, architecture) else None
 
@@ -77,7 +77,7 @@ def load_repository(repository: Repository) -> Loaded:
         return sentence_models.load(repository, kind)
     if is_classifier:
         return text_models.classifier(repository)
-    if load_generator := generating_loader(config, architecture):
+    if load_generator := generating_loader(repository, config, architecture):
         return load_generator(repository)
     raise RefusalError(f"{name} is {architecture}, for {task_in_words(architecture)}", TASKS)
 

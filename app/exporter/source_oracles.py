@@ -52,18 +52,9 @@ class WhisperOracle(GenerationOracle):
         if self.model.dtype != torch.float32 and (languages := subject.files["speech.json"]["languages"]):
             options["language"] = next(iter(languages))
             flags += ["--language", options["language"]]
-        result = self.model.generate(
-            features["input_features"].to(self.model.dtype),
-            num_beams=1,
-            max_new_tokens=self.new_tokens,
-            output_scores=True,
-            return_dict_in_generate=True,
-            **options,
-        )
-        window = result["segments"][0][0]["result"]
-        tokens = window["sequences"][-len(window["scores"]) :].tolist()
+        tokens, scores = self.generate(features["input_features"].to(self.model.dtype), **options)
         spoken = [token for token in tokens if token != self.model.generation_config.eos_token_id]
-        return [Continuation(flags, [], spoken, [scores.view(1, -1) for scores in window["scores"]])]
+        return [Continuation(flags, [], spoken, scores)]
 
     def require_answer(self, report: Any, right: Continuation, epsilon: float) -> None:
         self.require_same_tokens(report["answer"]["token_ids"][: len(right.tokens)], right, epsilon)

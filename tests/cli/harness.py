@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -88,6 +89,15 @@ def run(model, *flags, device=DEVICE, faults="", env=None, **options):
 
 def diff(model, *flags, device=DEVICE, faults="", **options):
     return mpsrun("diff", model, "-d", device, *flags, env={"MPSRUN_EMULATOR_FAULTS": faults}, **options)
+
+
+def peak_bytes(*arguments):
+    """The most that any process of a quiet mpsrun held. A child of this large process would start with its pages."""
+    program = "import os, subprocess, sys; _, s, u = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0); print(s, u.ru_maxrss)"
+    printed = subprocess.check_output([sys.executable, "-c", program, MPSRUN, *arguments, "-q"], text=True)
+    status, peak = map(int, printed.split())
+    assert status == 0
+    return peak * (1 if sys.platform == "darwin" else 1024)
 
 
 def torchvision_operators():

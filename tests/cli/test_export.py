@@ -190,7 +190,7 @@ def test_other_outputs_for_the_sample_are_a_mismatch():
 @pytest.mark.parametrize(
     ("config", "code", "named"),
     [
-        ({"architectures": ["T5ForConditionalGeneration"]}, 2, "text generation with an encoder"),
+        ({"architectures": ["LlavaForConditionalGeneration"]}, 2, "text generation from another kind of input"),
         ({"architectures": ["BertForTokenClassification"]}, 2, "token classification"),
         (
             {"architectures": ["OwnForCTC"], "model_type": "own", "auto_map": {"AutoModel": "own.Own"}},

@@ -10,7 +10,7 @@ import torch
 import torchscript
 from batching import answers, batch, lines_of, values_of
 from building import scripted
-from harness import MPSRUN, assert_saved, run
+from harness import MPSRUN, assert_saved, run, peak_bytes
 from texts import small_bert_tokenizer
 
 TOKENIZER = small_bert_tokenizer()
@@ -103,11 +103,7 @@ def test_two_texts_are_no_pair_for_an_embedder():
 
 
 def peaks_of_batch(*flags):
-    """The most bytes that any of its processes held."""
-    program = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss)"
-    command = [MPSRUN, "batch", "m.pt", *flags, "--max-tokens=6", "--results=out.jsonl", "--overwrite", "-qd", "cpu"]
-    printed = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, check=True).stdout
-    return int(printed) * (1 if sys.platform == "darwin" else 1024)
+    return peak_bytes("batch", "m.pt", *flags, "--max-tokens=6", "--results=out.jsonl", "--overwrite", "-d", "cpu")
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,10 @@ bool names_a_lost_file(const Json& record) {
     return holder.contains(key) && !has_content(text_of(holder.at(key)));
   };
   const Json outputs = record.value("outputs", Json::array());
-  return is_lost(record, "picture") ||
+  // The subtitles of a silent recording are empty.
+  std::error_code absent;
+  const bool has_lost_answer = record.contains("file") && !std::filesystem::exists(text_of(record.at("file")), absent);
+  return has_lost_answer || is_lost(record, "picture") ||
          std::ranges::any_of(outputs, [&](const Json& output) { return is_lost(output, "file"); });
 }
 

@@ -1,5 +1,6 @@
 #include "generation/decoder.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
@@ -24,10 +25,6 @@ constexpr const char* larger_cache_source = R"(
 def forward(self, cache, row, added_sizes: List[int]):
   return torch.cat([cache, row.expand(added_sizes)], -2)
 )";
-constexpr const char* copy_source = R"(
-def forward(self, cache):
-  return cache.clone()
-)";
 constexpr const char* selection_source = R"(
 def forward(self, cache, rows):
   return cache.index_select(0, rows)
@@ -43,7 +40,6 @@ Decoder::Decoder(const LanguageModel& model, const Program& frozen, const Device
       program_(model.file(), frozen, device, std::move(options), progress),
       make_cache_(new_cache_source, device),
       grow_cache_(larger_cache_source, device),
-      copy_cache_(copy_source, device),
       select_rows_(selection_source, device),
       cache_forms_(model.form().blank_caches(1)) {
   if (effects_of(frozen).keeps_state)
@@ -135,7 +131,9 @@ void Decoder::select_beams(const std::vector<int64_t>& parents) {
   for (const int64_t parent : parents) {
     Caches& caches = selected.emplace_back(groups_.at(parent));
     if (taken.insert(parent).second) continue;
-    for (at::Tensor& cache : caches) cache = copy_cache_({cache}).front();
+    // An engine may take a clone of a tensor that it sees no write to for the tensor itself.
+    for (at::Tensor& cache : caches)
+      cache = select_rows_({cache, upload(at::arange(cache.size(0), at::kLong))}).front();
   }
   groups_ = std::move(selected);
 }

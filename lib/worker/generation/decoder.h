@@ -78,7 +78,6 @@ class Decoder {
   LoopProgram program_;
   DeviceFunction make_cache_;
   DeviceFunction grow_cache_;
-  DeviceFunction copy_cache_;
   DeviceFunction select_rows_;
   Caches cache_forms_;          // One position of each, in the dtype that the device has it in.
   Caches zero_rows_;            // The same, on the device.

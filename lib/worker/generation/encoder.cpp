@@ -1,6 +1,8 @@
 #include "generation/encoder.h"
 
+#include "base/text.h"
 #include "data/tensor/foreign_elements.h"
+#include "generation/source_check.h"
 #include "graph/runtime/exceptions.h"
 
 namespace mpsrun {
@@ -10,9 +12,9 @@ LoopProgram::Key key_of(const Source& source) { return tensors_in(source.inputs)
 
 }  // namespace
 
-Encoder::Encoder(LoadedModel& model, const Program& frozen, const Device& device, SessionOptions options,
+Encoder::Encoder(const LoadedModel& model, const Program& frozen, const Device& device, SessionOptions options,
                  const Progress& progress)
-    : progress_(progress), program_(model, frozen, device, std::move(options), progress), reference_(model) {}
+    : progress_(progress), program_(model, frozen, device, std::move(options), progress), on_cpu_(frozen) {}
 
 bool Encoder::has_made(const Source& source) const { return program_.has_made(key_of(source)); }
 bool Encoder::has_checked(const Source& source) const { return checked_.contains(key_of(source)); }
@@ -26,26 +28,25 @@ std::vector<at::Tensor> Encoder::start(const Source& source) {
   return tensors_in(program_.call(key_of(source), adapted.general->upload(adapted.cast_inputs(source.inputs))));
 }
 
-Verdict Encoder::judge(const Source& source, const std::vector<at::Tensor>& outputs) {
+std::optional<LeafComparison> Encoder::find_mismatch(const Source& source, const std::vector<at::Tensor>& outputs) {
   progress_.enter(Stage::Cpu);
-  Reference reference;
+  std::vector<at::Tensor> right;
   try {
-    reference = reference_.run(source.inputs, 0);
-  } catch (const Error&) {
-    throw;
+    right = tensors_in(on_cpu_.get().call(map_tensors(source.inputs, [](const at::Tensor& input) {
+      return input.to(input.is_floating_point() ? at::kFloat : input.scalar_type(), false, true);
+    })));
   } catch (const std::exception& error) {
     throw Error(ExitCode::FailsOnCpu, explain_exception(error));
   }
-  Leaves found = reference.outputs;
-  for (size_t i = 0; i < found.size(); ++i) found[i].value = on_cpu(outputs.at(i));
-  const Runner& runner = program_.runner();
-  RoundingNoise noise(runner.rerun_on_cpu(source.inputs, 0), runner.criteria().precision, &noise_memory_);
-  const Rerun on_device = program_.rerun_of(key_of(source), source.inputs, Route::Fastest);
-  Verdict verdict = compare_with_cpu({found, reference, on_device, noise}, runner.criteria(), progress_);
-  for (LeafComparison& output : verdict.comparison.outputs) output.name.insert(0, "encoder.");
-  if (!verdict.differs()) checked_.insert(key_of(source));
-  progress_.enter(stage_of_work_on(runner.device()));
-  return verdict;
+  progress_.enter(stage_of_work_on(program_.runner().device()));
+  const Precision precision = coarser(Precision::of(at::kFloat), program_.runner().criteria().precision);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    LeafComparison result =
+        compare_positions({concat("encoder.output.", i), on_cpu(outputs[i])}, right.at(i), precision);
+    if (result.status == Status::Mismatch) return result;
+  }
+  checked_.insert(key_of(source));
+  return std::nullopt;
 }
 
 std::optional<Rerun> Encoder::rerun_of(const Source& source, Route route) const {

@@ -1,6 +1,7 @@
 // A model's encoder on one device. It runs once for a source, and its outputs stay there for the decoder.
 #pragma once
 
+#include "generation/cpu_in_float32.h"
 #include "generation/loop_program.h"
 #include "generation/prompt.h"
 
@@ -9,7 +10,7 @@ namespace mpsrun {
 class Encoder {
  public:
   // The model and the device must outlive it.
-  Encoder(LoadedModel& model, const Program& frozen, const Device& device, SessionOptions options,
+  Encoder(const LoadedModel& model, const Program& frozen, const Device& device, SessionOptions options,
           const Progress& progress);
 
   bool has_made(const Source& source) const;
@@ -19,8 +20,8 @@ class Encoder {
   // The next call may change the outputs. Throws what the device throws.
   std::vector<at::Tensor> start(const Source& source);
 
-  // Of the last call, against the file on the CPU. Throws FailsOnCpu.
-  Verdict judge(const Source& source, const std::vector<at::Tensor>& outputs);
+  // The first of these outputs that is not the CPU's, in float32. Throws FailsOnCpu.
+  std::optional<LeafComparison> find_mismatch(const Source& source, const std::vector<at::Tensor>& outputs);
 
   // Nothing unless such a call has been made.
   std::optional<Rerun> rerun_of(const Source& source, Route route) const;
@@ -30,8 +31,7 @@ class Encoder {
  private:
   const Progress& progress_;
   LoopProgram program_;
-  CpuReference reference_;
-  NoiseMemory noise_memory_;
+  CpuInFloat32 on_cpu_;
   std::set<LoopProgram::Key> checked_;
 };
 

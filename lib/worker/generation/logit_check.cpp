@@ -33,15 +33,6 @@ ComparisonOptions tolerance_in_half(const at::Tensor& wanted, const Precision& p
 
 }  // namespace
 
-// Each weight is widened only while it is used.
-Interpreter& LogitCheck::in_float32() {
-  if (in_float32_) return *in_float32_;
-  Program wide = frozen_;
-  Findings unused;
-  retype(wide, nullptr, cpu_device(), {.to = at::kFloat}, unused);
-  return *(in_float32_ = std::make_unique<Interpreter>(wide, cpu_device()));
-}
-
 // Of a long text it computes only the end, and takes the keys and values before that from the device.
 at::Tensor LogitCheck::logits_on_cpu(Executable& program, std::optional<c10::ScalarType> dtype, int64_t first,
                                      int64_t end, const CachedText& text) const {
@@ -75,7 +66,7 @@ Rerun LogitCheck::step_on_cpu(int64_t position, const CachedText& text) {
   const Stack arguments =
       decoder_arguments(step, tokens, decoder.caches_on_cpu(beam, position, step.capacity, at::kFloat),
                         decoder.source_on_cpu(at::kFloat));
-  return {in_float32().program(), &cpu_device(), in_float32().effects(), std::vector<Stack>(1, arguments)};
+  return {in_float32_.get().program(), &cpu_device(), in_float32_.get().effects(), std::vector<Stack>(1, arguments)};
 }
 
 std::optional<TieReplay> LogitCheck::replay_step(int64_t position, const CachedText& text) {
@@ -94,7 +85,7 @@ std::optional<TieReplay> LogitCheck::replay_step(int64_t position, const CachedT
 // Once a mixture of experts has broken a tie in another way, the CPU's own keys and values are those of another text.
 // So it takes the device's, and its choices. Nothing if no tie is found.
 std::optional<at::Tensor> LogitCheck::logits_after_ties(int64_t position, const CachedText& text) {
-  if (!may_have_ties(frozen_)) return std::nullopt;
+  if (!may_have_ties(in_float32_.frozen())) return std::nullopt;
   const std::optional<TieReplay> replay = replay_step(position, text);
   for (int64_t back = 1; !has_met_tie_ && back <= std::min(position, steps_searched_for_tie); ++back)
     replay_step(position - back, text);
@@ -105,7 +96,7 @@ std::optional<at::Tensor> LogitCheck::logits_after_ties(int64_t position, const 
 std::vector<LeafComparison> LogitCheck::judge(const at::Tensor& logits, int64_t first, const CachedText& text) {
   const Decoder& decoder = text.decoder;
   const int64_t end = first + logits.size(0);
-  const at::Tensor wanted = logits_on_cpu(in_float32(), at::kFloat, first, end, text);
+  const at::Tensor wanted = logits_on_cpu(in_float32_.get(), at::kFloat, first, end, text);
   const Precision precision = decoder.precision();
   const bool measures_tolerance = precision.is_coarse() && options_.atol.empty() && options_.rtol.empty();
   at::Tensor in_half;

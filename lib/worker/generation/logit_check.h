@@ -1,6 +1,7 @@
 // Feeds the CPU the tokens that the device chose, and compares the logits. docs/language-models.md gives the rules.
 #pragma once
 
+#include "generation/cpu_in_float32.h"
 #include "generation/decoder.h"
 #include "measure/compare/ties.h"
 
@@ -16,7 +17,7 @@ struct CachedText {
 class LogitCheck {
  public:
   LogitCheck(const LanguageModel& model, Program frozen, ComparisonOptions options)
-      : model_(model), frozen_(std::move(frozen)), options_(std::move(options)) {}
+      : model_(model), in_float32_(std::move(frozen)), options_(std::move(options)) {}
 
   // `logits` has a row for each position from `first` on, and so has the result, up to a mismatch. The decoder's caches
   // must hold the tokens before. Throws FailsOnCpu.
@@ -30,12 +31,10 @@ class LogitCheck {
   std::optional<at::Tensor> logits_after_ties(int64_t position, const CachedText& text);
   at::Tensor logits_on_cpu(Executable& program, std::optional<c10::ScalarType> dtype, int64_t first, int64_t end,
                            const CachedText& text) const;
-  Interpreter& in_float32();
 
   const LanguageModel& model_;
-  Program frozen_;
+  CpuInFloat32 in_float32_;
   ComparisonOptions options_;
-  std::unique_ptr<Interpreter> in_float32_;
   bool has_met_tie_ = false;
   Findings findings_;
 };

@@ -98,17 +98,12 @@ void Steps::encode() {
   const TokenChecks checks = request_->checks;
   if (checks >= TokenChecks::FirstTokens || (checks == TokenChecks::NewShapes && !encoder.has_checked(*source))) {
     confirm();
-    Verdict verdict;
-    clock.leave_out(time_once([&] { verdict = encoder.judge(*source, outputs); }));
-    if (verdict.differs()) {
-      comparison_ = verdict.comparison;
-      const auto wrong = std::ranges::find(comparison_.outputs, Status::Mismatch, &LeafComparison::status);
-      comparison_.outputs = {*wrong};
-      const std::string message =
-          "the encoder's outputs do not match the CPU's: " + comparison_.outputs.front().message;
-      throw ErrorWithFindings(mismatch(message, decoder().precision()), verdict.findings);
+    std::optional<LeafComparison> wrong;
+    clock.leave_out(time_once([&] { wrong = encoder.find_mismatch(*source, outputs); }));
+    if (wrong) {
+      record(*wrong);
+      throw mismatch("the encoder's outputs do not match the CPU's: " + wrong->message, decoder().precision());
     }
-    add_new(findings_, verdict.findings);
   }
   backend_.encoded = source;
 }
@@ -242,7 +237,6 @@ Generated Steps::finish(AnswerPiece answer, const std::string& ended_by) {
 Findings Steps::take_findings() {
   Findings findings = backend_.take_findings();
   add_all(findings, logit_check_.take_findings());
-  add_new(findings, std::exchange(findings_, {}));
   return findings;
 }
 

@@ -105,7 +105,6 @@ class Steps {
   DecoderCall last_call_;
   at::Tensor logits_;
   Comparison comparison_;
-  Findings findings_;
   bool may_recover_ = true;
 };
 

@@ -42,7 +42,8 @@ std::vector<std::string> command_for(const std::string& format, std::optional<in
 }
 
 Error cannot_start(int cause) {
-  if (cause != ENOENT) return {ExitCode::BadInput, concat("cannot start ffmpeg to read it: ", std::strerror(cause))};
+  if (cause != ENOENT && cause != ENOTDIR)
+    return {ExitCode::BadInput, concat("cannot start ffmpeg to read it: ", std::strerror(cause))};
   return {ExitCode::BadInput, "its sound is read through ffmpeg, which is not installed",
           "Install it with: brew install ffmpeg (on Debian: apt install ffmpeg)\n"
           "Or convert the file on a Mac: afconvert -f WAVE -d LEI16 IN OUT.wav"};

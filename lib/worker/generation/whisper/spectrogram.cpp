@@ -1,7 +1,9 @@
 #include "generation/whisper/spectrogram.h"
 
+#include <ATen/ops/avg_pool1d.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/max_pool1d.h>
 
 #include "graph/runtime/exceptions.h"
 
@@ -11,8 +13,22 @@ namespace {
 // A frame reaches into its neighbours, so the program's own padding spoils a few at each end.
 constexpr int64_t margin_frames = 8;
 
-// Levels are powers of ten, so this is 13 dB. Hum and hiss stay within it.
-constexpr double steady_range = 1.3;
+// A syllable rises over what is around it by 13 dB, which in these levels is 1.3, for a tenth of a second or more. Hum
+// and hiss do not, and neither does the step from one to the other.
+constexpr double least_rise = 1.3;
+constexpr int64_t fewest_loud_frames = 10;
+constexpr int64_t frames_smoothed = 5;
+constexpr int64_t frames_around = 50;
+
+bool has_syllable(const at::Tensor& levels) {
+  if (levels.numel() < fewest_loud_frames) return false;
+  const auto highest_around = [](const at::Tensor& row) {
+    return at::max_pool1d(row, 2 * frames_around + 1, 1, frames_around);
+  };
+  const at::Tensor smooth = at::avg_pool1d(levels.unsqueeze(0), frames_smoothed, 1);
+  const at::Tensor background = highest_around(highest_around(smooth.neg()).neg());
+  return smooth.sub(background).gt(least_rise).count_nonzero().item<int64_t>() >= fewest_loud_frames;
+}
 
 }  // namespace
 
@@ -50,7 +66,7 @@ Spectrogram::Window Spectrogram::window_at(int64_t first_frame) const {
   const int64_t recorded = recording_.length() / settings_.samples_per_frame - first_frame;
   const at::Tensor heard = levels.slice(0, 0, std::max<int64_t>(recorded, 0));
   return {at::constant_pad_nd(features, {0, settings_.frames_per_window - features.size(-1)}).contiguous(),
-          heard.numel() == 0 || heard.max().sub(heard.median()).item<double>() < steady_range};
+          !has_syllable(heard)};
 }
 
 }  // namespace mpsrun
