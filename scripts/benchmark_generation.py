@@ -65,7 +65,10 @@ class Server:
         self.process: Any = processes.enter_context(subprocess.Popen(list(map(str, command)), **pipes))
 
     def generate(self, length: int) -> dict[str, float]:
-        print(json.dumps({"text": text_of(length)}), file=self.process.stdin, flush=True)
+        return self.ask({"text": text_of(length)})
+
+    def ask(self, record: dict[str, Any]) -> dict[str, float]:
+        print(json.dumps(record), file=self.process.stdin, flush=True)
         line = json.loads(self.process.stdout.readline())
         if "error" in line:
             raise RuntimeError(line["error"])
