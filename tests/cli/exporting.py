@@ -24,6 +24,16 @@ def carried_task():
         return json.loads(archive.read(next(name for name in archive.namelist() if name.endswith("/task.json"))))
 
 
+def own_answer(folder, text, **settings):
+    """The tokens and the text that a model with an encoder gives in transformers."""
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=False)
+    tokens = model.generate(**inputs, tokenizer=tokenizer, **settings)[0, 1:].tolist()
+    return tokens, tokenizer.decode(tokens, skip_special_tokens=True)
+
+
 def assert_same_tokens(name, text, count, *flags, model="model.pt2"):
     """As the saved model of this name gives in float32, on both engines."""
     from tiny_language_models import greedy_tokens

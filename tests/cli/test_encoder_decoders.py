@@ -10,7 +10,7 @@ import pytest
 import torch
 from batching import batch
 from decoders import ENGINES, generate, ids_of, text_of, with_extras, write_records
-from exporting import export
+from exporting import export, own_answer
 from harness import DEVICE, MPS_RULES, diff, mpsrun
 from PIL import Image
 from subject import RefusalError
@@ -19,16 +19,6 @@ pytestmark = pytest.mark.usefixtures("pretrained")
 
 FAMILIES = "t5 mt5 bart mbart marian pegasus blenderbot"
 TEXT = "The owl hunts at night, and the mice hide."
-
-
-def own_answer(folder, text, **settings):
-    """The tokens and the text."""
-    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
-    inputs = tokenizer(text, return_tensors="pt", return_token_type_ids=False)
-    tokens = model.generate(**inputs, tokenizer=tokenizer, **settings)[0, 1:].tolist()
-    return tokens, tokenizer.decode(tokens, skip_special_tokens=True)
 
 
 def answer_of(result):

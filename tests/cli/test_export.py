@@ -12,19 +12,26 @@ import pytest
 import soundfile
 import torch
 from batching import batch
-from exporting import assert_greedy_in_bfloat16, assert_same_tokens
+from decoders import ENGINES, generate, ids_of
+from exporting import assert_greedy_in_bfloat16, assert_same_tokens, own_answer
 from harness import ROOT, invoke, mpsrun, run
 from pages import commands_of, shell
 from PIL import Image
+from speaking import ENGLISH, ffmpeg, own_transcript, require_program, spoken
 
 SENTENCES = ["I loved it", "Dull, slow and far too long.\nNever again!", "Ça, c'est génial 😀", "not bad " * 400]
+ARTICLE = """The town council voted on Tuesday to build a new library beside the river, ending a debate of six years.
+The building will cost twelve million euros, of which the regional government is to pay half. It will have a glass roof,
+a café, and a reading room for children. Work is expected to begin in the spring, and should take two years.
+
+Opponents had argued that the money would be better spent on the old school, whose roof has leaked since a storm. The
+present library, in the cellar of the town hall, has been flooded twice and has lost a tenth of its books."""
 
 
 @pytest.fixture(scope="module")
 def recipes(samples, tmp_path_factory):
     """The folder in which the page of recipes has been followed."""
-    if not shutil.which("espeak-ng"):
-        pytest.skip("needs espeak-ng, to speak")
+    require_program("espeak-ng")
     folder = tmp_path_factory.mktemp("recipes")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -37,6 +44,8 @@ def recipes(samples, tmp_path_factory):
         Image.open("photos/chelsea.png").save("cat.jpg", quality=95)
         Image.open("photos/coffee.png").save("coffee.jpg", quality=95)
         subprocess.run(["espeak-ng", "-s", "130", "-w", "speech.wav", "good morning to all of you"], check=True)
+        ffmpeg("-i", spoken(ENGLISH[:120], "interview.wav"), "interview.m4a")
+        Path("article.txt").write_text(ARTICLE + "\n")
         for command in commands_of(ROOT / "docs" / "recipes.md"):
             process = shell(command)
             assert process.returncode == 0, f"{command}\n{process.stdout}"
@@ -58,6 +67,27 @@ def test_generation():
     assert_same_tokens(name, "Name three cafés.", 12, "--dtype", "float32", model="smol.pt2")
     # The recipe runs in bfloat16, where " is" and " blue" tie after "The sky", and the CPU's kernels decide.
     assert_greedy_in_bfloat16(name, "Why is the sky blue?", Path("sky.txt").read_text(), 20)
+
+
+@pytest.mark.usefixtures("pipeline")
+def test_a_summary():
+    name = "facebook/bart-large-cnn"
+    searched, summary = own_answer(name, ARTICLE)
+    assert Path("summary.txt").read_text() == summary
+    assert ids_of(generate("bart.pt2", "-i", "article.txt", "--engine", "mlx")) == searched
+    greedy, _ = own_answer(name, ARTICLE, num_beams=1)
+    for engine in ENGINES:
+        assert ids_of(generate("bart.pt2", "-i", "article.txt", "--beams", 1, "--engine", engine)) == greedy
+
+
+@pytest.mark.usefixtures("pipeline")
+def test_subtitles():
+    ffmpeg("-i", "interview.m4a", "-c:a", "pcm_f32le", "decoded.wav")
+    wanted = own_transcript("openai/whisper-tiny", "decoded.wav")
+    assert Path("interview.txt").read_text() == wanted["text"] + "\n"
+    lines = ffmpeg("-i", "interview.srt", "-f", "ass", "-").decode().splitlines()
+    cues = [line.split(",", 9) for line in lines if line.startswith("Dialogue")]
+    assert [(cue[2], cue[9]) for cue in cues] == [(f"0:00:{cue['end']:05.2f}", cue["text"]) for cue in wanted["cues"]]
 
 
 def test_sentiment(pipeline):
@@ -115,6 +145,14 @@ def test_transcript(pipeline):
     wanted = pipeline(model="facebook/wav2vec2-base-960h")(soundfile.read("slower.wav", dtype="float32")[0])
     assert run("wav2vec2.pt2", "-i", "slower.wav", "--once").report["answer"]["text"] == wanted["text"]
     assert "MORNING TO ALL OF YOU" in run("wav2vec2.pt2", "-i", "speech.wav", "--once").report["answer"]["text"]
+
+
+def test_a_long_transcript(pipeline):
+    samples, _ = soundfile.read(spoken(ENGLISH * 4, "long.wav"), dtype="float32")
+    wanted = pipeline(model="facebook/wav2vec2-base-960h")(samples, chunk_length_s=30)["text"]
+    assert len(samples) > 50 * 16000
+    for engine in ENGINES:
+        assert run("wav2vec2.pt2", "-i", "long.wav", "--once", "--engine", engine).report["answer"]["text"] == wanted
 
 
 @pytest.mark.usefixtures("pipeline")
