@@ -67,7 +67,9 @@ def measure_speed(folder: Path, recording: Path, options: argparse.Namespace) ->
             ("the time for all of it", "transcription_ms", "ms"),
             ("the number of tokens", "new_tokens", "tokens"),
         ]:
-            show_ratio(f"{what} on {engine}, over transformers", figures(engine, key), figures("transformers", key), unit)
+            show_ratio(
+                f"{what} on {engine}, over transformers", figures(engine, key), figures("transformers", key), unit
+            )
 
 
 def measure_process(folder: Path, recording: Path, options: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Holds an exported decoder to the model itself, in float32, where rounding hides no fault."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,21 @@ class InFloat32(TorchDispatchMode):
             rows, weight = arguments
             return torch.cat([widened(rows) @ widened(part) for part in weight.split(COLUMNS_AT_ONCE, 1)], 1)
         return operator(*tree_map(widened, arguments), **tree_map(widened, options))
+
+
+@contextmanager
+def in_float32(model: Any) -> Iterator[None]:
+    """A convolution compares its bias with its input before InFloat32 is asked."""
+    layers = [part for part in model.modules() if isinstance(part, torch.nn.modules.conv._ConvNd)]
+    biases = [(layer.bias, layer.bias.data) for layer in layers if layer.bias is not None]
+    try:
+        for bias, own in biases:
+            bias.data = own.float()
+        with InFloat32():  # type: ignore[no-untyped-call]
+            yield
+    finally:
+        for bias, own in biases:
+            bias.data = own
 
 
 def difference(found: Tensor, right: Tensor, where: str) -> str | None:

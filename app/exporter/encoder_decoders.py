@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from decoder_graph import CacheLayout, Feeding, cache_layouts
-from decoder_trials import InFloat32, blank_caches, difference, own_logits, some_ids
+from decoder_trials import blank_caches, difference, in_float32, own_logits, some_ids
 from encoder_graph import SourceDecoder, conditioned, export_encoder, export_source_decoder, source_of
 from image_steps import flags_of_processor, require_known_filter
 from language_models import (
@@ -21,6 +21,7 @@ from oracle import Loaded
 from photo_oracle import made_up_photo
 from repository import Repository
 from source_oracles import PhotoToTextOracle, TextToTextOracle
+from stand_ins import without_clamps
 from subject import FAILS_ON_CPU, Programs, RefusalError, Subject, first_line
 from tokenizer_files import tokenizer_text
 from torch import Tensor
@@ -62,11 +63,13 @@ def try_long_text(subject: Subject, encoder: Any) -> None:
         subject.findings.append({"kind": "context_limited", "severity": "warning", "message": message})
     length = min(LONG_TEXT, subject.task["most_source_tokens"] - PADDING)
     text = some_text(subject.model, length)
-    with InFloat32():  # type: ignore[no-untyped-call]
+    with in_float32(subject.model):
         try:
             source = encoder.module()(*padded(text))
         except AssertionError as error:
-            raise RefusalError(f"its encoder's export takes only some lengths: {first_line(error)}", code=FAILS_ON_CPU) from error
+            raise RefusalError(
+                f"its encoder's export takes only some lengths: {first_line(error)}", code=FAILS_ON_CPU
+            ) from error
         pairs = zip(source, source_of(conditioned(subject.model, *text)), strict=False)
         if any(difference(found[..., :length, :], right, "") for found, right in pairs):
             raise RefusalError("its encoder gives other outputs for a text with padding", code=FAILS_ON_CPU)
@@ -74,13 +77,13 @@ def try_long_text(subject: Subject, encoder: Any) -> None:
 
 def export_both(name: str, sample: tuple[Tensor, ...], subject: Subject) -> Programs:
     model = subject.model
-    with exporting(model):
+    with exporting(model), without_clamps(model):
         encoder = export_encoder(model, sample)
     if "most_source_tokens" in subject.task:
         try_long_text(subject, encoder)
     example, sample_source = conditioned(model, *sample), encoder.module()(*sample)
     layouts = cache_layouts(example, name)
-    with InFloat32():  # type: ignore[no-untyped-call]
+    with in_float32(subject.model):
         own, source = conditioned(model, *sample), encoder.module()(*padded(sample))
 
     def export(feeding: Feeding) -> Programs:
@@ -92,7 +95,7 @@ def export_both(name: str, sample: tuple[Tensor, ...], subject: Subject) -> Prog
             return exported(*arguments, source)
 
         try_decoder(subject, step, own, layouts, feeding)
-        with InFloat32():  # type: ignore[no-untyped-call]
+        with in_float32(subject.model):
             if wrong := difference_of_beams(step, own, layouts):
                 raise RefusalError(f"it gives {wrong}")
         decoder.example_inputs = None  # A source is large, and mpsrun needs only its shapes.

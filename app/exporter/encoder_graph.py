@@ -49,7 +49,9 @@ class Conditioned:
         outputs = require("transformers.modeling_outputs")
         kind = outputs.MoEModelOutput if hasattr(self.config, "num_experts") else outputs.BaseModelOutput
         encoded = kind(last_hidden_state=self.states.expand(ids.size(0), -1, -1))
-        return self.model(encoder_outputs=encoded, decoder_input_ids=ids, decoder_attention_mask=attention_mask, **options)
+        return self.model(
+            encoder_outputs=encoded, decoder_input_ids=ids, decoder_attention_mask=attention_mask, **options
+        )
 
     __call__ = forward
 

@@ -10,7 +10,7 @@ from unittest import mock
 
 from chat_formats import chat_format_of
 from decoder_graph import FEEDINGS, CacheLayout, Decoder, Feeding, cache_layouts, export_decoder
-from decoder_trials import InFloat32, beyond_windows, difference_at, difference_in_large_cache, difference_in_pieces
+from decoder_trials import beyond_windows, difference_at, difference_in_large_cache, difference_in_pieces, in_float32
 from generation_oracle import GenerationOracle
 from oracle import Loaded
 from repository import Repository
@@ -84,7 +84,7 @@ def try_decoder(subject: Subject, step: Any, model: Any, layouts: list[CacheLayo
         context = min(context, USUAL_CONTEXT)
     far_position = context - 1 if feeding.hides_cached_length else min(context - 1, beyond_windows(layouts))
     windows = [layout.window for layout in layouts if layout.window]
-    with InFloat32():  # type: ignore[no-untyped-call]
+    with in_float32(subject.model):
         difference = difference_in_pieces(step, model, layouts) or difference_in_large_cache(
             step, model, layouts, context
         )

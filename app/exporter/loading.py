@@ -43,7 +43,9 @@ def is_causal_language_model(config: dict[str, Any], architecture: str) -> bool:
     return own is not None and (architecture == own or architecture.endswith("ForCausalLM"))
 
 
-def generating_loader(repository: Repository, config: dict[str, Any], architecture: str) -> Callable[[Repository], Loaded] | None:
+def generating_loader(
+    repository: Repository, config: dict[str, Any], architecture: str
+) -> Callable[[Repository], Loaded] | None:
     # They import transformers, which other models may do without.
     import encoder_decoders
     import language_models

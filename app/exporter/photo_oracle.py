@@ -63,7 +63,9 @@ class TriedPhoto:
     pixels: Tensor  # As mpsrun gives them to the model.
 
 
-def compared_pixels(oracle: Oracle, pixels_of: Callable[[Any], Tensor], subject: Subject, mpsrun: Mpsrun) -> list[TriedPhoto]:
+def compared_pixels(
+    oracle: Oracle, pixels_of: Callable[[Any], Tensor], subject: Subject, mpsrun: Mpsrun
+) -> list[TriedPhoto]:
     photos = {name: made_up_photo(*size) for name, size in SIZES.items()}
     paths = {name: str(mpsrun.scratch / f"{name}.png") for name in photos}
     for name, photo in photos.items():

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -51,6 +52,12 @@ def tables_at(model: nn.Module, positions: Tensor) -> Iterator[None]:
             if isinstance(table, Tensor) and table.dtype == torch.bool and table.dim() == 4:
                 patches.enter_context(mock.patch.dict(vars(part), bias=CausalTable(table, positions)))
         yield
+
+
+def without_clamps(model: Any) -> AbstractContextManager[Any]:
+    """In float16, BART and its relatives clamp a layer's result if it has overflowed. A run's check tells of that."""
+    always = SimpleNamespace(all=lambda: True)
+    return mock.patch.object(torch, "isfinite", lambda _: always) if model.dtype == torch.float16 else nullcontext()
 
 
 def classify_last_end_token(model: Any, input_ids: Tensor, attention_mask: Tensor, **_: Any) -> Any:

@@ -93,7 +93,9 @@ def diff(model, *flags, device=DEVICE, faults="", **options):
 
 def peak_bytes(*arguments):
     """The most that any process of a quiet mpsrun held. A child of this large process would start with its pages."""
-    program = "import os, subprocess, sys; _, s, u = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0); print(s, u.ru_maxrss)"
+    program = (
+        "import os, subprocess, sys; _, s, u = os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0); print(s, u.ru_maxrss)"
+    )
     printed = subprocess.check_output([sys.executable, "-c", program, MPSRUN, *arguments, "-q"], text=True)
     status, peak = map(int, printed.split())
     assert status == 0

@@ -100,6 +100,20 @@ def test_a_causal_model_searches_too(engine):
     assert "does not sample" in generate("model.pt2", "--beams", 2, "--temperature", 0.5, code=2).complaint
 
 
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_a_checkpoint_in_half_precision(family):
+    from tiny_encoder_decoders import save_text_model
+    from transformers import AutoModelForSeq2SeqLM
+
+    AutoModelForSeq2SeqLM.from_pretrained(save_text_model(family, Path("model")), dtype=torch.float16).save_pretrained(
+        "model"
+    )
+    export("model")
+    flags = ["model.pt2", "--text", TEXT, "--max-new-tokens", 9, "--beams", 2]
+    for engine in ENGINES:
+        assert generate(*flags, "--engine", engine).report["comparison"]["precision"] == "float16"
+
+
 def test_a_text_that_is_too_long_is_cut_only_on_request(bart):
     text = TEXT * 15
     assert "--max-tokens 600" in generate(bart, "--text", text, code=2).complaint
@@ -143,7 +157,9 @@ def test_the_other_commands_take_it(bart):
     cases = mpsrun("bench", bart, "-d", "cpu", "--prompt-lengths", "9,70", "--rounds", 2).report["bench"]["cases"]
     assert [case["prompt_tokens"] for case in cases] == [9, 70]
     assert mpsrun("compare", bart, bart, *flags).report["compare"]["kl_divergence"] < 1e-9
-    assert mpsrun("compare", bart, bart, *flags, "--flags-b", "--dtype bfloat16").report["compare"]["kl_divergence"] > 1e-7
+    assert (
+        mpsrun("compare", bart, bart, *flags, "--flags-b", "--dtype bfloat16").report["compare"]["kl_divergence"] > 1e-7
+    )
     assert "several programs" in mpsrun("fix", bart, "-o", "fixed.pt", code=2).complaint
     assert len(mpsrun("run", bart, "--method", "encoder", "-d", DEVICE).report["outputs"]) == 5
     assert "is for Whisper" in generate(bart, "--language", "de", code=2).complaint

@@ -64,7 +64,13 @@ def test_a_bad_recording_is_an_error_of_its_item(model):
     lines = batch(model, "all", "--output-dir", "out", code=2).report["results"]
     errors = {Path(line["id"]).stem: line.get("error", {}).get("message", "") for line in lines}
     assert not errors.pop("whole")
-    causes = {"cut": "cannot be read", "unfinished": "moov atom", "empty": "empty", "list": "holds text", "mute": "no sound"}
+    causes = {
+        "cut": "cannot be read",
+        "unfinished": "moov atom",
+        "empty": "empty",
+        "list": "holds text",
+        "mute": "no sound",
+    }
     assert {name: cause in errors[name] for name, cause in causes.items()} == dict.fromkeys(errors, True)
 
 

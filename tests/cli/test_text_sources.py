@@ -1,8 +1,6 @@
 """Where texts come from: tables under titles, JSON Lines, and files of any length."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -10,7 +8,7 @@ import torch
 import torchscript
 from batching import answers, batch, lines_of, values_of
 from building import scripted
-from harness import MPSRUN, assert_saved, run, peak_bytes
+from harness import assert_saved, peak_bytes, run
 from texts import small_bert_tokenizer
 
 TOKENIZER = small_bert_tokenizer()

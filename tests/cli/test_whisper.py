@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import torch
 from batching import batch
 from decoders import ENGINES, generate, with_extras
 from exporting import export
@@ -70,6 +71,20 @@ def test_random_weights_take_every_turn_that_transformers_takes(random_whisper, 
     assert transcript_in(result.report) == own_transcript("model", "a.wav", **settings)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_checkpoint_in_half_precision(random_whisper, dtype):
+    from transformers import WhisperForConditionalGeneration
+
+    WhisperForConditionalGeneration.from_pretrained("model", dtype=dtype).save_pretrained("model")
+    export("model")
+    flags = [random_whisper, "-i", noise("a.wav", 3), "--raw"]
+    assert transcript_in(generate(*flags, "--dtype", "float32").report) == own_transcript("model", "a.wav")
+    for engine in ENGINES:
+        assert generate(*flags, "--engine", engine).report["comparison"]["precision"] == str(dtype).removeprefix(
+            "torch."
+        )
+
+
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
@@ -115,7 +130,8 @@ def test_a_loop_is_broken(random_whisper):
 
 
 @pytest.mark.parametrize(
-    ("text", "voice"), [(ENGLISH[:120], "en"), (GERMAN[:90], "de"), (ENGLISH * 9, "en"), (GERMAN * 10, "de")],
+    ("text", "voice"),
+    [(ENGLISH[:120], "en"), (GERMAN[:90], "de"), (ENGLISH * 9, "en"), (GERMAN * 10, "de")],
     ids=["short English", "short German", "long English", "long German"],
 )
 def test_whisper_tiny(whisper, text, voice):

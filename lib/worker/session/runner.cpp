@@ -230,6 +230,8 @@ std::optional<Plan> Runner::plan_for_loop(const Stack& uploaded) const {
   PlanSteps steps = with_choice(usual, settings_.steps);
   steps.has_wider_reference = was_cast_to_half(adapted_);
   steps.is_step_of_loop = true;
+  // A loop hands its tensors straight to the plan, and a recording would read its own.
+  steps.replay = false;
   Plan plan = engine_->compile(draft_plan(specialized, steps, *adapted_.weights), steps, inputs);
   adapted_.weights->release_unused();
   return plan;

@@ -61,7 +61,9 @@ class Transcription {
 
   void transcribe_window(int64_t index) {
     const Spectrogram::Window window = spectrogram_.window_at(frame_);
-    const bool has_turn = index % windows_between_checks == 0 || request_.checks == TokenChecks::EveryToken;
+    // Only the second shows whether anything is left over from the first.
+    const bool has_turn =
+        index == 1 || index % windows_between_checks == 0 || request_.checks == TokenChecks::EveryToken;
     GenerationRequest request{.prompt = model_.prompt_of_source({{window.features}}),
                               .seed = request_.seed + index * (retry_temperatures.size() + 1),
                               .checks = has_turn ? request_.checks : std::min(request_.checks, TokenChecks::NewShapes),
