@@ -1,6 +1,5 @@
 """What a Mac records is read through ffmpeg, which gets that file and nothing else."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -74,8 +73,23 @@ def test_a_bad_recording_is_an_error_of_its_item(model):
     assert {name: cause in errors[name] for name, cause in causes.items()} == dict.fromkeys(errors, True)
 
 
-def test_without_ffmpeg_it_names_the_commands_that_help(model):
-    ffmpeg("-i", "tone.wav", "a.m4a")
-    complaint = run(model, "-i", "a.m4a", env={"PATH": os.devnull}, code=2).complaint
-    assert "brew install ffmpeg" in complaint
-    assert "afconvert" in complaint
+@pytest.mark.parametrize(
+    ("flags", "copies"),
+    [("-q:a 0 -write_xing 0 a.mp3", 1), ("-id3v2_version 0 a.mp3", 3), ("-ar 8000 a.mp3", 1), ("a.ogg", 2)],
+)
+def test_all_of_a_joined_file_or_one_without_a_length_is_read(model, flags, copies):
+    ffmpeg("-i", "tone.wav", "-af", "afade=out:d=0.3,apad=pad_dur=2", *flags.split())
+    path = Path(flags.split()[-1])
+    path.write_bytes(path.read_bytes() * copies)
+    assert heard(model, path, "--sample-rate", 8000).shape[1] / 8000 == pytest.approx(3 * copies, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "a.opus"])
+def test_damage_that_libsndfile_would_play_over_is_an_error(model, name):
+    ffmpeg("-stream_loop", 5, "-i", "tone.wav", name)
+    whole = Path(name).read_bytes()
+    heard(model, name)
+    half = len(whole) // 2
+    for damaged, cause in [(whole[:half], "cut short"), (whole[:half] + bytes(900) + whole[half + 900 :], "damaged")]:
+        Path(name).write_bytes(damaged)
+        assert cause in run(model, "-i", name, code=2).error["message"]

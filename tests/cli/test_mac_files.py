@@ -79,5 +79,7 @@ def test_caf_is_read(save, codec):
 
 
 @pytest.mark.parametrize("start", [b"\0\0\0 ftypM4A ", b"\0\0\0 ftypmp42", b"caff\0\1\0\0desc" + bytes(16) + b"aac "])
-def test_what_only_a_mac_decodes_names_afconvert(save, start):
-    assert "afconvert" in run(save(scripted(same)), "-i", save(start + bytes(40)), code=2).complaint
+def test_without_ffmpeg_what_needs_it_names_the_commands_that_help(save, start):
+    complaint = run(save(scripted(same)), "-i", save(start + bytes(40)), env={"PATH": "."}, code=2).complaint
+    assert "brew install ffmpeg" in complaint
+    assert "afconvert" in complaint

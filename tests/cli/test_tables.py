@@ -99,8 +99,8 @@ def test_one_line_of_json_lines_is_one_row(read):
     assert read("[1, 2]\n", name="rows.jsonl") == [[1, 2]]
 
 
-@pytest.mark.parametrize("content", [b"\0\1\2\3", b"BM\x9a\0\0\0\0\0", b"\x1f\x8b\x08\0\0\0", b"\0\0\0 ftypM4A "])
+@pytest.mark.parametrize("content", [b"\0\1\2\3", b"BM\x9a\0\0\0\0\0", b"\x1f\x8b\x08\0\0\0"])
 def test_a_file_of_another_kind_is_not_taken_for_text(read, content):
     complaint = read(content, code=2)
-    assert "no format that mpsrun reads" in complaint or "M4A" in complaint
+    assert "no format that mpsrun reads" in complaint
     assert "Save" not in complaint

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -22,6 +23,14 @@ class Descriptor {
   }
 
   int number() const { return number_; }
+
+  // Of a regular file. It gives fewer bytes at its end, and none on failure.
+  std::string read_at(off_t offset, size_t count) const {
+    std::string bytes(count, '\0');
+    const ssize_t got = pread(number_, bytes.data(), count, offset);
+    bytes.resize(got > 0 ? static_cast<size_t>(got) : 0);
+    return bytes;
+  }
 
   // On failure, returns false and leaves the cause in errno.
   bool write_all(std::string_view bytes) const {

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/waiting.h"
+#include "data/formats/audio_framing.h"
 #include "data/formats/ffmpeg.h"
 #include "data/formats/raw.h"
 
@@ -72,14 +73,17 @@ bool starts_like_mp3_frame(std::string_view bytes) {
   return byte(0) == 0xFF && (byte(1) & 0xE6U) == 0xE2 && !has_reserved_field;
 }
 
+bool starts_like_mp3(std::string_view bytes) {
+  return bytes.size() > 3 && ((bytes.starts_with("ID3") && bytes[3] < '\5') || starts_like_mp3_frame(bytes));
+}
+
 }  // namespace
 
 bool starts_like_audio(std::string_view bytes) {
   if (bytes.size() < 12) return false;
   return bytes.substr(8, 4) == "WAVE" || bytes.substr(8, 3) == "AIF" || bytes.starts_with("fLaC") ||
-         bytes.starts_with("OggS") || (bytes.starts_with("ID3") && bytes[3] < '\5') || starts_like_mp3_frame(bytes) ||
-         bytes.starts_with(std::string_view("caff\0", 5)) || bytes.starts_with(std::string_view(".snd\0", 5)) ||
-         ffmpeg_format_of(bytes).has_value();
+         bytes.starts_with("OggS") || starts_like_mp3(bytes) || bytes.starts_with(std::string_view("caff\0", 5)) ||
+         bytes.starts_with(std::string_view(".snd\0", 5)) || ffmpeg_format_of(bytes).has_value();
 }
 
 Error unreadable_audio(const std::string& cause) {
@@ -87,21 +91,32 @@ Error unreadable_audio(const std::string& cause) {
 }
 
 SoundStream::SoundStream(const Descriptor& file, std::optional<int64_t> wanted_rate) {
-  std::string start(64, '\0');
-  start.resize(std::max<ssize_t>(0, pread(file.number(), start.data(), start.size(), 0)));
+  const std::string start = file.read_at(0, 64);
   if (is_cut_wav(start, lseek(file.number(), 0, SEEK_END))) throw unreadable_audio("it is cut short");
-  lseek(file.number(), 0, SEEK_SET);
-  if (const auto format = ffmpeg_format_of(start)) {
+  SF_INFO info{};
+  const auto open = [&](const Descriptor& source) {
+    info = {};
+    sound_ = opened([&] { return sf_open_fd(fcntl(source.number(), F_DUPFD_CLOEXEC, 0), SFM_READ, &info, SF_TRUE); });
+  };
+  std::optional<std::string> format = ffmpeg_format_of(start);
+  if (start.starts_with("OggS") && is_chained_ogg(file)) format = "ogg";
+  if (!format) {
+    const int64_t least_frames = starts_like_mp3(start) ? least_samples_of_mp3(file) : 0;
+    lseek(file.number(), 0, SEEK_SET);
+    open(file);
+    // It would stop at its estimate of the length, or at the end of the first of two joined files.
+    if (info.frames < least_frames) format = "mp3";
+  }
+  if (format) {
+    lseek(file.number(), 0, SEEK_SET);
     ffmpeg_ = std::make_unique<Ffmpeg>(file, *format, wanted_rate);
     wait_for_input({ffmpeg_->output().number()}, HUGE_VAL);
-  }
-  const int source = (ffmpeg_ ? ffmpeg_->output() : file).number();
-  SF_INFO info{};
-  try {
-    sound_ = opened([&] { return sf_open_fd(fcntl(source, F_DUPFD_CLOEXEC, 0), SFM_READ, &info, SF_TRUE); });
-  } catch (const Error&) {
-    if (ffmpeg_) ffmpeg_->finish();
-    throw;
+    try {
+      open(ffmpeg_->output());
+    } catch (const Error&) {
+      ffmpeg_->finish();
+      throw;
+    }
   }
   rate_ = info.samplerate;
   channels_ = info.channels;

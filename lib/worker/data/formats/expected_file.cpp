@@ -29,6 +29,9 @@ Leaves leaves_of_table(const Table& table) {
 
 Expected from_json(const Json& json) {
   if (is_saved_outputs(json)) return {std::nullopt, decode_saved_outputs(json), true, true};
+  if (json.contains("answer") && json.at("answer").is_object())
+    throw Error(ExitCode::BadInput, "it holds an answer, and no outputs",
+                "--expect-answer names the text that must come out.");
   if (!json.is_object()) return {std::nullopt, {{"", exact_tensor_from_json(json)}}, false};
   Leaves leaves;
   for (const auto& item : json.items())

@@ -96,8 +96,7 @@ int Ffmpeg::wait_for_end() {
 void Ffmpeg::finish() {
   if (id_ == 0) return;
   const int status = wait_for_end();
-  std::string said(500, '\0');
-  said.resize(std::max<ssize_t>(0, pread(complaints_.number(), said.data(), said.size(), 0)));
+  const std::string said = complaints_.read_at(0, 500);
   if (status == 0 && said.empty()) return;
   if (contains(said, "matches no streams")) throw Error(ExitCode::BadInput, "it has no sound track");
   static const std::regex speaker(R"(^(\[[^\]]*\] |file:/dev/fd/0: )+)");
