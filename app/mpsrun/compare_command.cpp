@@ -18,6 +18,7 @@ Job job_of_side(Job job, const std::string& model, const std::string& flags) {
   CLI::App app;
   CLI::App& side = *app.add_subcommand("side");
   add_input_options(side, job);
+  add_speech_options(side, job);
   add_device_option(side, job);
   add_engine_option(side, job);
   add_adaptation_options(side, job);
@@ -26,7 +27,7 @@ Job job_of_side(Job job, const std::string& model, const std::string& flags) {
     app.parse("side " + flags);
   } catch (const CLI::ParseError& error) {
     throw Error(ExitCode::BadInput, concat("in the flags '", flags, "': ", error.what()),
-                "They are those for the device, the dtype and preprocessing.");
+                "They are those for the device, the dtype, preprocessing and Whisper's language.");
   }
   job.model = model;
   return job;

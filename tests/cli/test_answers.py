@@ -137,11 +137,12 @@ def spells(x):
 
 def test_a_transcript_drops_repeats_and_blanks_across_chunks(save):
     Path("vocab.json").write_text(json.dumps({"a": 1, "<pad>": 0, "|": 4, "l": 2, "é": 3}))
-    soundfile.write("speech.wav", np.array([4, 1, 1, 2, 2, 0, 2, 4, 4, 3, 3]) / 10, 8000, "FLOAT")
+    soundfile.write("speech.wav", np.array([4, 1, 1, 2, 2, 0, 2, 4, 4, 3, 3]) / 10, 10, "FLOAT")
+    wanted = {"text": "all é", "cues": [{"start": 0.1, "end": 1.1, "text": "all é"}]}
     model, flags = save(scripted(spells)), ["--task", "transcribe", "--labels", "vocab.json"]
-    assert run(model, "-i", "speech.wav", *flags).report["answer"] == {"text": "all é"}
+    assert run(model, "-i", "speech.wav", *flags).report["answer"] == wanted
     (line,) = batch(model, "speech.wav", "--chunk", 4, *flags).report["results"]
-    assert (line["answer"], "values" in line["outputs"][0]) == ({"text": "all é"}, False)
+    assert (line["answer"], "values" in line["outputs"][0]) == (wanted, False)
 
 
 def test_a_stereo_recording_is_transcribed_once(save):
@@ -150,11 +151,11 @@ def test_a_stereo_recording_is_transcribed_once(save):
     soundfile.write("speech.wav", np.stack([samples * 2, samples * 0], 1), 8000, "FLOAT")
     flags = ["--task", "transcribe", "--labels", "tokens.txt"]
     model = save(scripted(spells))
-    assert run(model, "-i", "speech.wav", *flags).report["answer"] == {"text": "all"}
-    assert batch(model, "speech.wav", "--chunk", 2, *flags).report["results"][0]["answer"] == {"text": "all"}
+    assert run(model, "-i", "speech.wav", *flags).report["answer"]["text"] == "all"
+    assert batch(model, "speech.wav", "--chunk", 2, *flags).report["results"][0]["answer"]["text"] == "all"
     assert "--channels 1" in run(model, "-i", "speech.wav", "--channels", 2, *flags, code=2).complaint
     left = save(traced(lambda x: spells(x[:, 0] / 2), torch.zeros(1, 2, 4)))
-    assert run(left, "-i", "speech.wav", *flags).report["answer"] == {"text": "all"}
+    assert run(left, "-i", "speech.wav", *flags).report["answer"]["text"] == "all"
 
 
 def test_chunks_are_joined_into_one_recording(save):

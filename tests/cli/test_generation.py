@@ -119,7 +119,7 @@ def test_a_prompt_in_a_file(name, content):
         (["--text", "1", "--system", "Be brief"], "no system message"),
         (["--text", "1", "--system", "Be brief", "--raw"], "--raw"),
         (["--text", "1", "--max-tokens", 5], "--max-new-tokens"),
-        (["--text", "1", "--beams", 2], "beam search"),
+        (["--text", "1", "--beams", 65], "at most 64 beams"),
         (["--text", "1", "--stop", ""], "--stop"),
         (["--text", "1", "--top-p", 1.5], "--top-p"),
         (["--text", "1", "-o", "out.npy"], ".txt"),

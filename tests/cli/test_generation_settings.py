@@ -130,7 +130,7 @@ def test_the_models_own_limit_is_not_applied_in_silence():
 @pytest.mark.parametrize(
     ("settings", "remedy"),
     [
-        ({"num_beams": 4}, ["--beams", 1]),
+        ({"num_beam_groups": 2, "num_beams": 4}, ["--beams", 1]),
         ({"typical_p": 0.5, "do_sample": True}, ["--temperature", 0]),
         ({"guidance_scale": 2.0}, None),
         ({"penalty_alpha": 0.6, "top_k": 4}, None),

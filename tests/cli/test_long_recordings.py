@@ -124,6 +124,18 @@ def test_memory_does_not_grow_with_the_length():
     assert peaks[1] - peaks[0] < Path("long.wav").stat().st_size / 10
 
 
+def test_case_and_punctuation_are_no_word_errors():
+    spellings = [
+        ["STRASSE", "ΟΔΟΣ", "İyi", "don't", "中文", "well"],
+        ["Straße,", "οδος", "iyi", "don’t", "中 文", "wall!"],
+    ]  # noqa: RUF001
+    models = [saved(f"{i}.pt2", tokens=[*TOKENS[:2], *own, *TOKENS[8:]]) for i, own in enumerate(spellings)]
+    found = mpsrun("compare", *models, "-i", recording("a b c d e f"), "-d", DEVICE).report["compare"]
+    assert found["word_errors"] == {"errors": 1, "words": 7}
+    silent = ["-i", recording([9]), "-d", DEVICE, "--max-wer", 0]
+    assert "nothing to judge" in mpsrun("compare", *models, *silent, code=2).complaint
+
+
 def test_compare_gives_the_word_error_rate():
     other = saved("other.pt2", tokens=[{"a": "A", "b": "x", "c": "|"}.get(token, token) for token in TOKENS])
     flags = [saved(), other, "-i", recording("ad bee dcd fig " + "go " * 396), "-d", DEVICE]

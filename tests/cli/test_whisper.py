@@ -154,12 +154,24 @@ def test_silence_and_hiss_give_no_text_and_decide_no_language(whisper):
     soundfile.write("late.wav", np.concatenate([np.zeros(30 * rate), hiss, speech]), rate)
     result = generate(whisper, "-i", "late.wav", *FAST)
     answer = result.report["answer"]
-    assert (answer["cues"][0]["start"], answer["language"]) == (60, "de")
-    assert "0:00 to 1:00" in result.findings("silence_skipped")[0]["message"]
+    assert (answer["cues"][0]["start"], answer["language"]) == (pytest.approx(60, abs=1), "de")
+    assert "0:00 to 0:59" in result.findings("silence_skipped")[0]["message"]
 
     soundfile.write("silent.wav", np.zeros(3 * rate), rate)
     assert own_transcript(TINY, "silent.wav")["text"]
-    assert generate(whisper, "-i", "silent.wav", *FAST).report["answer"] == {"text": "", "cues": []}
+    assert generate(whisper, "-i", "silent.wav", *FAST).report["answer"] == {"text": "", "token_ids": [], "cues": []}
+
+
+@pytest.mark.parametrize("seconds", [29, 29.7, 29.93])
+def test_speech_that_starts_at_a_windows_end_is_whole(whisper, seconds):
+    speech, rate = soundfile.read(spoken(ENGLISH[:64], "speech.wav"))
+    soundfile.write("late.wav", np.concatenate([np.zeros(int(seconds * rate)), speech]), rate)
+    assert generate(whisper, "-i", "late.wav", "--once", *FAST).report["answer"]["text"] == ENGLISH[:64]
+
+
+def test_a_window_that_runs_out_of_tokens_says_so(whisper):
+    result = generate(whisper, "-i", spoken(ENGLISH[:64], "speech.wav"), "--max-new-tokens", 4, "--once", *FAST)
+    assert (result.report["generation"]["finish_reason"], result.kinds) == ("length", {"text_cut"})
 
 
 def test_a_folder_of_recordings(whisper):

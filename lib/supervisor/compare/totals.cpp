@@ -55,6 +55,8 @@ std::optional<Error> judge_words(const std::optional<ModelComparison>& compariso
   if (!thresholds.max_word_error_rate) return std::nullopt;
   if (!comparison || !comparison->word_error_rate)
     return Error(ExitCode::BadInput, "--max-wer is for two models that transcribe recordings");
+  if (const WordErrors found = comparison->word_errors.value_or(WordErrors()); found.words + found.errors == 0)
+    return Error(ExitCode::BadInput, "--max-wer has nothing to judge, since neither model has written a word");
   if (*comparison->word_error_rate <= *thresholds.max_word_error_rate) return std::nullopt;
   return Error(ExitCode::Mismatch, concat("the word error rate of B is ", format_number(*comparison->word_error_rate),
                                           ", above --max-wer ", *thresholds.max_word_error_rate));

@@ -41,6 +41,7 @@ struct Generated {
 
   TaskAnswer as_answer() const {
     TaskAnswer whole = answer.as_answer();
+    whole.token_ids = answer.token_ids;
     whole.language = language;
     return whole;
   }

@@ -10,6 +10,18 @@
 #include "tasks/media_output.h"
 
 namespace mpsrun {
+namespace {
+
+// The zeros after a recording's end give frames too.
+Prepared as_fed(const BoundItem& bound, std::optional<int64_t> chunk) {
+  Prepared fed = bound.arguments.prepared;
+  if (!chunk || !fed.has_recording) return fed;
+  const int64_t samples = *chunk * std::ssize(pieces_of(bound, chunk));
+  fed.recording_seconds = static_cast<double>(samples) / static_cast<double>(fed.sample_rate);
+  return fed;
+}
+
+}  // namespace
 
 ResultEncoder::ResultEncoder(LoadedModel& model, const Job& job)
     : job_(job),
@@ -59,7 +71,7 @@ std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves
 
 std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) const {
   const Answered answered = bound.transcript ? Answered{decltype(Answered::top)(bound.outputs.size()), bound.transcript}
-                                             : answerer_.answer(bound.outputs, bound.arguments.prepared);
+                                             : answerer_.answer(bound.outputs, as_fed(bound, job_.batch.chunk));
   Leaves outputs = bound.outputs;
   for (Leaf& leaf : outputs) {
     if (job_.batch.joins_chunks && job_.batch.chunk)

@@ -9,7 +9,7 @@ namespace {
 
 class Transcriber {
  public:
-  Transcriber(OpenedSide& side, Context& context) : side_(side) {
+  Transcriber(OpenedSide& side, Context& context) : side_(side), findings_(context.report.findings) {
     if (!generates_text(side.model, side.job.answer.task)) {
       with_ctc_.emplace(side, context);
       return;
@@ -40,13 +40,16 @@ class Transcriber {
   std::optional<std::string> text_of_whisper(const GenerationSetup& setup, const Item& item) {
     const GenerationRequest request{setup.prompt_of_item(item, side_.job.generation), side_.job.seed};
     if (!request.prompt.recording) return std::nullopt;
-    std::string text;
+    Generated generated;
     about(side_.job.model,
-          [&] { setup.report_on(*generator_, [&] { text = setup.generate(*generator_, request).answer.text; }); });
-    return text;
+          [&] { setup.report_on(*generator_, [&] { generated = setup.generate(*generator_, request); }); });
+    for (Finding& finding : generated.findings) finding.message.insert(0, side_.job.model + ": ");
+    tell_warnings(item, generated.findings, findings_);
+    return generated.answer.text;
   }
 
   OpenedSide& side_;
+  Findings& findings_;
   std::optional<ComparedSide> with_ctc_;
   std::optional<GenerationSetup> whisper_;
   std::unique_ptr<Generator> generator_;

@@ -1,4 +1,4 @@
-#include "base/wording.h"
+#include "base/text.h"
 #include "commands/batch/item_files.h"
 #include "commands/generate/setup.h"
 #include "protocol/answer_files.h"
@@ -27,14 +27,6 @@ std::string save_answer(const Item& item, const Generated& generated, const Batc
     if (ending == ".json") return concat(R"({"answer":)", to_json_line(generated.as_answer()), "}\n");
     return encode_answer(path, generated.as_answer());
   });
-}
-
-void tell_warnings(const Item& item, const Findings& of_item, Findings& all) {
-  constexpr size_t most_findings = 20;
-  for (Finding finding : of_item) {
-    finding.message = concat("item ", excerpt(item.id), ": ", finding.message);
-    if (finding.severity == Severity::Warning && all.size() < most_findings) all.push_back(finding);
-  }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "base/escaping.h"
 #include "base/text.h"
+#include "base/wording.h"
 #include "commands/first_steps.h"
 #include "generation/whisper/transcription.h"
 #include "protocol/codec.h"
@@ -37,6 +38,8 @@ void refuse_other_flags(const Job& job, SourceKind source) {
 
 void refuse_flags_of_others(const Job& job, const LanguageModel& model) {
   const GenerationOptions& options = job.generation;
+  if (model.source_kind() == SourceKind::Other && !job.text.texts.empty())
+    throw Error(ExitCode::BadInput, "the model takes no text", "-i names what it writes from, such as a photo.");
   if (model.source_kind() != SourceKind::Recording) {
     if (options.language || options.translates)
       throw Error(ExitCode::BadInput, concat(options.translates ? "--translate" : "--language", " is for Whisper"));
@@ -144,6 +147,7 @@ Generated GenerationSetup::generate_reported(Generator& generator, const Generat
   const TokenIds& ids = request.prompt.text_ids();
   report.generation = {.prompt_tokens = std::ssize(ids)};
   if (!ids.empty()) report.generation->prompt_ids = ids;
+  if (request.prompt.recording) report.generation->recording_seconds = request.prompt.recording->recording().seconds();
   Generated generated;
   try {
     report_on(generator, [&] { generated = generate(generator, request); });
@@ -159,6 +163,14 @@ Generated GenerationSetup::generate_reported(Generator& generator, const Generat
   PlanInfo& plan = report.optimization.emplace(generator.backend().decoder().plan_info());
   plan.seconds = generated.about.compile_ms.value_or(0) / 1000;
   return generated;
+}
+
+void tell_warnings(const Item& item, const Findings& of_item, Findings& all) {
+  constexpr size_t most_findings = 20;
+  for (Finding finding : of_item) {
+    finding.message = concat("item ", excerpt(item.id), ": ", finding.message);
+    if (finding.severity == Severity::Warning && all.size() < most_findings) all.push_back(finding);
+  }
 }
 
 ItemResult result_of(const Item& item, const Generated& generated, const std::string& file) {

@@ -56,6 +56,9 @@ class GenerationSetup {
   std::optional<FrozenPrograms> frozen_;
 };
 
+// Adds the first few to those of the report.
+void tell_warnings(const Item& item, const Findings& of_item, Findings& all);
+
 // The line of a batch's item, or of a chat's turn. `file` is where its answer was saved.
 ItemResult result_of(const Item& item, const Generated& generated, const std::string& file = {});
 

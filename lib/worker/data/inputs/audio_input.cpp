@@ -26,14 +26,18 @@ at::Tensor in_form_of(const TensorHint& hint, at::Tensor samples) {
 
 PreparedMedia first_window(const std::shared_ptr<const Recording>& sound, const WindowLimit& limit,
                            const TensorHint& hint) {
-  const int64_t most = limit.most_samples.value_or(INT64_MAX);
-  const int64_t window = limit.is_fixed ? most : std::min(most, limit.samples.value_or(window_seconds * sound->rate()));
-  const int64_t count = limit.is_fixed ? window : std::min(window, sound->length());
+  const int64_t most = limit.most_samples;
+  const int64_t window =
+      limit.is_fixed() ? most : std::min(most, limit.samples.value_or(window_seconds * sound->rate()));
+  const int64_t count = limit.is_fixed() ? window : std::min(window, sound->length());
+  if (count == sound->length() && count < limit.least_samples)
+    throw Error(ExitCode::BadInput, concat("it is too short: it has ", count_of(count, "sample"),
+                                           ", and the model needs ", limit.least_samples));
   PreparedMedia media{in_form_of(hint, sound->read(0, count).unsqueeze(0)), sound->steps(), false, sound->rate()};
   if (count > sound->length()) media.steps += ", padded with silence";
   if (count >= sound->length()) return media;
   media.steps += concat(", the first window of ", format_duration(sound->seconds()));
-  media.long_recording = {sound, window, limit.is_fixed};
+  media.long_recording = {sound, window, limit.is_fixed()};
   return media;
 }
 

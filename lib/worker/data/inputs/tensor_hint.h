@@ -21,9 +21,11 @@ struct RequiredDtype {
 
 // A transcriber takes a recording in windows of at most 30 seconds.
 struct WindowLimit {
-  std::optional<int64_t> samples{};       // In place of that, from --chunk.
-  std::optional<int64_t> most_samples{};  // That an export takes,
-  bool is_fixed = false;                  // and whether it takes no fewer.
+  std::optional<int64_t> samples{};  // In place of that, from --chunk.
+  int64_t least_samples = 0;         // That an export takes,
+  int64_t most_samples = INT64_MAX;  // and the most.
+
+  bool is_fixed() const { return least_samples == most_samples; }
 };
 
 struct TensorHint {

@@ -63,8 +63,9 @@ std::vector<std::string_view> split_graphemes(std::string_view text) {
 std::string in_normal_form(std::string_view text, NormalForm form) {
   if (text.empty()) return {};
   unsigned options = UTF8PROC_STABLE;
-  options |= form == NormalForm::Nfc || form == NormalForm::Nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;
-  if (form == NormalForm::Nfkc || form == NormalForm::Nfkd) options |= UTF8PROC_COMPAT;
+  options |= form == NormalForm::Nfd || form == NormalForm::Nfkd ? UTF8PROC_DECOMPOSE : UTF8PROC_COMPOSE;
+  if (form != NormalForm::Nfc && form != NormalForm::Nfd) options |= UTF8PROC_COMPAT;
+  if (form == NormalForm::NfkcWithoutCase) options |= UTF8PROC_CASEFOLD;
   utf8proc_uint8_t* bytes = nullptr;
   // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): its values are flags.
   const utf8proc_ssize_t length =

@@ -15,7 +15,7 @@ std::vector<std::string_view> split_characters(std::string_view text);
 // At the ends of what a reader takes for one character, such as a letter with its accents.
 std::vector<std::string_view> split_graphemes(std::string_view text);
 
-enum class NormalForm : uint8_t { Nfc, Nfd, Nfkc, Nfkd };
+enum class NormalForm : uint8_t { Nfc, Nfd, Nfkc, Nfkd, NfkcWithoutCase };
 std::string in_normal_form(std::string_view text, NormalForm form);
 
 // Character by character, as Hugging Face's tokenizers do it.

@@ -15,7 +15,9 @@ std::vector<std::string> words_in(std::string_view text) {
       R"((?=\p{L})[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])";
   static const std::string letters = concat("(?:(?!", unspaced, R"()[\p{L}\p{M}\p{N}])++)");
   static const Pattern word(concat(unspaced, R"(\p{M}*|)", letters, "(?:'", letters, ")*"));
-  const std::string plain = replace_all(in_lower_case(in_normal_form(text, NormalForm::Nfkc)), "\u2019", "'");
+  // The Turkish capital would keep its dot.
+  const std::string plain = replace_all(
+      in_normal_form(replace_all(std::string(text), "\u0130", "i"), NormalForm::NfkcWithoutCase), "\u2019", "'");
   std::vector<std::string> words;
   for (const Stretch& stretch : word.cut(plain)) {
     if (stretch.is_match) words.emplace_back(stretch.text);

@@ -7,7 +7,7 @@
 
 namespace mpsrun {
 
-// In lower case, and without punctuation. In scripts without spaces, each character counts as a word.
+// Without case or punctuation. In scripts without spaces, each character counts as a word.
 std::vector<std::string> words_in(std::string_view text);
 
 // The fewest words to change, leave out or add.

@@ -20,14 +20,15 @@ constexpr int64_t fewest_loud_frames = 10;
 constexpr int64_t frames_smoothed = 5;
 constexpr int64_t frames_around = 50;
 
-bool has_syllable(const at::Tensor& levels) {
-  if (levels.numel() < fewest_loud_frames) return false;
+std::optional<int64_t> first_syllable_in(const at::Tensor& levels) {
+  if (levels.numel() < fewest_loud_frames) return std::nullopt;
   const auto highest_around = [](const at::Tensor& row) {
     return at::max_pool1d(row, 2 * frames_around + 1, 1, frames_around);
   };
   const at::Tensor smooth = at::avg_pool1d(levels.unsqueeze(0), frames_smoothed, 1);
   const at::Tensor background = highest_around(highest_around(smooth.neg()).neg());
-  return smooth.sub(background).gt(least_rise).count_nonzero().item<int64_t>() >= fewest_loud_frames;
+  const at::Tensor loud = smooth.sub(background).gt(least_rise).flatten().nonzero();
+  return loud.numel() < fewest_loud_frames ? std::nullopt : std::optional(loud[0].item<int64_t>());
 }
 
 }  // namespace
@@ -66,7 +67,7 @@ Spectrogram::Window Spectrogram::window_at(int64_t first_frame) const {
   const int64_t recorded = recording_.length() / settings_.samples_per_frame - first_frame;
   const at::Tensor heard = levels.slice(0, 0, std::max<int64_t>(recorded, 0));
   return {at::constant_pad_nd(features, {0, settings_.frames_per_window - features.size(-1)}).contiguous(),
-          !has_syllable(heard)};
+          first_syllable_in(heard)};
 }
 
 }  // namespace mpsrun

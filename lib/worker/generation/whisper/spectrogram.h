@@ -12,7 +12,7 @@ class Spectrogram {
  public:
   struct Window {
     at::Tensor features;
-    bool is_steady = false;  // Its level never rises as that of speech does.
+    std::optional<int64_t> first_syllable;  // The frame at which its level first rises as that of speech does.
   };
 
   Spectrogram(const LanguageModel& model, Recording recording);

@@ -30,15 +30,18 @@ class Transcription {
 
   Generated run() {
     for (int64_t index = 0; frame_ < spectrogram_.frames(); ++index) transcribe_window(index);
-    note(FindingKind::SilenceSkipped, Severity::Note, "no speech was heard from ", silent_);
-    note(FindingKind::SilenceSkipped, Severity::Warning, "there is sound, but the model found no words in it, from ",
-         unclear_);
-    note(FindingKind::RepeatsBroken, Severity::Warning,
-         "the model repeated itself without end, so its text is unsure from ", looping_);
+    const char* raw_hint = "--raw keeps what the model writes there.";
+    note({FindingKind::SilenceSkipped, Severity::Note, "no speech was heard"}, silent_, raw_hint);
+    note({FindingKind::SilenceSkipped, Severity::Warning, "there is sound, but no text that the model is sure of,"},
+         unclear_, raw_hint);
+    note(
+        {FindingKind::RepeatsBroken, Severity::Warning, "the model repeated itself without end, so its text is unsure"},
+        looping_, raw_hint);
+    note({FindingKind::TextCut, Severity::Warning, "a window's tokens ran out, so words may be missing"}, cut_, "");
     Generation& about = whole_.about;
     about.prompt_tokens = std::ssize(prompt_);
-    about.finish_reason = "stop";
-    about.ended_by = "recording";
+    about.finish_reason = cut_.empty() ? "stop" : "length";
+    if (cut_.empty()) about.ended_by = "recording";
     about.recording_seconds = spectrogram_.recording().seconds();
     if (whole_.working_ms > 0) about.transcription_ms = whole_.working_ms;
     const double steps_ms = std::accumulate(whole_.step_ms.begin(), whole_.step_ms.end(), 0.0);
@@ -75,16 +78,20 @@ class Transcription {
     request.needs_probability = may_be_silent;
 
     const int64_t end = std::min(frame_ + speech_.frames_per_window, spectrogram_.frames());
-    const std::optional<TokenIds> tokens = may_be_silent && window.is_steady ? std::nullopt : decode(request, end);
-    AnswerPiece piece;
-    if (tokens) {
+    const int64_t quiet_frames = window.first_syllable.value_or(speech_.frames_per_window);
+    const bool is_skipped = may_be_silent && quiet_frames > speech_.frames_per_window * 2 / 3;
+    if (const std::optional<TokenIds> tokens = is_skipped ? std::nullopt : decode(request, end)) {
       prompt_ = request.prompt.tokens;
-      piece = take_segments(*tokens, end);
-    } else {
-      extend(window.is_steady ? silent_ : unclear_, end);
-      frame_ = end;
+      give_out(take_segments(*tokens, end));
+      return;
     }
-    give_out(std::move(piece));
+    // The next window starts a little before the first sound, or before a word that this one's end may cut.
+    const bool starts_quietly = quiet_frames > speech_.frames_per_window / 10;
+    const bool is_all = !starts_quietly || (!window.first_syllable && end == spectrogram_.frames());
+    const int64_t next = is_all ? end : frame_ + quiet_frames - speech_.frames_per_window / 100;
+    extend(starts_quietly ? silent_ : unclear_, next);
+    frame_ = next;
+    give_out({});
   }
 
   // Silence would give any language, so it is taken from the first window with speech.
@@ -115,7 +122,11 @@ class Transcription {
       if (has_ended) tokens.pop_back();
       const TokenIds unrepeated = without_repeated_text(tokens, speech_.first_timestamp);
       const bool loops = is_guarded_ && (looping_tail(tokens) > 0 || (!has_ended && unrepeated != tokens));
-      if (request.needs_probability && (is_unsure || loops)) return std::nullopt;
+      if (request.needs_probability && is_unsure) return std::nullopt;
+      if (!loops && !has_ended && !segments_of(tokens, speech_.first_timestamp, 0).resumes_at) {
+        extend(cut_, end);
+        whole_.about.ended_by = written.about.ended_by;
+      }
       if (!loops) return tokens;
       if (attempt == 0) extend(looping_, end);
       if (attempt == retry_temperatures.size()) return unrepeated;
@@ -177,18 +188,17 @@ class Transcription {
   }
 
   // A moment at the end of a recording is not worth a word.
-  void note(FindingKind kind, Severity severity, const char* opening, const Stretches& stretches) {
+  void note(Finding finding, const Stretches& stretches, const char* hint) {
     std::vector<std::string> times;
     for (const auto& [first, end] : stretches) {
       const double until = recorded_seconds_at(end);
-      if (first == 0 || kind != FindingKind::SilenceSkipped || until - seconds_at(first) >= 1)
-        times.push_back(concat(format_duration(seconds_at(first)), " to ", format_duration(std::ceil(until))));
+      if (first == 0 || finding.kind != FindingKind::SilenceSkipped || until - seconds_at(first) >= 1)
+        times.push_back(concat(format_duration(seconds_at(first)), " to ", format_duration(std::round(until))));
     }
     if (times.empty()) return;
-    whole_.findings.push_back({.kind = kind,
-                               .severity = severity,
-                               .message = opening + list_some(times, 10),
-                               .hint = "--raw keeps what the model writes there."});
+    finding.message += " from " + list_some(times, 10);
+    finding.hint = hint;
+    whole_.findings.push_back(finding);
   }
 
   Generator& generator_;
@@ -205,6 +215,7 @@ class Transcription {
   Stretches silent_;
   Stretches unclear_;
   Stretches looping_;
+  Stretches cut_;
   Generated whole_;
 };
 

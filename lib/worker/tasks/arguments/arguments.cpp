@@ -274,8 +274,8 @@ void add_window_limit(const LoadedModel& model, const InputOptions& options, Ten
   model.source().describe(inspection);
   if (!inspection.accepts || inspection.accepts->empty() || inspection.accepts->front().sizes.empty()) return;
   const AcceptedSize& size = inspection.accepts->front().sizes.back();
-  limit.most_samples = size.max;
-  limit.is_fixed = size.max && size.min == size.max;
+  limit.least_samples = size.min.value_or(0);
+  limit.most_samples = size.max.value_or(INT64_MAX);
 }
 
 bool takes_example(const LoadedModel& model, const InputOptions& options, bool has_missing) {
