@@ -15,7 +15,7 @@ from torch import Tensor, nn
 FREE = torch.export.Dim.DYNAMIC
 
 
-class SourceLayer(caching.DynamicLayer):  # type: ignore[misc, name-defined]
+class SourceLayer(caching.DynamicLayer):  # type: ignore[misc]
     def __init__(self, keys: Tensor, values: Tensor) -> None:
         super().__init__()
         self.keys, self.values, self.is_initialized = keys, values, True
@@ -94,7 +94,7 @@ def beams_as_queries(source: list[Tensor], shared: list[Tensor]) -> Iterator[Non
     attend = nn.functional.scaled_dot_product_attention
     originals = {id(view): original for view, original in zip(shared, source, strict=True)}
 
-    def attend_together(query: Tensor, keys: Tensor, values: Tensor, attn_mask: Any = None, **options: Any) -> Tensor:
+    def attend_together(query: Tensor, keys: Tensor, values: Tensor, attn_mask: Any = None, **options: Any) -> Any:
         if id(keys) not in originals or id(values) not in originals:
             return attend(query, keys, values, attn_mask, **options)
         beams, _, length, _ = query.shape

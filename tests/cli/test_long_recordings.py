@@ -127,8 +127,8 @@ def test_memory_does_not_grow_with_the_length():
 def test_case_and_punctuation_are_no_word_errors():
     spellings = [
         ["STRASSE", "ΟΔΟΣ", "İyi", "don't", "中文", "well"],
-        ["Straße,", "οδος", "iyi", "don’t", "中 文", "wall!"],
-    ]  # noqa: RUF001
+        ["Straße,", "οδος", "iyi", "don\u2019t", "中 文", "wall!"],
+    ]
     models = [saved(f"{i}.pt2", tokens=[*TOKENS[:2], *own, *TOKENS[8:]]) for i, own in enumerate(spellings)]
     found = mpsrun("compare", *models, "-i", recording("a b c d e f"), "-d", DEVICE).report["compare"]
     assert found["word_errors"] == {"errors": 1, "words": 7}

@@ -145,6 +145,7 @@ at::Tensor Decoder::start(const DecoderCall& call, const TokenIds& tokens) {
 at::Tensor Decoder::step_beams(const DecoderCall& call, const TokenIds& tokens) {
   const std::vector<at::Tensor> ids = at::tensor(tokens).unsqueeze(1).split(call.beams);
   std::vector<at::Tensor> logits;
+  logits.reserve(ids.size());
   // A copy, since the next call may write over its result.
   for (size_t i = 0; i < ids.size(); ++i) logits.push_back(on_cpu(start_group(call, upload(ids[i]), i)).clone());
   return at::cat(logits);

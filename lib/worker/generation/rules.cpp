@@ -37,8 +37,8 @@ void forbid_by_timestamps(const GenerationRules& rules, int64_t first, std::span
   const bool ends_segment = is_stamp(answer.back()) && answer.size() > 1 && !is_stamp(answer.end()[-2]);
   if (ends_segment) ranges.emplace_back(0, rules.end_of_text);
   if (is_stamp(answer.back()) && !ends_segment) ranges.emplace_back(first, INT64_MAX);
-  const auto last = std::find_if(answer.rbegin(), answer.rend(), is_stamp);
-  if (last != answer.rend()) ranges.emplace_back(first, *last + (ends_segment ? 0 : 1));
+  const int64_t latest = std::ranges::max(answer);
+  if (is_stamp(latest)) ranges.emplace_back(first, latest + (ends_segment ? 0 : 1));
 }
 
 // A model with a source was made for answers of its own length. A language model's is seldom meant.

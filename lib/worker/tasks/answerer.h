@@ -12,6 +12,10 @@ struct Answered {
   std::function<std::string()> draw{};  // The answer over its photo, as a PNG. Null if there is nothing to draw.
 };
 
+inline std::optional<TaskAnswer> transcript_in(const Answered& answered) {
+  return answered.answer && answered.answer->cues ? answered.answer : std::nullopt;
+}
+
 // For any thread. Its members throw BadInput.
 class Answerer {
  public:

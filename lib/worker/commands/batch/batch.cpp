@@ -44,29 +44,29 @@ void run_further_windows(BoundItem& item, ItemRunner& runner, const ResultEncode
 
 // One item is decoded by ItemBinder, run by ItemRunner or in a group by GroupRunner, and made a line by ResultEncoder.
 // The first and the last of those run on ItemThreads. The supervisor's half is in lib/supervisor/batch.
-void batch_model(const Job& asked, Context& context) {
+void batch_model(const Job& job, Context& context) {
   Report& report = context.report;
-  if (asked.batch.size > 1 && (asked.batch.carry_state || asked.batch.chunk))
+  if (job.batch.size > 1 && (job.batch.carry_state || job.batch.chunk))
     throw Error(ExitCode::BadInput,
                 "--carry-state and --chunk run one call after another, so they take no --batch-size");
-  const SharedDevice device = open_reported_device(asked.device, asked, context);
-  LoadedModel model = load_model(asked, context);
-  if (generates_text(model, asked.answer.task)) {
-    batch_generation(asked, device, model, context);
+  const SharedDevice device = open_reported_device(job.device, job, context);
+  LoadedModel model = load_model(job, context);
+  if (generates_text(model, job.answer.task)) {
+    batch_generation(job, device, model, context);
     return;
   }
-  const Job job = with_chunks_as_windows(asked, model);
+  const Job fitted = with_chunks_as_windows(job, model);
   context.enter(Stage::Inputs);
-  ItemBinder binder(model, job, *device);
+  ItemBinder binder(model, fitted, *device);
   CpuReference reference(model);
-  if (!job.batch.carry_state && !job.batch.chunk) context.add(binder.try_padding(model, reference));
-  const ResultEncoder encoder(model, job);
-  ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, job, context).program, *device, job,
-                    context);
-  GroupRunner groups(runner, job.batch.size, report.findings);
+  if (!fitted.batch.carry_state && !fitted.batch.chunk) context.add(binder.try_padding(model, reference));
+  const ResultEncoder encoder(model, fitted);
+  ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, fitted, context).program, *device,
+                    fitted, context);
+  GroupRunner groups(runner, fitted.batch.size, report.findings);
   context.enter(Stage::Items);
 
-  ItemThreads threads(binder, encoder, job.batch.size, context);
+  ItemThreads threads(binder, encoder, fitted.batch.size, context);
   MemoryWatch memory(*device);
   WaitingItems waiting([&] { return threads.next(); });
   while (true) {
@@ -74,11 +74,11 @@ void batch_model(const Job& asked, Context& context) {
     if (group.empty()) break;
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
-    for (BoundItem& item : group) run_further_windows(item, runner, encoder, job.batch);
+    for (BoundItem& item : group) run_further_windows(item, runner, encoder, fitted.batch);
     runner.report_findings();
     // A new worker would have to run every item again, to rebuild a carried state.
     group.front().worker_has_grown =
-        !group.front().error && memory.has_grown_after(group.front().signature) && !job.batch.carry_state;
+        !group.front().error && memory.has_grown_after(group.front().signature) && !fitted.batch.carry_state;
     for (BoundItem& item : group) threads.answer(std::move(item));
   }
   threads.finish(report.findings);

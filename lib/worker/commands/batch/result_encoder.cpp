@@ -41,7 +41,7 @@ std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, s
                                 Findings& findings) const {
   const Leaf& leaf = outputs[index];
   MediaOutput media = with_rate_of(bound.arguments.info, media_);
-  if (answered.answer && answered.answer->cues) media.answer = answered.answer;
+  media.answer = transcript_in(answered);
   const std::string part = outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name));
   return save_for(bound.sent, job_.batch, part + ending(),
                   [&](const std::string& path) { return encode_outputs(path, {leaf}, media, findings); });

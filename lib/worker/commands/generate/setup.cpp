@@ -114,8 +114,8 @@ Program GenerationSetup::freeze(LoadedModel& program) {
 std::unique_ptr<Generator> GenerationSetup::make_generator(const SharedDevice& device, const BackendOptions& options,
                                                            const GenerationRules& rules) {
   if (!frozen_) {
-    frozen_ = {freeze(file_)};
-    if (LoadedModel* encoder = language_model_.encoder()) frozen_->encoder = freeze(*encoder);
+    LoadedModel* encoder = language_model_.encoder();
+    frozen_ = {freeze(file_), encoder != nullptr ? std::optional(freeze(*encoder)) : std::nullopt};
   }
   const double start_ms = now_milliseconds();
   auto generator = std::make_unique<Generator>(language_model_, *frozen_, device, options, rules, context_);

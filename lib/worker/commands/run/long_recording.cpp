@@ -36,6 +36,7 @@ JudgedCall checked_call(Session& session, const Stack& inputs, const Reference& 
 
 WindowedAnswer run_further_windows(const CheckedRun& run, const Call& first, LoadedModel& model,
                                    const Answerer& answerer, const Job& job, Context& context) {
+  require_match(run.comparison, job.repair);
   Session& session = *run.session;
   CpuReference cpu(model);
   const at::Tensor first_input = first.inputs.front().toTensor();

@@ -148,15 +148,9 @@ void run_model(const Job& job, Context& context) {
   timings.move_ms = run.first_call.move_ms;
   timings.first_call_ms = run.first_call.call_ms;
 
-  std::optional<TaskAnswer> transcript;
-  Leaves outputs = run.outputs;
-  if (call.prepared.long_recording) {
-    require_match(run.comparison, job.repair);
-    const WindowedAnswer whole = run_further_windows(run, call, model, answerer, job, context);
-    transcript = whole.answer;
-    outputs = whole.outputs;
-  }
-
+  const auto [transcript, outputs] = call.prepared.long_recording
+                                         ? run_further_windows(run, call, model, answerer, job, context)
+                                         : WindowedAnswer{{}, run.outputs};
   MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
                                    media_output(model, job.preprocessing, job.output_rate));
   const Criteria& criteria = run.runner().criteria();
@@ -173,13 +167,13 @@ void run_model(const Job& job, Context& context) {
 
   Answered answered;
   try {
-    answered = transcript ? Answered{{}, transcript} : answerer.answer(outputs, call.prepared);
+    answered = transcript.text ? Answered{{}, transcript} : answerer.answer(outputs, call.prepared);
   } catch (const Error&) {
     require_right_outputs();  // A device's NaN is no fault of the input.
     throw;
   }
   report_answer(answered, report);
-  if (answered.answer && answered.answer->cues) media.answer = answered.answer;
+  media.answer = transcript_in(answered);
 
   if (job.strict) {
     context.enter(Stage::Device);

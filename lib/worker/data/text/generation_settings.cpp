@@ -73,8 +73,8 @@ class SettingsReader {
 
  private:
   void read(const std::string& key, const Json& value) {
-    if (read_sampling(key, value) || read_search(key, value) || read_rule(key, value) || is_without_effect(key) ||
-        is_turned_off(key, value))
+    if (read_sampling(key, value) || read_search(key, value) || read_length(key, value) || read_rule(key, value) ||
+        is_without_effect(key) || is_turned_off(key, value))
       return;
     const std::string shown = concat(excerpt(key), " = ", excerpt(print_json(value)));
     if (key == "num_beam_groups") {
@@ -124,6 +124,21 @@ class SettingsReader {
     return true;
   }
 
+  bool read_length(const std::string& key, const Json& value) {
+    if (key == "min_length") {
+      settings_.min_length = count_in(value);
+    } else if (key == "min_new_tokens") {
+      settings_.min_new_tokens = count_in(value);
+    } else if (key == "max_length") {
+      settings_.max_length = count_in(value);
+    } else if (key == "max_new_tokens") {
+      settings_.max_new_tokens = count_in(value);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
   bool read_rule(const std::string& key, const Json& value) {
     if (key == "eos_token_id") {
       settings_.end_tokens = ids_in(value);
@@ -133,16 +148,8 @@ class SettingsReader {
       if (std::ranges::count(settings_.stop_strings, "") > 0) throw Error(ExitCode::BadInput, "one is empty");
     } else if (key == "decoder_start_token_id") {
       settings_.start_token = count_in(value);
-    } else if (key == "max_length") {
-      settings_.max_length = count_in(value);
-    } else if (key == "max_new_tokens") {
-      settings_.max_new_tokens = count_in(value);
     } else if (key == "encoder_no_repeat_ngram_size") {
       settings_.source_no_repeat_ngram_size = count_in(value);
-    } else if (key == "min_length") {
-      settings_.min_length = count_in(value);
-    } else if (key == "min_new_tokens") {
-      settings_.min_new_tokens = count_in(value);
     } else if (key == "no_repeat_ngram_size") {
       settings_.no_repeat_ngram_size = count_in(value);
     } else if (key == "bad_words_ids") {

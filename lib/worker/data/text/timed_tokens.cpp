@@ -23,9 +23,8 @@ WindowSegments segments_of(const TokenIds& tokens, int64_t first_timestamp, int6
   }
   const size_t count = tokens.size();
   if (found.segments.empty()) {
-    const auto last = std::find_if(tokens.rbegin(), tokens.rend(), [&](int64_t id) { return id >= first_timestamp; });
-    const bool has_end = last != tokens.rend() && *last != first_timestamp;
-    found.segments.push_back({0, has_end ? *last - first_timestamp : window_end, tokens});
+    const int64_t last = tokens.empty() ? 0 : std::ranges::max(tokens) - first_timestamp;  // They never go back.
+    found.segments.push_back({0, last > 0 ? last : window_end, tokens});
   } else if (is_stamp(count - 1) && !is_stamp(count - 2)) {
     found.segments.push_back({time_at(start), time_at(count - 1), part(start, count)});
   } else {

@@ -120,7 +120,7 @@ class Transcription {
       const bool is_unsure = written.log_probability < unsure_log_probability * static_cast<double>(tokens.size());
       const bool has_ended = written.about.ended_by == "end_token";
       if (has_ended) tokens.pop_back();
-      const TokenIds unrepeated = without_repeated_text(tokens, speech_.first_timestamp);
+      TokenIds unrepeated = without_repeated_text(tokens, speech_.first_timestamp);
       const bool loops = is_guarded_ && (looping_tail(tokens) > 0 || (!has_ended && unrepeated != tokens));
       if (request.needs_probability && is_unsure) return std::nullopt;
       if (!loops && !has_ended && !segments_of(tokens, speech_.first_timestamp, 0).resumes_at) {
@@ -153,7 +153,7 @@ class Transcription {
       piece.cues.push_back({seconds_at(frame_ + segment.start * frames_per_stamp),
                             seconds_at(frame_ + segment.end * frames_per_stamp), text});
     }
-    frame_ = resumes_at > 0 ? frame_ + *resumes_at * frames_per_stamp : end;
+    frame_ = resumes_at > 0 ? frame_ + resumes_at.value_or(0) * frames_per_stamp : end;
     return piece;
   }
 
