@@ -27,7 +27,7 @@ class Speller(nn.Module):
         self.unsure_frames = unsure_frames
 
     def forward(self, samples):
-        levels = nn.functional.avg_pool1d(samples.unsqueeze(1), FRAME).squeeze(1) * 100
+        levels = samples.unfold(1, FRAME, FRAME).mean(2) * 100
         places = torch.arange(levels.size(1))
         is_unsure = (places < self.unsure_frames) | (places >= levels.size(1) - self.unsure_frames)
         return -(levels.masked_fill(is_unsure, 0).unsqueeze(2) - torch.arange(len(TOKENS))).abs()

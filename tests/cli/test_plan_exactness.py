@@ -50,6 +50,27 @@ def test_fused_attention_keeps_nan_and_masked_rows(save, model, device):
     assert "fused attention" in steps_of(planned_batch(save, model, (1, 2, 2), odd, device=device))
 
 
+def with_scaled_queries(x):
+    return functional.scaled_dot_product_attention(
+        (x * 0.5).transpose(1, 2), x.transpose(1, 2), x.transpose(1, 2), scale=1.0
+    )
+
+
+def with_scaled_keys_too(x):
+    scaled = x * 0.5
+    return functional.scaled_dot_product_attention(scaled, scaled, x, scale=1.0)
+
+
+def with_another_factor(x):
+    return functional.scaled_dot_product_attention(x * 3.0, x, x, scale=1.0)
+
+
+@pytest.mark.parametrize("model", [with_scaled_queries, with_scaled_keys_too, with_another_factor])
+def test_attention_takes_over_only_the_usual_scale_of_its_queries(save, model):
+    steps = steps_of(planned_batch(save, model, (1, 2, 3, 4), []))
+    assert ("fused attention" in steps) == (model is with_scaled_queries)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.ReLU6, nn.Hardswish, nn.Hardsigmoid, nn.SiLU, nn.GELU])
 def test_fused_activations_keep_nan(save, activation, device):

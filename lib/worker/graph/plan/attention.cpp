@@ -130,6 +130,29 @@ class Fuser {
 
 }  // namespace
 
+bool scale_in_attention(Graph& graph) {
+  bool changed = false;
+  for (Node* node : top_nodes(graph)) {
+    Value* scale = is_plain(node, c10::aten::scaled_dot_product_attention) ? named_input(*node, "scale") : nullptr;
+    if (scale == nullptr || number_of(scale) != 1.0) continue;
+    Value* queries = node->input(0);
+    const double usual_scale = 1 / std::sqrt(static_cast<double>(fixed_sizes(queries).back()));
+    const auto only_moves = [](const Node* view) {
+      return permutation_of(view) || is_plain(view, c10::aten::reshape) || is_plain(view, c10::aten::contiguous);
+    };
+    while (sole_reader(queries) != nullptr && only_moves(queries->node())) queries = queries->node()->input(0);
+    Node* scaling = queries->node();
+    const bool is_own_factor = sole_reader(queries) != nullptr && is_plain(scaling, c10::aten::mul) &&
+                               scaling->inputs().size() == 2 && dtype_of(scaling->input(0)) == dtype_of(queries);
+    if (!is_own_factor || number_of(scaling->input(1)) != usual_scale) continue;
+    const torch::jit::WithInsertPoint before(node);
+    node->replaceInput(node->schema().argumentIndexWithName("scale").value_or(0), graph.insertConstant(usual_scale));
+    queries->replaceAllUsesWith(scaling->input(0));
+    changed = true;
+  }
+  return changed;
+}
+
 bool fuse_attention(Graph& graph) {
   Fuser fuser(graph);
   bool changed = false;

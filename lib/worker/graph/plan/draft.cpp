@@ -41,6 +41,7 @@ PlanDraft draft_plan(const Specialized& specialized, const PlanSteps& options, W
   if (options.attention) {
     draft.apply(fuse_attention, "fused attention");
     draft.apply(merge_views);
+    draft.apply(scale_in_attention, "fused attention");
     draft.apply(share_grouped_heads, "fused attention");
   }
   if (options.gathers) draft.apply(gather_rows, "gathered rows");

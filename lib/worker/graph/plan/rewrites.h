@@ -48,6 +48,10 @@ bool move_residual_biases(Graph& graph);
 // Exact if q, k and v are finite, no score overflows, and each row of the mask leaves a key open. Guards check that.
 bool fuse_attention(Graph& graph);
 
+// Queries that are scaled before attention, as Whisper's are, leave that to its kernel.
+// Exact, since the kernel then has the scale that it has for any other model: one over the root of their width.
+bool scale_in_attention(Graph& graph);
+
 // Attention reads the keys and values that a group of heads shares, in place of a copy for each head. For one
 // query, the heads that share them become the rows of one head, which any kernel takes.
 // Exact if both are repeated alike, each head next to its copies.
