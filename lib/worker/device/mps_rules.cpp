@@ -33,6 +33,7 @@ bool lacks_kernel(const c10::FunctionSchema& schema) {
   static const std::set<std::string> known_custom{"torchvision::deform_conv2d", "torchvision::nms",
                                                   "torchvision::ps_roi_align",  "torchvision::ps_roi_pool",
                                                   "torchvision::roi_align",     "torchvision::roi_pool"};
+  if (schema.name().starts_with("mpsrun::")) return false;
   if (!schema.name().starts_with("aten::") && !schema.name().starts_with("prim::"))
     return !known_custom.contains(schema.name());
   return missing_kernels().contains(c10::toString(schema.operator_name()));

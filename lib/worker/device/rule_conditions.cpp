@@ -109,6 +109,28 @@ Words is_over_512_wide(const Schema& /*schema*/, Arguments arguments) {
                  "MPS takes at most 512 rows or columns");
 }
 
+Words does_not_fill_tiles(const Schema& /*schema*/, Arguments arguments) {
+  const auto is_tiled = [](int64_t size) { return size % int8_kernel_tile == 0; };
+  return only_if(!std::ranges::all_of(arguments[1].toTensor().sizes(), is_tiled),
+                 "MPS needs both sizes of an 8-bit weight to be multiples of 32");
+}
+
+Words is_no_plain_product(const Schema& /*schema*/, Arguments arguments) {
+  const at::Tensor& input = arguments[0].toTensor();
+  const at::Tensor& codes = arguments[1].toTensor();
+  const bool are_matrices = input.dim() == 2 && codes.dim() == 2 && input.is_contiguous() && codes.is_contiguous();
+  return only_if(
+      !are_matrices || !input.is_floating_point() || codes.scalar_type() != at::kChar ||
+          input.size(1) != codes.size(1) || arguments[2].toTensor().sizes() != codes.size(0),
+      "MPS needs a contiguous floating matrix, contiguous int8 weights, and one scale for each of their rows");
+}
+
+Words has_odd_scales(const Schema& /*schema*/, Arguments arguments) {
+  const at::Tensor& scales = arguments[2].toTensor();
+  return only_if(!scales.is_contiguous() || scales.dtype() != arguments[0].toTensor().dtype(),
+                 "MPS reads the scales of an 8-bit weight as if they were contiguous, and of the input's dtype");
+}
+
 }  // namespace
 
 Condition condition_named(const std::string& name) {
@@ -126,6 +148,9 @@ Condition condition_named(const std::string& name) {
       {"reduces_by_product", reduces_by_product},
       {"sums_over_32768", sums_over_32768},
       {"pads_large_volume", pads_large_volume},
+      {"does_not_fill_tiles", does_not_fill_tiles},
+      {"is_no_plain_product", is_no_plain_product},
+      {"has_odd_scales", has_odd_scales},
       {"is_over_512_wide", is_over_512_wide}};
   return conditions.at(name);
 }

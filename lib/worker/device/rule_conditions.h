@@ -9,6 +9,9 @@
 
 namespace mpsrun::mps_rules {
 
+// Both sizes of the weight of `_weight_int8pack_mm` are multiples of it.
+inline constexpr int64_t int8_kernel_tile = 32;
+
 // A mask down to this stays finite when MPS multiplies it by log2(e).
 inline constexpr double lowest_safe_mask = -2e38;
 

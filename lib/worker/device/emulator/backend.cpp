@@ -2,23 +2,43 @@
 
 #include <ATen/detail/MPSHooksInterface.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/alignment.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
-#include <c10/core/impl/alloc_cpu.h>
 
 namespace mpsrun::emulator {
 namespace {
 
 c10::DeviceType registered_type = c10::DeviceType::MPS;
 
-class TaggingAllocator : public c10::Allocator {
+// The emulator's tensors come from both of these. A GPU's allocator would reuse the memory of one widened weight for
+// the next, and glibc does not do that for aligned blocks. So these align a plain one, and note its start before the
+// data.
+class ReusingAllocator : public c10::Allocator {
  public:
+  explicit ReusingAllocator(bool is_for_host) : is_for_host_(is_for_host) {}
+
   c10::DataPtr allocate(size_t bytes) override {
-    void* data = c10::alloc_cpu(bytes);
-    return {data, data, &c10::free_cpu, device()};
+    void* data = bytes == 0 ? nullptr : aligned_block(bytes);
+    return {data, data, release, is_for_host_ ? c10::Device(at::kCPU) : device()};
   }
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
   void copy_data(void* target, const void* source, size_t bytes) const override {
     default_copy_data(target, source, bytes);
   }
+
+ private:
+  static void* aligned_block(size_t bytes) {
+    char* start = static_cast<char*>(::operator new(bytes + c10::gAlignment));
+    char* data = start + c10::gAlignment - (reinterpret_cast<uintptr_t>(start) % c10::gAlignment);
+    reinterpret_cast<char**>(data)[-1] = start;
+    return data;
+  }
+
+  static void release(void* data) {
+    if (data != nullptr) ::operator delete(static_cast<char**>(data)[-1]);
+  }
+
+  bool is_for_host_;
 };
 
 template <c10::DeviceType Type>
@@ -67,12 +87,14 @@ void register_guard() {
 c10::Device device() { return {registered_type, 0}; }
 
 c10::Allocator* allocator() {
-  static TaggingAllocator tagging;
+  static ReusingAllocator tagging(false);
   return &tagging;
 }
 
 void register_backend(c10::Device device) {
   registered_type = device.type();
+  static ReusingAllocator for_host(true);
+  c10::SetAllocator(at::kCPU, &for_host);
   c10::SetAllocator(registered_type, allocator());
   if (device.is_mps()) {
     register_guard<c10::DeviceType::MPS>();

@@ -1,9 +1,12 @@
 #include "measure/diagnose/self_test.h"
 
+#include <torch/csrc/jit/frontend/resolver.h>
+
 #include "base/text.h"
 #include "data/tensor/dtype.h"
 #include "device/mps_rules.h"
 #include "graph/ir/whole_graph.h"
+#include "graph/quantize/packed_layers.h"
 #include "graph/runtime/exceptions.h"
 #include "graph/runtime/foreign_device.h"
 #include "graph/runtime/intercept.h"
@@ -39,9 +42,18 @@ struct Forecast {
   std::string refusal;
 };
 
+struct WithOwnOperators : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(const std::string& name, torch::jit::GraphFunction& function,
+                                                         const torch::jit::SourceRange& place) override {
+    const std::string own = packed_linear_kind().ns().toUnqualString();
+    return name == own ? std::make_shared<torch::jit::BuiltinModule>(own)
+                       : NativeResolver::resolveValue(name, function, place);
+  }
+};
+
 Program compiled(const std::string& expression) {
   torch::jit::Module module("check");
-  module.define(concat("def forward(self, x, y):\n  return ", expression, '\n'));
+  module.define(concat("def forward(self, x, y):\n  return ", expression, '\n'), std::make_shared<WithOwnOperators>());
   return {whole_graph(module, "forward"), module};
 }
 
@@ -146,6 +158,7 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
 SelfTest run_self_test(const Device& device, SelfTest test, const std::function<void(const SelfTest&)>& before_check) {
   int64_t position = 0;
   std::vector<const char*> expressions(check_expressions().begin(), check_expressions().end());
+  std::ranges::copy(packed_expressions(), std::back_inserter(expressions));
   if (as_foreign(device) != nullptr) std::ranges::copy(handler_expressions(), std::back_inserter(expressions));
   for (const char* expression : expressions) {
     const Program program = compiled(expression);

@@ -89,6 +89,22 @@ constexpr std::array for_other_handlers{
     "torch.rnn_relu_cell(x[0, 0], x[1, 0, :, :6], y[0, 0], y[0, 1, :, :6])",
     "torch.gru(x[0], x[1, :1, :, :2], [y[0, 0] / 4, y[0, 1, :, :2] / 4], False, 1, 0., False, False, False)[0]"};
 
+// One row takes another kernel than many do, and 39 rows of weights end in a part of a tile.
+constexpr std::array for_packed_layers{
+    "mpsrun.packed_linear(x.reshape(3, 128)[:1], (y * 32).char().reshape(3, 128).repeat(13, 1)[:32], None, "
+    "y.reshape(-1, 1)[:32] / 64, None, 8)",
+    "mpsrun.packed_linear(x.reshape(3, 128).repeat(11, 1), (y * 32).char().reshape(3, 128).repeat(13, 1), "
+    "x.flatten()[:39], y.reshape(-1, 1)[:39] / 64, None, 8)",
+    "mpsrun.packed_linear(x.reshape(3, 128)[:1], (y.abs() * 64).byte().reshape(3, 128), None, y.reshape(-1, 2)[:3] / "
+    "64, x.reshape(-1, 2)[:3], 8)",
+    "mpsrun.packed_linear(x.reshape(3, 128)[:1], (y.abs() * 64).byte().reshape(6, 64), None, y.reshape(-1, 2)[:6] / 8, "
+    "x.reshape(-1, 2)[:6], 4)",
+    "mpsrun.packed_linear(x.reshape(3, 128).repeat(11, 1), (y.abs() * 64).byte().reshape(6, 64), None, y.reshape(-1, "
+    "4)[:6] / 8, x.reshape(-1, 4)[:6], 4)",
+    "mpsrun.packed_embedding((y * 32).char().reshape(3, 128), (x > 0).long(), -1, y.reshape(-1, 1)[:3], None, 8)",
+    "mpsrun.packed_embedding((y.abs() * 64).byte().reshape(6, 64), (x > 0).long(), -1, y.reshape(-1, 2)[:6], "
+    "x.reshape(-1, 2)[:6], 4)"};
+
 constexpr std::array layouts{"contiguous", "transposed", "channels-last", "sliced"};
 
 }  // namespace
@@ -96,6 +112,8 @@ constexpr std::array layouts{"contiguous", "transposed", "channels-last", "slice
 std::span<const char* const> check_expressions() { return expressions; }
 
 std::span<const char* const> handler_expressions() { return for_other_handlers; }
+
+std::span<const char* const> packed_expressions() { return for_packed_layers; }
 
 std::span<const char* const> check_layouts() { return layouts; }
 

@@ -13,6 +13,9 @@ std::span<const char* const> check_expressions();
 // Further ones, for the handlers of MLX that those do not reach. Each is lowered whole in float32.
 std::span<const char* const> handler_expressions();
 
+// For weights in 8 and 4 bits, on either engine. They name the operators of graph/quantize as mpsrun.NAME.
+std::span<const char* const> packed_expressions();
+
 std::span<const char* const> check_layouts();
 
 // 2x4x6x8 values on the CPU. In a floating dtype they are all different, and exact.
