@@ -377,10 +377,6 @@ def test_a_folder_of_them_is_a_suite():
     assert [case["status"] for case in mpsrun("test", "models", "-d", DEVICE).report["items"]] == ["passed"]
 
 
-def test_fix_writes_no_torchscript_under_the_name_of_a_pt2(save):
-    assert "ends in .pt" in mpsrun("fix", ROOT / "models/digits.pt2", "-o", "fixed.pt2", code=2).complaint
-
-
 def test_a_custom_operator(save):
     library = next((ROOT / "build/tests").glob("libcustom_operator.*"))
     torch.ops.load_library(library)

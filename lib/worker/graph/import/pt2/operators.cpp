@@ -273,6 +273,8 @@ void import_operator(Scope& scope, const Call& call) {
   const c10::OperatorName name = name_of(call);
   if (special_operators().contains(name.name)) {
     special_operators().at(name.name)(scope, call);
+  } else if (const ImportCall import = quantization_operator(name.name)) {
+    import(scope, call);
   } else if (const auto op = c10::Dispatcher::singleton().findSchema(name)) {
     OperatorCall(scope, call, *op).import();
   } else {
@@ -283,7 +285,8 @@ void import_operator(Scope& scope, const Call& call) {
 std::optional<std::string> missing_operator(const Call& call) {
   if (!call.target.starts_with("torch.ops.") || call.target.starts_with("torch.ops.higher_order.")) return std::nullopt;
   const c10::OperatorName name = name_of(call);
-  const bool is_known = special_operators().contains(name.name) || c10::Dispatcher::singleton().findSchema(name);
+  const bool is_known = special_operators().contains(name.name) || quantization_operator(name.name) != nullptr ||
+                        c10::Dispatcher::singleton().findSchema(name);
   return is_known ? std::nullopt : std::optional(name.name);
 }
 

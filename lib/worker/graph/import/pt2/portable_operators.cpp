@@ -33,6 +33,18 @@ void restore_layer(Node& node) {
   }
 }
 
+// A fixed file brings a tensor to the model's device with to(anchor.new_zeros(0, dtype)).
+void drop_move_to_anchor(Node& node) {
+  const Value* other = node.kind() == c10::aten::to ? named_input(node, "other") : nullptr;
+  Value* dtype = other != nullptr && other->node()->kind() == c10::aten::new_zeros
+                     ? named_input(*other->node(), "dtype")
+                     : nullptr;
+  if (dtype == nullptr || dtype->mustBeNone()) return;
+  std::vector<Value*> inputs = node.inputs().vec();
+  inputs[1] = dtype;
+  replace(node, c10::aten::to, inputs);
+}
+
 bool is_view_with_shape(const Node* node) {
   return (node->kind() == c10::aten::view || node->kind() == c10::aten::_unsafe_view) && node->inputs().size() == 2 &&
          node->input(1)->type()->kind() == c10::TypeKind::ListType;
@@ -52,6 +64,7 @@ void turn_views_into_reshapes(const std::shared_ptr<Graph>& graph) {
 void use_portable_operators(const std::shared_ptr<Graph>& graph) {
   turn_views_into_reshapes(graph);
   for (Node* node : all_nodes(*graph)) restore_layer(*node);
+  for (Node* node : all_nodes(*graph)) drop_move_to_anchor(*node);
 }
 
 }  // namespace mpsrun::pt2
