@@ -5,8 +5,9 @@ namespace mpsrun {
 namespace {
 
 bool makes_new_tensor(const Node& node) {
-  static const std::set<std::string> kinds{"aten::_convolution", "aten::conv1d", "aten::conv2d", "aten::linear",
-                                           "aten::batch_norm",   "aten::add",    "aten::add_"};
+  static const std::set<std::string> kinds{"aten::_convolution", "aten::conv1d",         "aten::conv2d",
+                                           "aten::linear",       "aten::batch_norm",     "aten::add",
+                                           "aten::add_",         "mpsrun::packed_linear"};
   return kinds.contains(profiled_name(node));
 }
 

@@ -27,9 +27,10 @@ const Handler* Handlers::find(const std::string& name) const {
 const Handlers& all_handlers() {
   static const Handlers all = [] {
     Handlers handlers;
-    for (const auto add_family : {add_activations, add_arithmetic, add_attention, add_convolutions, add_indexing,
-                                  add_logic, add_movement, add_norms, add_ordering, add_pooling, add_products,
-                                  add_recurrent_layers, add_reductions, add_resizing, add_sampling, add_views})
+    for (const auto add_family :
+         {add_activations, add_arithmetic, add_attention, add_convolutions, add_indexing, add_logic, add_movement,
+          add_norms, add_ordering, add_packed_layers, add_pooling, add_products, add_recurrent_layers, add_reductions,
+          add_resizing, add_sampling, add_views})
       add_family(handlers);
     return handlers;
   }();

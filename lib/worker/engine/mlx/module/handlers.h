@@ -68,6 +68,7 @@ void add_logic(Handlers& handlers);
 void add_movement(Handlers& handlers);
 void add_norms(Handlers& handlers);
 void add_ordering(Handlers& handlers);
+void add_packed_layers(Handlers& handlers);
 void add_pooling(Handlers& handlers);
 void add_products(Handlers& handlers);
 void add_recurrent_layers(Handlers& handlers);
