@@ -61,6 +61,16 @@ void add_compare_command(CLI::App& app, Request& request) {
   add_paths(compare, "SOURCE", asked->items.sources, "Items, as for batch (default: one call, as for run)");
   compare.get_option("SOURCE")->required(false);
   add_cutting_options(compare, asked->items.cutting);
+  compare
+      .add_option("--label-column", asked->items.cutting.label_column,
+                  "The column with each row's true label, for the accuracy")
+      ->type_name("NAME")
+      ->excludes("--lines")
+      ->group("Items");
+  compare.add_option("--labels", job.labels, "The names of the classes, if the models carry none")
+      ->type_name("FILE")
+      ->needs("--label-column")
+      ->group("Items");
   add_input_options(compare, job);
   compare
       .add_flag("--raw", job.generation.raw,
@@ -98,6 +108,12 @@ void add_compare_command(CLI::App& app, Request& request) {
       compare, "--max-wer", [&thresholds](double rate) { thresholds.max_word_error_rate = rate; },
       "Exits 1 if the word error rate of B against A is larger, such as 0.05")
       ->type_name("X")
+      ->group(group);
+  add_fraction(compare, "--min-accuracy", thresholds.min_accuracy,
+               "Exits 1 if B has a smaller share of the labels right")
+      ->group(group);
+  add_fraction(compare, "--max-accuracy-drop", thresholds.max_accuracy_drop,
+               "Exits 1 if B's share is below A's by more")
       ->group(group);
   add_repeated(compare, "--ignore-output", job.comparison.ignored_outputs, "Leaves this output out")
       ->type_name("NAME")

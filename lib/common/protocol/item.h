@@ -30,6 +30,7 @@ struct Item {
   std::string messages{};                   // In place of any of those: the JSON of a conversation.
   std::vector<std::string> request_keys{};  // Those of its record that a service for generation would follow.
   std::optional<TableRow> row{};
+  std::string label{};      // The true one, for `compare`.
   std::string file_stem{};  // Under --output-dir.
   std::optional<Problem> defect{};
   std::set<std::string> files{};  // Those that it names. Only the supervisor knows them.

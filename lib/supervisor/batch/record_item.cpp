@@ -54,6 +54,14 @@ std::string text_under(Json& record, const std::string& key, bool is_last_use) {
   return is_last_use ? take_string(value) : text_of(value);
 }
 
+std::string take_label(Json& record, const std::string& key) {
+  const Json value = record.at(key);
+  record.erase(key);
+  std::string label(value.is_null() || value.is_structured() ? "" : trim(text_of(value)));
+  if (label.empty()) throw Error(ExitCode::BadInput, concat("it has no label under '", key, '\''));
+  return label;
+}
+
 TableRow row_of(const Json& record, const std::string& id_key, int64_t line) {
   TableRow row{.line = line, .decimal = '.'};
   for (const auto& item : record.items()) {
@@ -76,6 +84,7 @@ void fill_from_record(Item& item, Json record, int64_t line, const Cutting& cutt
   if (cutting.takes_rows() && !record.is_object()) throw Error(ExitCode::BadInput, "it is no JSON object");
   const std::string id_key = cutting.id_column.empty() ? "id" : key_named(record, cutting.id_column);
   if (record.contains(id_key) && !record.at(id_key).is_null()) item.id = print_json(record.at(id_key));
+  if (!cutting.label_column.empty()) item.label = take_label(record, key_named(record, cutting.label_column));
   if (!cutting.takes_rows()) item.request_keys = request_keys_in(record);
   if (!cutting.text_columns.empty()) {
     for (const std::string& column : cutting.text_columns)

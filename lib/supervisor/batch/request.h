@@ -19,8 +19,9 @@ struct Cutting {
   bool rows = false;
   std::vector<std::string> text_columns;  // One, or a pair.
   std::string id_column;
+  std::string label_column;
 
-  bool takes_rows() const { return rows || !text_columns.empty() || !id_column.empty(); }
+  bool takes_rows() const { return rows || !text_columns.empty() || !id_column.empty() || !label_column.empty(); }
 };
 
 struct BatchRequest {

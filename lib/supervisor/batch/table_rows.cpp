@@ -18,8 +18,10 @@ bool has_number(const Row& row) {
   });
 }
 
-void drop_column(std::vector<std::string>& cells, std::optional<size_t> column) {
-  if (column && *column < cells.size()) cells.erase(cells.begin() + static_cast<std::ptrdiff_t>(*column));
+// The first that a flag names.
+std::string telling_column(const Cutting& cutting) {
+  if (!cutting.text_columns.empty()) return cutting.text_columns.front();
+  return cutting.id_column.empty() ? cutting.label_column : cutting.id_column;
 }
 
 }  // namespace
@@ -34,7 +36,7 @@ TableRows::TableRows(const std::string& path, const Cutting& cutting, const Tabl
     require_text(std::string_view(start).substr(0, start.find('\n')));
     const std::string_view text = without_byte_order_mark(start);
     const uint64_t first = start.size() - text.size();
-    const std::string named = cutting.text_columns.empty() ? cutting.id_column : cutting.text_columns.front();
+    const std::string named = telling_column(cutting);
     if (named.empty() || (parse_integer(named) && options.header)) {
       const uint64_t last = file->size() - std::min(file->size() - first, sampled_bytes);
       rows_ = RowReader(file, first, separator_of(file->read(last, sampled_bytes)));
@@ -47,6 +49,7 @@ TableRows::TableRows(const std::string& path, const Cutting& cutting, const Tabl
     }
     for (const std::string& column : cutting.text_columns) text_columns_.push_back(column_named(column));
     if (!cutting.id_column.empty()) id_column_ = column_named(cutting.id_column);
+    if (!cutting.label_column.empty()) label_column_ = column_named(cutting.label_column);
     if (text_columns_.empty()) decimal_ = options.decimal ? options.decimal : decimal_mark();
   });
 }
@@ -66,7 +69,7 @@ void TableRows::find_header_above_numbers(const TableOptions& options) {
 std::optional<char> TableRows::decimal_mark() const {
   for (RowReader rows = rows_; !rows.done();) {
     Row row = rows.next().row;
-    drop_column(row.cells, id_column_);
+    keep_only_numbers(row.cells);
     for (const std::string& cell : row.cells) {
       const bool reads_with_point = read_spelled_number(cell, '.').has_value();
       if (reads_with_point != read_spelled_number(cell, ',').has_value()) return reads_with_point ? '.' : ',';
@@ -85,6 +88,13 @@ size_t TableRows::column_named(const std::string& name) const {
   throw Error(ExitCode::BadInput, concat("it has no column '", name, '\''), suggest(name, header_));
 }
 
+void TableRows::keep_only_numbers(std::vector<std::string>& cells) const {
+  for (size_t column = cells.size(); column-- > 0;) {
+    if (column == id_column_ || column == label_column_)
+      cells.erase(cells.begin() + static_cast<std::ptrdiff_t>(column));
+  }
+}
+
 void TableRows::fill(Item& item, Row row) const {
   while (row.cells.size() > header_.size() && row.cells.back().empty()) row.cells.pop_back();
   if (!header_.empty() && row.cells.size() > header_.size()) {
@@ -95,6 +105,9 @@ void TableRows::fill(Item& item, Row row) const {
   }
   const auto cell_at = [&](size_t column) { return column < row.cells.size() ? row.cells[column] : ""; };
   if (id_column_ && !cell_at(*id_column_).empty()) item.id = json_string(cell_at(*id_column_));
+  if (label_column_) item.label = trim(cell_at(*label_column_));
+  if (label_column_ && item.label.empty())
+    throw Error(ExitCode::BadInput, concat("the row on line ", row.line, " has no label"));
   for (const size_t column : text_columns_) {
     const bool is_last_use = column < row.cells.size() && item.texts.size() + 1 == text_columns_.size();
     item.texts.push_back(is_last_use ? std::move(row.cells[column]) : cell_at(column));
@@ -103,8 +116,8 @@ void TableRows::fill(Item& item, Row row) const {
   }
   if (!text_columns_.empty()) return;
   TableRow numbers{header_, std::move(row.cells), static_cast<int64_t>(row.line), rows_.separator(), decimal_};
-  drop_column(numbers.header, id_column_);
-  drop_column(numbers.cells, id_column_);
+  keep_only_numbers(numbers.header);
+  keep_only_numbers(numbers.cells);
   item.row = std::move(numbers);
 }
 

@@ -20,6 +20,7 @@ class TableRows {
   void find_header_above_numbers(const TableOptions& options);
   std::optional<char> decimal_mark() const;
   size_t column_named(const std::string& name) const;
+  void keep_only_numbers(std::vector<std::string>& cells) const;
   void fill(Item& item, Row row) const;
 
   std::string name_;
@@ -27,6 +28,7 @@ class TableRows {
   std::vector<std::string> header_;
   std::vector<size_t> text_columns_;
   std::optional<size_t> id_column_;
+  std::optional<size_t> label_column_;
   std::optional<char> decimal_;
 };
 

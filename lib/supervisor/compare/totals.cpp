@@ -19,6 +19,8 @@ struct Totals {
   bool has_numbers = false;               // Not only booleans.
   std::optional<PredictionSums> predictions;
   std::optional<WordErrors> word_errors;
+  int64_t labelled = 0;
+  std::array<int64_t, 2> right_labels{};  // Of each model.
 };
 
 void add_predictions(const PredictionSums& item, Totals& all) {
@@ -62,7 +64,33 @@ std::optional<Error> judge_words(const std::optional<ModelComparison>& compariso
                                           ", above --max-wer ", *thresholds.max_word_error_rate));
 }
 
+void describe_accuracy(const Totals& totals, ModelComparison& comparison) {
+  comparison.labelled_items = totals.labelled;
+  for (size_t i = 0; i < totals.right_labels.size(); ++i)
+    comparison.models.at(i).accuracy =
+        static_cast<double>(totals.right_labels.at(i)) / static_cast<double>(totals.labelled);
+}
+
+std::optional<Error> judge_accuracy(const Totals& totals, const Thresholds& thresholds) {
+  if (totals.labelled == 0)
+    return Error(ExitCode::BadInput, "--label-column is for models that classify the rows of a table");
+  const auto [first, second] = totals.right_labels;
+  const auto share = [&](int64_t count) { return static_cast<double>(count) / static_cast<double>(totals.labelled); };
+  const std::string counted = concat("B has ", second, " of ", count_of(totals.labelled, "label"), " right");
+  if (thresholds.min_accuracy && share(second) < *thresholds.min_accuracy)
+    return Error(ExitCode::Mismatch, concat(counted, ", below --min-accuracy ", *thresholds.min_accuracy));
+  if (thresholds.max_accuracy_drop && share(first - second) > *thresholds.max_accuracy_drop)
+    return Error(ExitCode::Mismatch, concat(counted, " and A ", first, ", a drop above --max-accuracy-drop ",
+                                            *thresholds.max_accuracy_drop));
+  return std::nullopt;
+}
+
 void add_line(const Json& line, Totals& all) {
+  if (line.contains("has_right_label")) {
+    ++all.labelled;
+    for (size_t i = 0; i < all.right_labels.size(); ++i)
+      all.right_labels.at(i) += line.at("has_right_label").at(i) == true ? 1 : 0;
+  }
   if (line.contains("word_errors")) {
     const WordErrors so_far = all.word_errors.value_or(WordErrors());
     all.word_errors = {so_far.errors + line.at("word_errors").get<int64_t>(),
@@ -146,11 +174,27 @@ std::optional<Error> judge(const Totals& totals, const Thresholds& thresholds) {
   return refuse_blind_cosine(totals, thresholds);
 }
 
+void require_meaningful(const Thresholds& thresholds, const Cutting& cutting) {
+  if (thresholds.min_agreement == 0.0)
+    throw Error(ExitCode::BadInput, "--min-agreement 0 cannot fail", "Give the share that must agree, such as 0.99.");
+  if (thresholds.min_accuracy == 0.0 || thresholds.max_accuracy_drop == 1.0)
+    throw Error(ExitCode::BadInput, "that limit of accuracy cannot fail",
+                "Both are shares: 0.01 is one row in a hundred.");
+  if ((thresholds.min_accuracy || thresholds.max_accuracy_drop) && cutting.label_column.empty())
+    throw Error(ExitCode::BadInput, "accuracy needs the true labels", "--label-column names their column.");
+}
+
+void describe_totals(const Totals& totals, ModelComparison& comparison) {
+  comparison.outputs = totals.outputs;
+  if (totals.predictions) describe_predictions(*totals.predictions, comparison);
+  if (totals.word_errors) describe_words(*totals.word_errors, comparison);
+  if (totals.labelled > 0) describe_accuracy(totals, comparison);
+}
+
 }  // namespace
 
 Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds& thresholds, const LogSink& log) {
-  if (thresholds.min_agreement == 0.0)
-    throw Error(ExitCode::BadInput, "--min-agreement 0 cannot fail", "Give the share that must agree, such as 0.99.");
+  require_meaningful(thresholds, items.cutting);
   Totals totals;
   std::optional<Error> only_failure;
   items.is_one_call = items.sources.empty();
@@ -166,14 +210,14 @@ Report supervise_comparison(const Job& job, BatchRequest items, const Thresholds
     if (total.rows > 0)
       total.top_agreement = static_cast<double>(total.rows_agreeing) / static_cast<double>(total.rows);
   }
-  if (report.compare) report.compare->outputs = totals.outputs;
-  if (report.compare && totals.predictions) describe_predictions(*totals.predictions, *report.compare);
-  if (report.compare && totals.word_errors) describe_words(*totals.word_errors, *report.compare);
+  if (report.compare) describe_totals(totals, *report.compare);
   if (only_failure) report.fail(*only_failure);
   if (const auto failure = report.error ? std::nullopt : judge(totals, thresholds)) report.fail(*failure);
   if (const auto failure = report.error ? std::nullopt : judge_divergence(report.compare, thresholds))
     report.fail(*failure);
   if (const auto failure = report.error ? std::nullopt : judge_words(report.compare, thresholds)) report.fail(*failure);
+  const bool judges_labels = !report.error && !items.cutting.label_column.empty();
+  if (const auto failure = judges_labels ? judge_accuracy(totals, thresholds) : std::nullopt) report.fail(*failure);
   if (!report.error) warn_of_unjudged_outputs(totals, thresholds, report.findings);
   return report;
 }

@@ -12,6 +12,8 @@ struct Thresholds {
   std::optional<double> min_agreement;
   std::optional<double> max_kl;
   std::optional<double> max_word_error_rate;
+  std::optional<double> min_accuracy;
+  std::optional<double> max_accuracy_drop;
 };
 
 // Fails with Mismatch if an output is beyond a threshold.

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "base/escaping.h"
 #include "base/text.h"
 #include "commands/commands.h"
@@ -65,9 +67,14 @@ bool have_same_shapes(const Leaves& first, const Leaves& second) {
 std::string members_for(const Item& item, ComparedSide& first, ComparedSide& second) {
   const Call call = first.bind(item);
   const ComparedSide::Whole one = first.run_whole(call, true);
-  if (!call.prepared.depends_on_model())
-    return agreement_members(one.outputs, second.run(inputs_of_second(call, second, item)));
-  const ComparedSide::Whole other = second.run_whole(second.bind(item), true);
+  const ComparedSide::Whole other = call.prepared.depends_on_model()
+                                        ? second.run_whole(second.bind(item), true)
+                                        : ComparedSide::Whole{second.run(inputs_of_second(call, second, item))};
+  if (!item.label.empty()) {
+    const Json are_right{first.has_right_label(one.outputs, item.label),
+                         second.has_right_label(other.outputs, item.label)};
+    return concat(R"("has_right_label":)", print_json(are_right), ',', agreement_members(one.outputs, other.outputs));
+  }
   if (!one.transcript || !other.transcript) return agreement_members(one.outputs, other.outputs);
   const std::string words = word_error_members(*one.transcript, *other.transcript);
   return have_same_shapes(one.outputs, other.outputs)

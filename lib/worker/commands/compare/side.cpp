@@ -1,5 +1,7 @@
 #include "commands/compare/side.h"
 
+#include "commands/compare/accuracy.h"
+
 namespace mpsrun {
 
 OpenedSide open_side(const Job& job, Context& context) {
@@ -66,6 +68,11 @@ Leaves ComparedSide::without_ignored(Leaves outputs) const {
                                [&](const std::string& name) { return names_output(name, leaf.name); });
   });
   return outputs;
+}
+
+bool ComparedSide::has_right_label(const Leaves& outputs, const std::string& label) {
+  if (!ranker_) ranker_.emplace(model_, job_.labels, INT32_MAX, job_.answer);
+  return about(job_.model, [&] { return mpsrun::has_right_label(*ranker_, outputs, label); });
 }
 
 std::optional<TimedCall> ComparedSide::timed_call() {

@@ -38,6 +38,8 @@ class ComparedSide {
   // The same, with all windows of a long recording.
   Whole run_whole(const Call& whole, bool keeps_scores);
 
+  bool has_right_label(const Leaves& outputs, const std::string& label);
+
   // Of the first call that ran, through what gave its outputs. Nothing if none ran, or the device is emulated.
   std::optional<TimedCall> timed_call();
 
@@ -55,6 +57,7 @@ class ComparedSide {
   LoadedModel& model_;
   std::optional<ItemBinder> binder_;
   std::optional<Answerer> transcriber_;
+  std::optional<Answerer> ranker_;
   Session session_;
   bool has_run_ = false;
 };

@@ -1,0 +1,50 @@
+#include "commands/compare/accuracy.h"
+
+#include "base/text.h"
+#include "base/wording.h"
+
+namespace mpsrun {
+namespace {
+
+using Classes = std::vector<RankedClass>;
+
+Classes classes_of_one_item(const Answered& answered) {
+  const auto ranked = std::ranges::find_if(answered.top, [](const auto& classes) { return classes.has_value(); });
+  Classes classes = ranked == answered.top.end() ? Classes() : ranked->value_or(Classes());
+  if (classes.size() < 2 || classes.front().row)
+    throw Error(ExitCode::BadInput, "accuracy needs one score for each of several classes, which no output has");
+  return classes;
+}
+
+// pandas writes a column of integers with a gap as 1.0.
+std::string without_zero_fraction(const std::string& label) {
+  static const std::regex whole(R"(^(\d{1,15})[.,]0$)");
+  return label.size() < 20 ? std::regex_replace(label, whole, "$1") : label;
+}
+
+}  // namespace
+
+bool has_right_label(const Answerer& ranker, const Leaves& outputs, const std::string& label) {
+  const Classes classes = classes_of_one_item(ranker.answer(outputs, {}));
+  const std::string plain = without_zero_fraction(label);
+  const bool has_numbers_as_names =
+      std::ranges::any_of(classes, [](const RankedClass& each) { return parse_integer(each.label).has_value(); });
+  const std::vector<std::function<bool(const RankedClass&)>> readings{
+      [&](const RankedClass& each) { return each.label == label; },
+      [&](const RankedClass& each) {
+        return each.label.size() == plain.size() && lowercase(each.label) == lowercase(plain);
+      },
+      [&](const RankedClass& each) { return !has_numbers_as_names && parse_integer(plain) == each.index; }};
+  for (const auto& is_meant : readings) {
+    if (std::ranges::any_of(classes, is_meant))
+      return is_meant(classes.front()) && !std::isnan(classes.front().probability.value_or(0));
+  }
+  std::vector<std::string> names = texts_of(classes, &RankedClass::label);
+  std::erase(names, "");
+  throw Error(ExitCode::BadInput,
+              concat("its label, '", excerpt(label), "', is none of the model's ", classes.size(), " classes"),
+              names.empty() ? "The model has no names for them. Give indices from 0, or the names with --labels."
+                            : suggest(label, names));
+}
+
+}  // namespace mpsrun
