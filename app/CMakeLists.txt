@@ -23,9 +23,9 @@ target_compile_definitions(mpsrun PRIVATE
 set_target_properties(mpsrun PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_dependencies(mpsrun mpsrun-worker)
 
-set_source_files_properties(mpsrun/export_command.cpp PROPERTIES COMPILE_DEFINITIONS MPSRUN_PYTHON="${MPSRUN_PYTHON}")
-file(GLOB exporter_sources CONFIGURE_DEPENDS exporter/*.py)
+set_source_files_properties(mpsrun/export_command.cpp mpsrun/options.cpp
+  PROPERTIES COMPILE_DEFINITIONS MPSRUN_PYTHON="${MPSRUN_PYTHON}")
+file(GLOB_RECURSE exporter_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" exporter/*.py)
 foreach(source IN LISTS exporter_sources)
-  cmake_path(GET source FILENAME name)
-  configure_file("${source}" "${PROJECT_BINARY_DIR}/libexec/exporter/${name}" COPYONLY)
+  configure_file("${source}" "${PROJECT_BINARY_DIR}/libexec/${source}" COPYONLY)
 endforeach()

@@ -1,6 +1,6 @@
 """The Python half of `mpsrun export`.
 
-It takes NAME, OUT, the path of mpsrun and "quiet" or "loud", and writes a report to descriptor 3.
+It takes NAME, the file to write, the one that the user has named, the path of mpsrun and "quiet" or "loud", and writes a report to descriptor 3.
 """
 
 import json
@@ -12,12 +12,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from subject import FAILS_ON_CPU, RefusalError, first_line, require
+from subject import FAILS_ON_CPU, RefusalError, failure, first_line, require
 
 REPORT_DESCRIPTOR = 3
 
 
-def export(name: str, path: Path, binary: str, is_quiet: bool) -> dict[str, Any]:
+def export(name: str, path: Path, final_path: Path, binary: str, is_quiet: bool) -> dict[str, Any]:
     def say(step: str) -> None:
         if not is_quiet:
             print(step, file=sys.stderr, flush=True)
@@ -25,19 +25,17 @@ def export(name: str, path: Path, binary: str, is_quiet: bool) -> dict[str, Any]
     say(f"Loading {name}")
     require("torch").manual_seed(0)
     from loading import load_subject
-    from saving import save_subject
+    from saving import require_apart, save_subject
 
     subject, oracle = load_subject(name)
+    require_apart(final_path, subject.sources)
     save_subject(subject, oracle, path, binary, say)
+    say(f"Writing {final_path}")
     return {"exit_code": 0, "task": subject.task["task"], "saved": str(path), "findings": subject.findings}
 
 
-def failure(code: int, message: str, hint: str) -> dict[str, Any]:
-    return {"exit_code": code, "error": {"message": message, "hint": hint}}
-
-
 def main() -> None:
-    name, path, binary, loudness = sys.argv[1:]
+    name, path, final_path, binary, loudness = sys.argv[1:]
     is_quiet = loudness == "quiet"
     # mpsrun hears Ctrl-C too, and asks for the end.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -47,7 +45,7 @@ def main() -> None:
     if is_quiet or not sys.stderr.isatty():
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = os.environ["TQDM_DISABLE"] = "1"
     try:
-        report = export(name, Path(path), binary, is_quiet)
+        report = export(name, Path(path), Path(final_path), binary, is_quiet)
     except RefusalError as refusal:
         report = failure(refusal.code, str(refusal), refusal.hint)
     except Exception as error:

@@ -20,6 +20,7 @@ from torch._export.serde import serialize
 from torch.export.pt2_archive._package import package_pt2
 from tracing import export_program, outputs_of
 
+SAMPLE_OUTPUTS = "sample_outputs.json"
 MOST_KEPT_VALUES = 4096
 
 
@@ -28,6 +29,10 @@ def kept_part(output: Tensor) -> dict[str, Any]:
     step = output.numel() // MOST_KEPT_VALUES | 1
     values = output.flatten()[::step].tolist()
     return {"step": step, "values": [value if math.isfinite(value) else json.dumps(value) for value in values]}
+
+
+def kept_outputs(outputs: list[Tensor]) -> str:
+    return json.dumps({"outputs": [kept_part(output) for output in outputs]})
 
 
 def require_apart(path: Path, sources: list[Path]) -> None:
@@ -85,7 +90,6 @@ def unfinished_file(programs: Programs, extras: dict[str, str], path: Path) -> I
 
 @torch.no_grad()
 def save_subject(subject: Subject, oracle: Oracle, path: Path, binary: str, say: Callable[[str], None]) -> None:
-    require_apart(path, subject.sources)
     say(f"Exporting it, to {subject.task['task']}")
     programs = subject.export(subject) if subject.export else {"model": export_program(subject)}
     if subject.is_padding_harmless:
@@ -93,9 +97,7 @@ def save_subject(subject: Subject, oracle: Oracle, path: Path, binary: str, say:
         subject.task["padding"] = "harmless" if subject.is_padding_harmless(programs["model"]) else "harmful"
     extras = subject.extra_files()
     if subject.sample:
-        kept = [kept_part(output) for output in outputs_of(subject.model, subject.sample)]
-        extras["sample_outputs.json"] = json.dumps({"outputs": kept})
+        extras[SAMPLE_OUTPUTS] = kept_outputs(outputs_of(subject.model, subject.sample))
     with unfinished_file(programs, extras, path) as unfinished, tempfile.TemporaryDirectory() as scratch:
         say(f"Comparing mpsrun's answers with {oracle.name}")
         oracle.compare(subject, Mpsrun(binary, unfinished, Path(scratch)))
-        say(f"Writing {path}")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-BAD_INPUT, BAD_MODEL_FILE, FAILS_ON_CPU, CANNOT_WRITE = 2, 3, 6, 9
+BAD_INPUT, BAD_MODEL_FILE, FAILS_ON_DEVICE, FAILS_ON_CPU, CANNOT_WRITE, INTERNAL_FAULT = 2, 3, 5, 6, 9, 10
 
 Programs = dict[str, Any]  # Those of one file, by name. "model" is the main one.
 
@@ -48,6 +48,10 @@ class Subject:
         return files | ({"tokenizer.json": self.tokenizer} if self.tokenizer else {})
 
 
+def failure(code: int, message: str, hint: str) -> dict[str, Any]:
+    return {"exit_code": code, "error": {"message": message, "hint": hint}}
+
+
 def first_line(error: BaseException) -> str:
     return textwrap.shorten(str(error).strip().partition("\n")[0], 300)
 
@@ -59,7 +63,7 @@ def require(module: str, package: str = "") -> Any:
     except ModuleNotFoundError as error:
         missing = (package or module) if module.startswith(error.name or module) else error.name
         raise RefusalError(
-            f"this export needs {missing}, which {sys.executable} lacks", f"{sys.executable} -m pip install {missing}"
+            f"this needs {missing}, which {sys.executable} lacks", f"{sys.executable} -m pip install {missing}"
         ) from error
 
 

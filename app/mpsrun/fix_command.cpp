@@ -9,7 +9,9 @@ void add_fix_command(CLI::App& app, Request& request) {
   CLI::App& fix =
       add_command(app, "fix", "Write a file that runs on MPS after a plain load and .to", Command::Fix, request);
   fix.add_option("MODEL", job.model, "A .pt2 or TorchScript file")->type_name("")->required();
-  fix.add_option("-o,--output", job.output, "The file to write")->type_name("FILE")->required();
+  fix.add_option("-o,--output", job.output, "The file to write: a .pt2 from a .pt2, or else TorchScript")
+      ->type_name("FILE")
+      ->required();
   add_input_options(fix, job);
   fix.remove_option(fix.get_option("--call"));
   add_device_option(fix, job, "Where to verify, beside the CPU: MPS if present (default), mps-emulated or cuda[:N]");
@@ -19,7 +21,8 @@ void add_fix_command(CLI::App& app, Request& request) {
   add_general_options(fix, job, request.presentation);
   fix.footer(
       "Examples:\n"
-      "  mpsrun fix model.pt2 -o model-mps.pt\n"
+      "  mpsrun fix model.pt2 -o model-mps.pt2\n"
+      "  mpsrun fix model.pt2 -o model-int8.pt2 --quantize int8\n"
       "  mpsrun fix model.pt2 -o model-mps.pt -i 1x512 --float64 cast");
 }
 

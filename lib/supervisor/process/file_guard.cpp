@@ -69,7 +69,7 @@ void FileGuard::add_writes(const Job& job, const std::string& owner) {
   writes(path_in(job, job.bench.trace), owner + "--trace");
   if (job.repro.empty()) return;
   try {
-    for (const char* name : {"repro.py", "model.pt", "inputs.npz", "expected.npz"})
+    for (const char* name : {"repro.py", "model.pt", "model.pt2", "inputs.npz", "expected.npz"})
       writes(path_in(job, concat(job.repro, '/', name)), owner + "--repro");
   } catch (const Error& error) {
     // As for any other file that is in that folder's way.

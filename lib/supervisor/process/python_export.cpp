@@ -13,6 +13,7 @@
 #include "process/crash_diagnosis.h"
 #include "process/own_path.h"
 #include "process/stop_signals.h"
+#include "process/supervise.h"
 #include "process/worker_process.h"
 #include "protocol/codec.h"
 
@@ -38,19 +39,16 @@ std::optional<std::string> read_all(int descriptor, double deadline) {
   return std::nullopt;
 }
 
-}  // namespace
+std::filesystem::path exporter_folder() { return own_path().parent_path().parent_path() / "libexec" / "exporter"; }
 
-Report export_with_python(const Job& job, const std::string& linked_python, bool quiet) {
-  if (!lowercase(job.output).ends_with(".pt2"))
-    throw Error(ExitCode::BadInput, concat("export writes a .pt2 file, and not ", job.output),
-                "mpsrun fix turns one into TorchScript.");
-  require_writable(job.output);
+// To `path`, on its way to the job's output.
+Report export_with_python(const Job& job, const std::string& path, const std::string& linked_python, bool quiet) {
   stop_signal_descriptor();
-  const std::string script = (own_path().parent_path().parent_path() / "libexec" / "exporter").string();
+  const std::string script = exporter_folder().string();
   const std::string python = chosen_python(linked_python);
-  WorkerProcess process(job,
-                        {python, "-B", script, job.model, job.output, own_path().string(), quiet ? "quiet" : "loud"},
-                        "mpsrun export needs a Python with torch. The variable MPSRUN_PYTHON names one.");
+  WorkerProcess process(
+      job, {python, "-B", script, job.model, path, job.output, own_path().string(), quiet ? "quiet" : "loud"},
+      "mpsrun export needs a Python with torch. The variable MPSRUN_PYTHON names one.");
   const std::optional<std::string> text =
       read_all(process.channel().number(), now_seconds() + job.timeout_seconds.value_or(HUGE_VAL));
   if (!text) {
@@ -66,6 +64,44 @@ Report export_with_python(const Job& job, const std::string& linked_python, bool
     throw Error(ExitCode::InternalFault, concat(python, " ended without a result",
                                                 WIFSIGNALED(status) ? concat(", by signal ", WTERMSIG(status)) : ""));
   return report_from_json(*text);
+}
+
+// A cast may overflow, which is repaired. No other repair changes a number.
+Report with_smaller_weights(Report exported, Job job, const LogSink& log) {
+  job.command = Command::Fix;
+  job.model_copy = std::exchange(exported.saved, "");
+  job.float64 = Float64Policy::Cpu;
+  job.repair = !job.dtype.empty();
+  Report fixed = supervise(job, log);
+  std::erase_if(fixed.findings, [](const Finding& finding) {
+    return finding.severity < Severity::Warning && finding.kind != FindingKind::CpuFallback &&
+           finding.kind != FindingKind::Workaround && finding.kind != FindingKind::Verified;
+  });
+  add_all(exported.findings, fixed.findings);
+  exported.quantization = fixed.quantization;
+  exported.saved = fixed.saved;
+  if (fixed.error) exported.fail(Error(fixed.exit_code, *fixed.error));
+  return exported;
+}
+
+}  // namespace
+
+Report export_model(const Job& job, const std::string& linked_python, bool quiet, const LogSink& log) {
+  if (!lowercase(job.output).ends_with(".pt2"))
+    throw Error(ExitCode::BadInput, concat("export writes a .pt2 file, and not ", job.output),
+                "mpsrun fix turns one into TorchScript.");
+  require_writable(job.output);
+  if (job.quantize.empty() && (!job.inputs.empty() || !job.text.texts.empty()))
+    throw Error(ExitCode::BadInput, "export takes --text and -i only to measure the cost of --quantize");
+  if (job.dtype.empty() && job.quantize.empty()) return export_with_python(job, job.output, linked_python, quiet);
+
+  const TemporaryFolder scratch;
+  const Report exported = export_with_python(job, scratch.required_path() / "model.pt2", linked_python, quiet);
+  return exported.error ? exported : with_smaller_weights(exported, job, log);
+}
+
+std::vector<std::string> rewriter_command(const std::string& linked_python) {
+  return {chosen_python(linked_python), "-B", (exporter_folder() / "rewrite.py").string()};
 }
 
 }  // namespace mpsrun

@@ -1,9 +1,13 @@
 #include "commands/diff.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/text.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
+#include "commands/quantize/output_cost.h"
+#include "commands/rewriter.h"
 #include "measure/diagnose/repro.h"
 
 namespace mpsrun {
@@ -17,6 +21,22 @@ Findings later_divergences(const Divergences& found, const Divergence& first) {
                         later.where, later.op});
   }
   return findings;
+}
+
+// The rest of the folder needs no Python, and is worth having without it.
+void add_exported_repro(const Job& job, Context& context) {
+  const std::filesystem::path folder = std::filesystem::absolute(job.repro);
+  std::filesystem::remove(folder / "model.pt2");
+  try {
+    const Rewriter rewriter(job, context);
+    rewriter.run({{"repro", folder.string()}});
+    rewriter.keep_as(folder / "model.pt2");
+  } catch (const Error& error) {
+    context.add({{.kind = FindingKind::OutputNotSaved,
+                  .severity = Severity::Warning,
+                  .message = concat(job.repro, " has no model.pt2: ", error.problem().message),
+                  .hint = error.problem().hint}});
+  }
 }
 
 }  // namespace
@@ -34,6 +54,7 @@ void report_first_divergence(const Divergences& found, const DiffedCall& call, c
   if (!job.repro.empty()) {
     context.enter(Stage::Write);
     write_repro(job.repro, *first, has_wrong_kernel ? found.first_wrong_call : found.overflow_call, device);
+    add_exported_repro(job, context);
     context.report.saved = job.repro;
   }
   const char* verb = has_wrong_kernel ? " is the first to disagree with the CPU" : " is the first to fail";
@@ -61,6 +82,7 @@ void diff_model(const Job& job, Context& context) {
     return;
   }
   const Call call = bind_and_run_reference(model, input_options(job), false, context);
+  report_cost(model, call, job, context);
   const FrozenModel frozen = freeze_reported(model, call.inputs, *device, job, context);
   const CheckedRun run = run_and_compare(model, frozen.program, call, *device, session_options(job), context);
   report_run(run, report);

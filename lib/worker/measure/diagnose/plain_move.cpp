@@ -91,6 +91,12 @@ Leaves run_fixed_file(const LoadedModel& model, const std::string& bytes, const 
   return run_plain_move(model, torch::jit::load(stream, at::kCPU), inputs, device, Executor::Default);
 }
 
+Leaves run_after_plain_move(const LoadedModel& model, const Stack& inputs, const Device& device) {
+  const ModelSource& source = model.source();
+  return run_plain_move(model, source.load_for_plain_move(device.handle(), python_name_of(device)), inputs, device,
+                        source.executor());
+}
+
 std::string describe_plain_move(const LoadedModel& model, const Device& device) {
   return model.source().plain_move(python_name_of(device));
 }

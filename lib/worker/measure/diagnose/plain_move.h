@@ -22,4 +22,7 @@ Error strict_failure(const LoadedModel& model, Problem failure, const Device& de
 // A plain move of the model's fixed file, from its bytes. Throws what the model throws.
 Leaves run_fixed_file(const LoadedModel& model, const std::string& bytes, const Stack& inputs, const Device& device);
 
+// The same for a file that is loaded already.
+Leaves run_after_plain_move(const LoadedModel& model, const Stack& inputs, const Device& device);
+
 }  // namespace mpsrun

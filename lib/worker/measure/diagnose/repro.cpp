@@ -11,6 +11,7 @@
 #include "data/tensor/nested.h"
 #include "data/tensor/storage.h"
 #include "graph/import/calling.h"
+#include "graph/quantize/packed_layers.h"
 
 namespace mpsrun {
 namespace {
@@ -51,6 +52,7 @@ class OneOperator {
     graph_->registerOutput(node->outputs().size() == 1
                                ? node->output()
                                : graph_->insertNode(graph_->createTuple(node->outputs()))->output());
+    spell_out_packed_layers(*graph_);
     module_.type()->addMethod(
         module_._ivalue()->compilation_unit()->create_function("__torch__.OneOperator.forward", graph_));
   }
@@ -99,7 +101,7 @@ void require_free_folder(const fs::path& folder) {
   if (fs::is_regular_file(script, ignored) &&
       contains(read_file(script, ExitCode::CannotWrite), "\n# Seen with libtorch "))
     return;
-  for (const char* name : {"repro.py", "model.pt", "inputs.npz", "expected.npz"}) {
+  for (const char* name : {"repro.py", "model.pt", "model.pt2", "inputs.npz", "expected.npz"}) {
     if (fs::exists(folder / name, ignored)) {
       throw Error(ExitCode::CannotWrite, concat("--repro would overwrite ", (folder / name).string()),
                   "Name a new folder.");

@@ -56,13 +56,16 @@ FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, 
   const std::string& first = model.options().method;
   FrozenMethods methods{.schemas = {module.get_method(first).function().getSchema()},
                         .programs = {},
-                        .names = weight_names(module),
+                        .names = {},
                         .original = module,
+                        .packer = Packer(model.options().quantized_bits),
                         .findings = {}};
   for (const torch::jit::Method& method : module.get_methods()) {
     const bool serializes = method.name() == "__getstate__" || method.name() == "__setstate__";
     if (method.name() != first && !serializes) methods.schemas.push_back(method.function().getSchema());
   }
+  methods.packer.pack(module, texts_of(methods.schemas, &c10::FunctionSchema::name));
+  methods.names = weight_names(module);
   for (const c10::FunctionSchema& schema : methods.schemas) {
     const auto known_inputs = methods.programs.empty() ? std::optional(inputs) : std::nullopt;
     methods.programs.push_back(
@@ -73,7 +76,7 @@ FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, 
 }
 
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          const Progress& progress) {
+                          const std::map<std::string, std::string>& extra_files, const Progress& progress) {
   progress.enter(Stage::Adapt);
   FixedFile file;
   const std::set<std::string> roaming = roaming_attributes(methods.programs);
@@ -87,7 +90,7 @@ FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods
   // Only their shapes and dtypes are saved, so that the file can be run with no -i.
   if (model.is_exported() || !model.file().facts().traced_inputs.empty())
     fixed.store_traced_inputs(model.options().method, adapted.inputs);
-  file.bytes = serialize(fixed, model.file().facts().extra_files);
+  file.bytes = serialize(fixed, extra_files);
   return file;
 }
 

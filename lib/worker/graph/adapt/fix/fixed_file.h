@@ -11,6 +11,7 @@ struct FrozenMethods {
   std::vector<Program> programs;  // The method of --method first. They share their state.
   WeightNames names;
   torch::jit::Module original;  // Keeps the storages that `names` points to from being reused.
+  Packer packer;
   Findings findings;
 };
 
@@ -25,6 +26,6 @@ struct FixedFile {
 
 // `adapted` is the first method, after a run. The others get the same treatment, as far as their graphs alone show.
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          const Progress& progress);
+                          const std::map<std::string, std::string>& extra_files, const Progress& progress);
 
 }  // namespace mpsrun

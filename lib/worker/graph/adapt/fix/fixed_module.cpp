@@ -11,6 +11,7 @@
 #include "graph/ir/dead_code.h"
 #include "graph/ir/deferred_weights.h"
 #include "graph/ir/negative_zero.h"
+#include "graph/quantize/packed_layers.h"
 
 namespace mpsrun {
 namespace {
@@ -90,6 +91,7 @@ class Builder {
       if (auto edit = plan_edit(*node, method.placement)) edits.push_back(std::move(edit));
     }
     for (const auto& edit : edits) edit();
+    spell_out_packed_layers(*graph);
     remove_dead_code(graph);
     graph->inputs()[0]->setType(module_.type());
 

@@ -1,0 +1,60 @@
+"""The repairs of single calls: --float32-op, --contiguous-op, and masks that MPS would take for minus infinity."""
+
+import torch
+from rewriting.graph import Graph, Json, argument, code_of, has_mark, operands, operator_of, tensor, written_parameters
+
+HALVES = (torch.float16, torch.bfloat16)
+LOWEST_SAFE_MASK = -2e38
+
+
+def compute_in_float32(graph: Graph) -> None:
+    """From one such call to the next, a value stays in float32."""
+    wide: dict[str, str] = {}
+
+    def widen(name: str) -> str:
+        return wide.get(name) or (graph.cast(name, torch.float32) if graph.dtype(name) in HALVES else name)
+
+    def narrow(own: str, name: str) -> None:
+        if graph.dtype(name) in HALVES:
+            graph.metas[own]["dtype"] = code_of(torch.float32)
+            wide[name] = own
+        graph.cast(own, graph.dtype(name), name)
+
+    def visit(node: Json) -> None:
+        if has_mark(node, "in_float32"):
+            graph.keep_with_copies(node, widen, narrow)
+        else:
+            graph.keep(node)
+        if written_parameters(node):
+            wide.clear()
+
+    graph.rewrite(visit)
+
+
+def make_operands_contiguous(graph: Graph) -> None:
+    def contiguous(name: str) -> str:
+        return graph.call("contiguous.default", graph.like(name), tensor(name))
+
+    def visit(node: Json) -> None:
+        if has_mark(node, "contiguous"):
+            graph.keep_with_copies(node, contiguous, lambda own, name: graph.cast(own, graph.dtype(name), name))
+        else:
+            graph.keep(node)
+
+    graph.rewrite(visit)
+
+
+def make_masks_safe(graph: Graph) -> None:
+    """Up to PyTorch 2.15, MPS multiplies a mask by log2(e). The file may meet any version."""
+
+    def visit(node: Json) -> None:
+        if operator_of(node) == "aten.scaled_dot_product_attention.default" and argument(node, "attn_mask"):
+            mask = dict(operands(node))["attn_mask"]
+            name = mask["name"]
+            if graph.dtype(name) in (torch.float32, torch.bfloat16):
+                is_closed = graph.call("isneginf.default", graph.like(name, torch.bool), tensor(name))
+                raised = graph.call("clamp_min.default", graph.like(name), tensor(name), {"as_float": LOWEST_SAFE_MASK})
+                mask["name"] = graph.call("where.self", graph.like(name), *map(tensor, (is_closed, name, raised)))
+        graph.keep(node)
+
+    graph.rewrite(visit)
