@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "process/file_guard.h"
+#include "process/python_export.h"
 #include "process/supervise.h"
 
 namespace mpsrun {
@@ -37,6 +38,7 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
   if (!perform) perform = [&request](const LogSink& log) { return supervise(request.job, log); };
   return *app.add_subcommand(name, description)->callback([&request, command, perform] {
     request.job.command = command;
+    request.job.rewriter = rewriter_command(MPSRUN_PYTHON);
     request.perform = [&request, perform](const LogSink& log) {
       guard_files_of(request.job);
       return perform(log);
@@ -159,16 +161,23 @@ void add_engine_option(CLI::App& command, Job& job) {
       ->group("Device");
 }
 
+void add_weight_options(CLI::App& command, Job& job, const std::string& group) {
+  add_choice<std::string>(command, "--dtype", job.dtype,
+                          {{"float32", "float32"}, {"float16", "float16"}, {"bfloat16", "bfloat16"}},
+                          "Casts floating weights, constants and inputs")
+      ->group(group);
+  add_choice<std::string>(command, "--quantize", job.quantize, {{"int8", "int8"}, {"int4", "int4"}},
+                          "Rounds linear layers and embeddings to 8 or 4 bits, and shows what that costs")
+      ->group(group);
+}
+
 void add_adaptation_options(CLI::App& command, Job& job) {
   const std::string group = "Device";
   command.add_option("--macos", job.macos, "The version of macOS whose rules the emulator follows, such as 14.5")
       ->type_name("VERSION")
       ->check(CLI::Validator(check_macos, ""))
       ->group(group);
-  add_choice<std::string>(command, "--dtype", job.dtype,
-                          {{"float32", "float32"}, {"float16", "float16"}, {"bfloat16", "bfloat16"}},
-                          "Casts floating weights, constants and inputs")
-      ->group(group);
+  add_weight_options(command, job, group);
   add_choice(command, "--float64", job.float64,
              {{"error", Float64Policy::Error}, {"cast", Float64Policy::Cast}, {"cpu", Float64Policy::Cpu}},
              "On a device without float64: refuse (default), narrow it, or use the CPU")

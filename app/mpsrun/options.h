@@ -40,6 +40,7 @@ void add_device_option(CLI::App& command, Job& job,
                        const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");
 void add_presentation_options(CLI::App& command, Job& job);
 void add_engine_option(CLI::App& command, Job& job);
+void add_weight_options(CLI::App& command, Job& job, const std::string& group);
 void add_adaptation_options(CLI::App& command, Job& job);
 void add_timing_options(CLI::App& command, Job& job);
 void add_comparison_options(CLI::App& command, Job& job);

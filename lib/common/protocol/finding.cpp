@@ -30,6 +30,8 @@ const std::map<FindingKind, std::string_view>& names() {
       {FindingKind::BakedDevice, "baked_device"},
       {FindingKind::DefaultDevice, "default_device"},
       {FindingKind::WeightWidened, "weight_widened"},
+      {FindingKind::NoQuantizedKernel, "no_quantized_kernel"},
+      {FindingKind::CostUnknown, "cost_unknown"},
       {FindingKind::NotFrozen, "not_frozen"},
       {FindingKind::DtypeCast, "dtype_cast"},
       {FindingKind::ValuesClamped, "values_clamped"},

@@ -34,6 +34,8 @@ enum class FindingKind : uint8_t {
   BakedDevice,
   DefaultDevice,
   WeightWidened,
+  NoQuantizedKernel,
+  CostUnknown,
   NotFrozen,
   DtypeCast,
   ValuesClamped,

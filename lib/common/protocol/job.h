@@ -78,6 +78,7 @@ struct Job {
   TextOptions text;
 
   std::string dtype;
+  std::string quantize;  // "int8", "int4" or empty.
   Float64Policy float64 = Float64Policy::Error;
   FallbackPolicy fallback = FallbackPolicy::Cpu;
   Workarounds workarounds;
@@ -97,6 +98,7 @@ struct Job {
   std::string output;
   std::string expect;
   std::string repro;
+  std::vector<std::string> rewriter;  // The command of the Python that writes a .pt2.
   std::string labels;
   std::optional<int> top;
   AnswerOptions answer;

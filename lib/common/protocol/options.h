@@ -48,18 +48,18 @@ inline constexpr std::array task_names{"classify", "embed", "detect", "segment",
 
 // What is not given is as the model's own settings have it.
 struct GenerationOptions {
-  std::optional<std::string> system;
+  std::optional<std::string> system{};
   bool raw = false;
   bool special_tokens = false;  // Those that the user types act as such.
-  std::optional<int64_t> max_new_tokens;
-  std::vector<std::string> stops;
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-  std::optional<int64_t> beams;
-  std::optional<std::string> language;
+  std::optional<int64_t> max_new_tokens{};
+  std::vector<std::string> stops{};
+  std::optional<double> temperature{};
+  std::optional<int64_t> top_k{};
+  std::optional<double> top_p{};
+  std::optional<double> min_p{};
+  std::optional<double> repetition_penalty{};
+  std::optional<int64_t> beams{};
+  std::optional<std::string> language{};
   bool translates = false;
 
   bool operator==(const GenerationOptions&) const = default;

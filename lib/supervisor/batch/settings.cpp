@@ -82,6 +82,7 @@ std::string describe_settings(const Job& job, const Shard& shard) {
   if (!job.text.roles.empty()) settings["--text-input"] = job.text.roles;
   if (!job.text.pad_side.empty()) settings["--pad-side"] = job.text.pad_side;
   if (job.text.pad_id) settings["--pad-id"] = *job.text.pad_id;
+  if (!job.quantize.empty()) settings["--quantize"] = job.quantize;
   if (job.batch.pads) settings["--pad"] = true;
   if (const auto hashes = inner_files(job); !hashes.empty()) settings[inner_files_key] = hashes;
   if (job.answer.task) settings["--task"] = task_names.at(static_cast<size_t>(*job.answer.task));

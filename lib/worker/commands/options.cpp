@@ -1,15 +1,24 @@
 #include "commands/options.h"
 
+#include "base/text.h"
+
 namespace mpsrun {
 
+bool writes_exported_program(const Job& job) {
+  return job.command == Command::Fix && lowercase(job.output).ends_with(".pt2");
+}
+
 LoadOptions load_options(const Job& job) {
+  static const std::map<std::string, int64_t> bits{{"", 0}, {"int8", 8}, {"int4", 4}};
   return {.path = job.model_copy.empty() ? job.model : job.model_copy,
           .name = job.model,
           .libraries = job.libraries,
           .method = job.method,
           .calls = job.calls,
           .seed = job.seed,
-          .allows_file_access = job.allow_file_access};
+          .allows_file_access = job.allow_file_access,
+          .quantized_bits = bits.at(job.quantize),
+          .purpose = writes_exported_program(job) ? ModelSource::Purpose::Rewrite : ModelSource::Purpose::Run};
 }
 
 InputOptions input_options(const Job& job) {
@@ -34,6 +43,12 @@ TuningOptions tuning_options(const Job& job) {
           .steps = job.steps,
           .seed = job.seed,
           .comparison = job.comparison};
+}
+
+Job without_prompt(Job job) {
+  job.inputs.clear();
+  job.text = {};
+  return job;
 }
 
 SessionOptions session_options(const Job& job) {

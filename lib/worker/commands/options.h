@@ -6,6 +6,11 @@
 
 namespace mpsrun {
 
+bool writes_exported_program(const Job& job);
+
+// For the graph of a language model, which is called with its own sample.
+Job without_prompt(Job job);
+
 LoadOptions load_options(const Job& job);
 InputOptions input_options(const Job& job);
 AdaptOptions adapt_options(const Job& job);

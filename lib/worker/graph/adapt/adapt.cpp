@@ -7,6 +7,7 @@
 #include "graph/adapt/equivalents.h"
 #include "graph/adapt/foreign.h"
 #include "graph/adapt/freeze.h"
+#include "graph/adapt/packed_kernels.h"
 #include "graph/adapt/placement/left_behind.h"
 #include "graph/adapt/support/probe.h"
 #include "graph/adapt/support/static_check.h"
@@ -43,6 +44,7 @@ class Adapter {
     adapted_.program = with_equivalents(adapted_.program, device_, adapted_.findings);
     for (const DtypeCast& decided : options_.casts) cast(decided);
     cast_to_requested_dtype();
+    adapted_.program = with_packed_kernels(adapted_.program, device_, adapted_.findings);
     adapted_.program = with_safe_masks(adapted_.program, device_);
     adapted_.program = with_workarounds(adapted_.program, inputs_, device_, options_.workarounds, adapted_.findings);
     if (inputs_ == nullptr) {

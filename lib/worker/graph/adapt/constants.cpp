@@ -2,14 +2,13 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include "base/text.h"
 #include "data/tensor/nested.h"
 
 namespace mpsrun {
 namespace {
 
 Value* insert_attribute(Program& program, const c10::IValue& value, const c10::TypePtr& type) {
-  const std::string name = concat("_mpsrun_constant_", program.self.type()->numAttributes());
+  const std::string name = new_attribute_name(program.self, "_mpsrun_constant_");
   program.self.register_attribute(name, c10::unshapedType(type), value);
   return program.graph->insertGetAttr(program.graph->inputs()[0], name);
 }

@@ -1,6 +1,5 @@
 #include "graph/adapt/hidden_weights.h"
 
-#include <torch/csrc/jit/ir/alias_analysis.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/lower_tuples.h>
@@ -12,39 +11,12 @@
 #include "data/tensor/storage.h"
 #include "graph/ir/dead_code.h"
 #include "graph/ir/negative_zero.h"
+#include "graph/ir/weight_changes.h"
 
 namespace mpsrun {
 namespace {
 
-// Otherwise code that is not seen here may change the module, or the module itself may be another.
-bool only_accesses_attributes(const Node* node) {
-  const auto is_module = [](const Value* value) { return value->type()->is_module(); };
-  const auto passes_module = [&](const Block* block) { return std::ranges::any_of(block->outputs(), is_module); };
-  return std::ranges::none_of(node->inputs().slice(is_attribute_access(*node) ? 1 : 0), is_module) &&
-         std::ranges::none_of(node->blocks(), passes_module);
-}
-
-struct Changes {
-  std::set<std::string> assigned_names;
-  std::set<const void*> storages{nullptr};
-};
-
-void add_changes(const Program& method, Changes& changes) {
-  // As freezing reads it: attributes do not alias what is not an attribute.
-  const torch::jit::AliasDb aliases(method.graph, true);
-  for (const Node* node : all_nodes(*method.graph)) {
-    if (node->kind() == c10::prim::SetAttr) changes.assigned_names.insert(node->s(c10::attr::name));
-    if (node->kind() != c10::prim::GetAttr || node->output()->type()->is_module()) continue;
-    // A write to what a container holds does not count as one to the container.
-    const bool may_change =
-        !is_tensor(node->output()) || (aliases.hasOutputWriters(node) && !is_only_a_recurrent_weight(node->output()));
-    const auto value = may_change ? static_value(node->output(), method.self) : std::nullopt;
-    for (const at::Tensor& tensor : tensors_in(value.value_or(c10::IValue())))
-      changes.storages.insert(storage_of(tensor));
-  }
-}
-
-HiddenWeights hide(const Program& method, const Changes& changes) {
+HiddenWeights hide(const Program& method, const WeightChanges& changes) {
   HiddenWeights weights;
   std::unordered_map<const void*, Value*> inputs;
   for (Node* node : all_nodes(*method.graph)) {
@@ -94,14 +66,8 @@ size_t count_non_constants(Graph& graph) {
 
 std::vector<HiddenWeights> hide_weights(const std::vector<Program>& methods, const std::vector<std::string>& kept) {
   std::vector<HiddenWeights> hidden(methods.size());
-  const auto shows_every_change = [](const Program& method) {
-    return std::ranges::all_of(all_nodes(*method.graph), only_accesses_attributes);
-  };
-  if (std::ranges::all_of(methods, shows_every_change)) {
-    Changes changes{.assigned_names = {kept.begin(), kept.end()}};
-    for (const Program& method : methods) add_changes(method, changes);
-    std::ranges::transform(methods, hidden.begin(), [&](const Program& method) { return hide(method, changes); });
-  }
+  if (const std::optional<WeightChanges> changes = find_weight_changes(methods, kept))
+    std::ranges::transform(methods, hidden.begin(), [&](const Program& method) { return hide(method, *changes); });
   for (size_t i = 0; i < methods.size(); ++i) hide_look_alikes(methods[i].graph, hidden[i]);
   return hidden;
 }

@@ -252,7 +252,7 @@ const std::vector<Family>& families() {
       {OperatorNames(
            "linear stft view_as_complex max_pool1d max_pool1d_with_indices avg_pool1d adaptive_avg_pool1d "
            "adaptive_max_pool1d upsample_nearest1d upsample_linear1d _upsample_nearest_exact1d quantized::linear "
-           "quantized::linear_relu"),
+           "quantized::linear_relu mpsrun::packed_linear"),
        over_last_one},
       {OperatorNames("tril triu max_pool2d max_pool2d_with_indices avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d "
                      "upsample_nearest2d upsample_bilinear2d upsample_bicubic2d _upsample_nearest_exact2d "
@@ -275,7 +275,7 @@ const std::vector<Family>& families() {
       {OperatorNames("grid_sampler lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"), two_batches_first, false},
       {OperatorNames("batch_norm"), batch_norm},
       {OperatorNames("instance_norm"), instance_norm},
-      {OperatorNames("embedding"), embedding},
+      {OperatorNames("embedding mpsrun::packed_embedding"), embedding},
       {OperatorNames("one_hot"), one_hot},
       {OperatorNames("matmul linalg_matmul mm bmm addmm baddbmm"), matrix_product},
       {OperatorNames("scaled_dot_product_attention"), attention},

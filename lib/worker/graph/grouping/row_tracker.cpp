@@ -47,7 +47,7 @@ void run_both(Node& node, Stack& alone, Stack& grouped) {
 bool is_libtorchs_own(const Node& node) {
   return ((node.kind().is_aten() || node.kind().is_prim()) && node.kind() != c10::prim::CallMethod &&
           node.kind() != c10::prim::fork) ||
-         op_name(node).starts_with("quantized::");
+         op_name(node).starts_with("quantized::") || is_packed_layer(node);
 }
 
 // cat skips a tensor of shape [0], which caches start with.

@@ -44,7 +44,7 @@ OpenedModel open_model(const LoadOptions& options, const Progress& progress) {
   ModelFile file(options.path, options.name, options.method);
   for (const std::string& library : options.libraries) load_operator_library(library);
   Findings findings;
-  const torch::jit::Module module = file.load(ModelSource::Purpose::Run, &findings);
+  const torch::jit::Module module = file.load(options.purpose, &findings);
   const double load_ms = now_milliseconds() - start_ms;
   const torch::jit::Method method = keeping_findings(findings, [&] {
     if (const auto found = module.find_method(options.method)) return *found;
@@ -59,11 +59,13 @@ LoadedModel::LoadedModel(OpenedModel opened, const Progress& progress)
     : options_(std::move(opened.options)),
       file_(std::move(opened.file)),
       load_ms_(opened.load_ms),
+      packer_(options_.quantized_bits),
       module_(opened.module),
       types_(opened.module._ivalue()->compilation_unit()),
       schema_(opened.module.get_method(options_.method).function().getSchema()) {
   if (!options_.calls.empty()) progress.enter(Stage::Cpu);
   set_up(opened.module);
+  load_ms_ += time_once([&] { packer_.pack(opened.module, {options_.method}); });
   graph_ = whole_graph(opened.module, options_.method);
   if (!options_.allows_file_access) refuse_file_access(*graph_);
   weights_ = weights_of(opened.module, *graph_);
@@ -72,13 +74,24 @@ LoadedModel::LoadedModel(OpenedModel opened, const Progress& progress)
   is_safe_to_optimize_ = !may_get_hidden_write(*graph_);
 }
 
+std::unique_ptr<LoadedModel> LoadedModel::load_again(const LoadOptions& options, const Progress& progress) const {
+  ModelFile file(file_, options.method);
+  const torch::jit::Module module = file.load(options.purpose);
+  if (!module.find_method(options.method))
+    throw Error(ExitCode::BadModelFile, concat(options.name, " has no program ", options.method));
+  return std::make_unique<LoadedModel>(OpenedModel{options, std::move(file), module, "", 0, {}}, progress);
+}
+
 std::unique_ptr<LoadedModel> LoadedModel::load_program(const std::string& name, const Progress& progress) const {
   LoadOptions options = options_;
   options.method = name;
-  ModelFile file(file_, name);
-  const torch::jit::Module module = file.load();
-  if (!module.find_method(name)) throw Error(ExitCode::BadModelFile, concat(options_.name, " has no program ", name));
-  return std::make_unique<LoadedModel>(OpenedModel{options, std::move(file), module, "", 0, {}}, progress);
+  return load_again(options, progress);
+}
+
+std::unique_ptr<LoadedModel> LoadedModel::load_original(const Progress& progress) const {
+  LoadOptions options = options_;
+  options.quantized_bits = 0;
+  return load_again(options, progress);
 }
 
 Findings LoadedModel::findings() const {
@@ -93,8 +106,9 @@ Findings LoadedModel::findings() const {
 
 const torch::jit::Module& LoadedModel::module() {
   if (!module_) {
-    module_ = file_.load();
+    module_ = file_.load(options_.purpose);
     set_up(*module_);
+    packer_.pack(*module_, {options_.method});
   }
   return *module_;
 }

@@ -6,6 +6,7 @@
 #include "graph/ir/module_tree.h"
 #include "graph/ir/program.h"
 #include "graph/ir/weights.h"
+#include "graph/quantize/packer.h"
 #include "protocol/progress.h"
 
 namespace mpsrun {
@@ -18,6 +19,8 @@ struct LoadOptions {
   std::vector<std::string> calls;  // Methods that are called first, on every copy.
   uint64_t seed = 0;
   bool allows_file_access = false;
+  int64_t quantized_bits = 0;  // 0 for the file's own weights.
+  ModelSource::Purpose purpose = ModelSource::Purpose::Run;
 };
 
 // A file that is verified and loaded, and of which no method has run.
@@ -54,11 +57,15 @@ class LoadedModel {
   // Another program of its file. Throws BadModelFile if there is none of that name.
   std::unique_ptr<LoadedModel> load_program(const std::string& name, const Progress& progress) const;
 
+  // The weights that --quantize has changed, and the same program without that.
+  const std::vector<QuantizedWeight>& quantized_weights() const { return packer_.quantized(); }
+  std::unique_ptr<LoadedModel> load_original(const Progress& progress) const;
+
   // About the method. Those about the file are the OpenedModel's.
   Findings findings() const;
 
-  // A copy that nothing has run yet but the methods of --call. It stays here until it is taken, and the next is loaded
-  // afresh: a run can change a module's state, and freezing takes its methods away.
+  // A copy with packed layers, that nothing has run yet but the methods of --call. It stays here until it is taken, and
+  // the next is loaded afresh: a run can change a module's state, and freezing takes its methods away.
   const torch::jit::Module& module();
   torch::jit::Module take_module();
 
@@ -83,9 +90,12 @@ class LoadedModel {
   }
 
  private:
+  std::unique_ptr<LoadedModel> load_again(const LoadOptions& options, const Progress& progress) const;
+
   LoadOptions options_;
   ModelFile file_;
   double load_ms_;
+  Packer packer_;
   std::optional<torch::jit::Module> module_;
   std::shared_ptr<torch::jit::CompilationUnit> types_;  // Owns what `schema_` and `graph_` refer to.
   c10::FunctionSchema schema_;

@@ -22,6 +22,7 @@ class ModelSource {
     Inspect,  // As it was saved.
     Run,      // In eval mode, with every GPU that the file names replaced by the CPU.
     Fix,      // The same, to be saved: it checks its inputs itself, as far as it can.
+    Rewrite,  // As for a run. The source of each node of a .pt2 names the call that it comes from.
   };
 
   virtual ~ModelSource() = default;
@@ -58,6 +59,10 @@ class ModelSource {
 
   // Those that the file has and a loaded module lacks: the programs of a .pt2 beside the chosen one.
   virtual std::vector<MethodInfo> other_methods() const { return {}; }
+
+  // Of a .pt2: the chosen program's name, and these arguments in the order of its graph's inputs.
+  virtual std::string program_name() const { return {}; }
+  virtual std::vector<c10::IValue> flat_arguments(const std::vector<c10::IValue>& arguments) const { return arguments; }
 
   // Adds what the module does not tell.
   virtual void describe(Inspection& /*inspection*/) const {}

@@ -1,6 +1,6 @@
 #include "graph/ir/deferred_weights.h"
 
-#include <ATen/ops/empty_strided.h>
+#include <ATen/ops/empty_like.h>
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
@@ -9,8 +9,6 @@
 
 namespace mpsrun {
 namespace {
-
-constexpr int64_t fewest_elements_of_large_weight = 4096;
 
 struct Derivation {
   at::Tensor source;
@@ -27,13 +25,15 @@ bool holds_deferred_weight(const Node* node) { return is_deferred(constant_tenso
 }  // namespace
 
 bool is_large_weight(const at::Tensor& tensor) {
-  return tensor.defined() && tensor.is_floating_point() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+  if (!tensor.defined()) return false;
+  const bool has_codes = tensor.scalar_type() == at::kChar || tensor.scalar_type() == at::kByte;
+  return (tensor.is_floating_point() || has_codes) && tensor.layout() == at::kStrided && !tensor.is_nested() &&
          tensor.dim() >= 2 && tensor.numel() >= fewest_elements_of_large_weight &&
          tensor.is_non_overlapping_and_dense() && !tensor.requires_grad() && (!tensor.is_meta() || is_deferred(tensor));
 }
 
 at::Tensor deferred(const at::Tensor& source, c10::ScalarType dtype, const std::string& name, TensorMap derive) {
-  const at::Tensor stand_in = at::empty_strided(source.sizes(), source.strides(), at::dtype(dtype).device(at::kMeta));
+  const at::Tensor stand_in = at::empty_like(source, at::dtype(dtype).device(at::kMeta));
   attach(stand_in, nullptr, Derivation{source, name, std::move(derive)});
   return stand_in;
 }

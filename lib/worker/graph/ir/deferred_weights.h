@@ -7,11 +7,13 @@
 
 namespace mpsrun {
 
-// A dense floating matrix or kernel of a size at which copies count.
+inline constexpr int64_t fewest_elements_of_large_weight = 4096;
+
+// A dense matrix or kernel, of floating values or of 8-bit codes, of a size at which copies count.
 bool is_large_weight(const at::Tensor& tensor);
 
-// Stands for `derive(source)`, which has that dtype, and the shape and strides of `source`. The source may be deferred
-// itself. Two derivations of one source are equal if their names are.
+// Stands for `derive(source)`, which has that dtype, and the shape and dense strides of `source`. The source may be
+// deferred itself. Two derivations of one source are equal if their names are.
 at::Tensor deferred(const at::Tensor& source, c10::ScalarType dtype, const std::string& name, TensorMap derive);
 
 bool is_deferred(const at::Tensor& tensor);

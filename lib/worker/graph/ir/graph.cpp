@@ -123,6 +123,12 @@ Value* insert_script(Graph& graph, const std::string& source, at::ArrayRef<Value
   return torch::jit::insertGraph(graph, *body, inputs).at(0);
 }
 
+std::string new_attribute_name(const torch::jit::Module& module, const std::string& prefix) {
+  size_t number = module.type()->numAttributes();
+  while (module.hasattr(prefix + std::to_string(number))) ++number;
+  return prefix + std::to_string(number);
+}
+
 std::string attribute_path(const Value* value) {
   const Node* node = value->node();
   if (node->kind() != c10::prim::GetAttr) return {};

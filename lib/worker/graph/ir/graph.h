@@ -75,6 +75,9 @@ std::optional<c10::IValue> static_value(const Value* value, const torch::jit::Mo
 // new nodes take its source line.
 Value* insert_script(Graph& graph, const std::string& source, at::ArrayRef<Value*> inputs, Node* like = nullptr);
 
+// The prefix with a number, which the module does not have yet.
+std::string new_attribute_name(const torch::jit::Module& module, const std::string& prefix);
+
 // "encoder.layers.0.weight" for a chain of attribute reads from `self`; otherwise empty.
 std::string attribute_path(const Value* value);
 

@@ -5,6 +5,11 @@
 #include "base/text.h"
 
 namespace mpsrun {
+namespace {
+
+c10::Symbol quantizing_mark() { return c10::Symbol::attr("mpsrun_quantizes"); }
+
+}  // namespace
 
 OperatorNames::OperatorNames(std::string_view names) {
   for (const std::string& name : split(names, ' ')) names_.insert(name);
@@ -15,6 +20,19 @@ std::string OperatorNames::plain_name(const Node& node) {
   if (name.ends_with('_') && !name.ends_with("__")) name.pop_back();
   return name;
 }
+
+bool is_packed_layer(const Node& node) {
+  static const c10::Symbol linear = c10::Symbol::fromQualString("mpsrun::packed_linear");
+  return node.kind() == linear || (is_embedding(node) && !node.kind().is_aten());
+}
+
+bool is_embedding(const Node& node) {
+  static const c10::Symbol packed = c10::Symbol::fromQualString("mpsrun::packed_embedding");
+  return node.kind() == c10::aten::embedding || node.kind() == packed;
+}
+
+bool quantizes(const Node& node) { return contains(op_name(node), "quantize") || node.hasAttribute(quantizing_mark()); }
+void mark_as_quantizing(Node& node) { node.i_(quantizing_mark(), 1); }
 
 bool reads_only_metadata(const Node& node) {
   static const OperatorNames readers(
@@ -36,7 +54,7 @@ bool hides_an_alias(const Node& node) {
 
 bool makes_new_tensors(const Node& node) {
   const auto may_alias = [](const c10::Argument& result) { return result.alias_info() != nullptr; };
-  return node.kind().is_aten() && is_operator(node) && !hides_an_alias(node) &&
+  return (node.kind().is_aten() || is_packed_layer(node)) && is_operator(node) && !hides_an_alias(node) &&
          std::ranges::none_of(node.schema().returns(), may_alias);
 }
 

@@ -21,6 +21,16 @@ class OperatorNames {
   std::set<std::string> names_;
 };
 
+// One of graph/quantize's two operators. Like most of ATen's, it only computes its result.
+bool is_packed_layer(const Node& node);
+
+// Plain or packed. Its first inputs are the table and the indices.
+bool is_embedding(const Node& node);
+
+// It rounds values to 8 bits or fewer, where a rounding error before it can move one by a whole step.
+bool quantizes(const Node& node);
+void mark_as_quantizing(Node& node);
+
 // It reads only a tensor's shape, dtype or device, or a container's length.
 bool reads_only_metadata(const Node& node);
 

@@ -89,6 +89,15 @@ bool is_in_library(const torch::jit::Node& node) {
   return contains(file, "site-packages") || contains(file, "dist-packages");
 }
 
+std::string line_naming_call(const std::string& result) { return "\nIts result is " + result; }
+
+std::string exported_call_of(const torch::jit::Node& node) {
+  const std::string text = node.sourceRange().source() ? node.sourceRange().text().str() : "";
+  const std::string start = line_naming_call("");
+  const size_t place = text.rfind(start);
+  return place == std::string::npos ? "" : text.substr(place + start.size());
+}
+
 std::string where_running() {
   Frames frames;
   const std::vector<torch::jit::StackEntry> innermost_first = torch::jit::currentCallstack();

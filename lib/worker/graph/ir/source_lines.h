@@ -25,4 +25,10 @@ std::string where_running();
 // The same out of the text of an interpreter's traceback.
 std::string where_in_traceback(const std::string& text);
 
+// A last line for a node's source, by which any copy of the node tells the exported call that it comes from.
+std::string line_naming_call(const std::string& result);
+
+// The name of that call's first result. Empty without such a line.
+std::string exported_call_of(const torch::jit::Node& node);
+
 }  // namespace mpsrun

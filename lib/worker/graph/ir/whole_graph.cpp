@@ -122,20 +122,28 @@ bool inline_remaining_calls(Graph& graph, const Module& module) {
   return changed;
 }
 
-}  // namespace
-
-std::shared_ptr<Graph> whole_graph(const Module& module, const std::string& method) {
+std::shared_ptr<Graph> inlined_graph(const Module& module, const std::string& method, bool has_hooks) {
   torch::jit::Function& function = module.get_method(method).function();
   auto graph = std::make_shared<Graph>();
   for (const c10::Argument& parameter : function.getSchema().arguments()) {
     graph->addInput()->setType(parameter.type());
   }
-  graph->registerOutput(method == "forward" ? inline_with_hooks(*graph, module, graph->inputs().slice(1).vec())
-                                            : inline_call(*graph, function, graph->inputs()));
+  graph->registerOutput(has_hooks ? inline_with_hooks(*graph, module, graph->inputs().slice(1).vec())
+                                  : inline_call(*graph, function, graph->inputs()));
   while (inline_remaining_calls(*graph, module)) {
   }
   remove_dead_code(graph);
   return graph;
+}
+
+}  // namespace
+
+std::shared_ptr<Graph> whole_graph(const Module& module, const std::string& method) {
+  return inlined_graph(module, method, method == "forward");
+}
+
+std::shared_ptr<Graph> graph_without_hooks(const Module& module, const std::string& method) {
+  return inlined_graph(module, method, false);
 }
 
 bool calls_autograd(Graph& graph) { return std::ranges::any_of(all_nodes(graph), is_autograd_call); }

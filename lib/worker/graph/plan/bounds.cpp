@@ -10,6 +10,7 @@
 #include "data/tensor/dtype.h"
 #include "data/tensor/slices.h"
 #include "graph/ir/operator_kinds.h"
+#include "graph/quantize/packed_layers.h"
 
 namespace mpsrun {
 namespace {
@@ -82,6 +83,15 @@ class Derivation {
     return (input(0) + input(3)) * scale * (node_.input(1)->mustBeNone() ? 1 : input(1)) + input(2);
   }
 
+  double of_packed_layer(const PackedWeight& weight) {
+    double most = 0;
+    for (const PackedWeight& part : weight.slices(elements_in_a_slice)) {
+      const at::Tensor rows = widened_on_cpu(part.map([](const at::Tensor& tensor) { return tensor.cpu(); }));
+      most = std::max(most, largest_magnitude(is_embedding(node_) ? rows : rows.abs_().sum(1)));
+    }
+    return is_embedding(node_) ? most : (most * input(0)) + input(2);
+  }
+
   double of_arithmetic() {
     const c10::Symbol kind = node_.kind();
     const size_t count = node_.inputs().size();
@@ -116,6 +126,7 @@ class Derivation {
     if (node_.kind() == c10::aten::layer_norm || node_.kind() == c10::aten::rms_norm) return of_norm();
     if (node_.kind() == c10::aten::batch_norm) return of_batch_norm();
     if (const auto layer = as_linear(node_)) return grown(growth_of(*layer));
+    if (const auto packed = packed_weight_of(node_)) return of_packed_layer(*packed);
     if (const auto convolution = as_convolution(node_)) return grown(growth_of(*convolution));
     return of_arithmetic();
   }

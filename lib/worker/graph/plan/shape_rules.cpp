@@ -51,7 +51,7 @@ bool has_foreseeable_shapes(const Node& node, c10::ArrayRef<c10::IValue> argumen
   if (node.kind() == c10::aten::repeat_interleave) return arguments.size() == 4 && arguments[1].isInt();
   // A packed sequence's lengths are a tensor.
   if (is_operator(node) && (takes_size_as_tensor(node) || named_input(node, "batch_sizes"))) return false;
-  return foreseeable.has(node) || (is_operator(node) && is_pointwise(node));
+  return foreseeable.has(node) || is_packed_layer(node) || (is_operator(node) && is_pointwise(node));
 }
 
 bool reads_layout(const Node* node) {

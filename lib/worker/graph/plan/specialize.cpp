@@ -50,8 +50,8 @@ bool changes_a_shape(const Node* node) {
 
 // Equal arguments give equal results, and nothing else happens.
 bool is_repeatable(const Node& node, const Stack& arguments) {
-  return (node.kind().is_aten() || node.kind().is_prim()) && node.blocks().empty() && !node.hasSideEffects() &&
-         !draws_random_numbers(node, arguments);
+  return (node.kind().is_aten() || node.kind().is_prim() || is_packed_layer(node)) && node.blocks().empty() &&
+         !node.hasSideEffects() && !draws_random_numbers(node, arguments);
 }
 
 // A number that is read back, or a list that is copied up, would stay as it was when recorded.

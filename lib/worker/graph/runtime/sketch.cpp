@@ -71,9 +71,8 @@ std::optional<Stack> new_floating_results(Node& node, const Stack& arguments) {
 
 std::optional<Stack> sketched_results(Node& node, const Stack& arguments) {
   const std::vector<at::Tensor> operands = tensors_in(arguments);
-  if (!is_operator(node) || std::ranges::none_of(operands, is_worth_sketching) ||
-      !std::ranges::all_of(operands, is_plain_on_cpu))
-    return std::nullopt;
+  const bool is_large = is_packed_layer(node) || std::ranges::any_of(operands, is_worth_sketching);
+  if (!is_operator(node) || !is_large || !std::ranges::all_of(operands, is_plain_on_cpu)) return std::nullopt;
   const bool only_writes_values = writes_to_input(node, 0) && !is_view(node) && node.outputs().size() == 1;
   if (only_writes_values && arguments[0].isTensor() && is_worth_sketching(operands[0])) return Stack{arguments[0]};
   if (node.schema().is_mutable()) return std::nullopt;

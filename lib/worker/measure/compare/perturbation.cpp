@@ -36,13 +36,13 @@ bool is_plain_arithmetic(const Node& node) {
       "constant_pad_nd tril triu index index_select index_put index_copy gather scatter select_scatter slice_scatter "
       "embedding zeros zeros_like new_zeros ones ones_like new_ones full full_like new_full tensor scalar_tensor "
       "arange "
-      "lift_fresh_copy");
+      "lift_fresh_copy mpsrun::packed_embedding");
   return plain.has(node);
 }
 
 // Each of their results is rounded at the size of its own terms, which the noise in the operands shows.
 bool only_sums(const Node& node) {
-  static const OperatorNames sums("linear addmm mm bmm baddbmm matmul mv einsum sum mean cumsum");
+  static const OperatorNames sums("linear addmm mm bmm baddbmm matmul mv einsum sum mean cumsum mpsrun::packed_linear");
   return sums.has(node);
 }
 
@@ -60,6 +60,7 @@ bool is_decision(const Node& node, size_t index, const c10::IValue& operand) {
   const auto decides = [&](const at::Tensor& tensor) {
     return c10::isIntegralType(tensor.scalar_type(), selects_by_mask(node));
   };
+  if (is_packed_layer(node) && node.schema().arguments()[index].name() == "weight") return false;
   const std::vector<at::Tensor> tensors = tensors_in(operand);
   return !tensors.empty() && !passes_tensors_on(node) && !writes_to_input(node, index) &&
          std::ranges::all_of(tensors, decides);

@@ -28,8 +28,7 @@ class Tally {
     const Value* dtype = node.kind() == c10::aten::view ? nullptr : named_input(node, "dtype");
     if (const auto held = dtype ? static_value(dtype, program_.self) : std::nullopt; held && held->isInt())
       add(held->toScalarType());
-    // A rounding error upstream can move a value by a whole quantization step.
-    if (contains(op_name(node), "quantize")) add(Precision{"8-bit quantized", 1.0 / 256});
+    if (quantizes(node)) add(Precision{"8-bit quantized", 1.0 / 256});
     tf32_ = tf32_ || device_.uses_tf32(op_name(node));
   }
 

@@ -9,7 +9,9 @@
 #include "base/text.h"
 #include "data/inputs/bind.h"
 #include "data/tensor/schema.h"
+#include "graph/ir/operator_kinds.h"
 #include "graph/ir/source_lines.h"
+#include "graph/quantize/packed_layers.h"
 
 namespace mpsrun {
 namespace {
@@ -176,7 +178,7 @@ class Walk {
     const Node& node = *use.user;
     const std::string op = short_name(node);
     const std::string& role = node.schema().arguments()[use.offset].name();
-    if (op.starts_with("embedding") && role == "indices") {
+    if ((op.starts_with("embedding") || is_embedding(node)) && role == "indices") {
       if (const auto table = weight_at(node.input(0))) meet_embedding(trail, node, *table);
     } else if (recurrent.contains(op)) {
       if (const auto weight = weight_at(named_input(node, "params"))) meet_recurrent(trail, node, *weight, role);
@@ -185,6 +187,8 @@ class Walk {
       if (weight) record(trail, node, *weight, {{1, weight->size(1)}}, "");
     } else if (use.offset == 0 && op_name(node).starts_with("quantized::")) {
       meet_quantized(trail, node);
+    } else if (const auto packed = use.offset == 0 ? packed_weight_of(node, &module_) : std::nullopt) {
+      meet_linear(trail, node, packed->scales, packed->columns());
     } else if (use.offset == 0 && named_input(node, "weight")) {
       meet_layer(trail, node);
     } else {
@@ -285,7 +289,7 @@ bool is_classifier(Graph& graph) {
     const std::string op = op_name(*node);
     if (is_convolution(node) || contains(op, "upsample") || contains(op, "pixel_shuffle")) break;
     if (op == "aten::linear" || op == "aten::addmm" || op == "aten::adaptive_avg_pool2d" ||
-        op.starts_with("quantized::linear"))
+        op.starts_with("quantized::linear") || op == "mpsrun::packed_linear")
       return std::ranges::any_of(nodes, is_convolution);
   }
   return false;

@@ -172,7 +172,7 @@ class MaskWalk {
       go(moved, node.output());
     } else if (position == 0 && casts.has(node)) {
       go_cast(trail, node);
-    } else if (node.kind() == c10::aten::embedding && argument == "indices") {
+    } else if (is_embedding(node) && argument == "indices") {
       uses_.embeddings.push_back(&node);
       uses_.first_rows.insert(static_cast<int64_t>(number_at(named_input(node, "padding_idx")).value_or(-1)) + 1);
     } else if (argument == "mask" || argument == "condition" || argument == "attn_mask") {
@@ -282,9 +282,10 @@ class TokenLayout {
 
  private:
   bool is_handed_to(const Value* value) {
-    static const OperatorNames keep_layout("linear layer_norm dropout to contiguous clone detach unchecked_cast");
+    static const OperatorNames keep_layout(
+        "linear mpsrun::packed_linear layer_norm dropout to contiguous clone detach unchecked_cast");
     const Node& node = *value->node();
-    if (node.kind() == c10::aten::embedding) return is_kept_in(node.input(1));
+    if (is_embedding(node)) return is_kept_in(node.input(1));
     if (keep_layout.has(node)) return is_kept_in(node.input(0));
     if (node.kind() == c10::prim::If) {
       const c10::IValue condition = static_value(node.input(0), module_).value_or(c10::IValue());

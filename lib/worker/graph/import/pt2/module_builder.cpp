@@ -58,7 +58,7 @@ class Builder {
     for (const auto& entry : program_.module_types) module_at(entry.first);
     module_values_[""] = graph_->addInput("self")->setType(root.type());
     const std::vector<Value*> inputs = insert_inputs();
-    Importing importing{*graph_, options_.plain_move_to};
+    Importing importing{*graph_, options_.plain_move_to, options_.names_calls};
     Scope scope(importing, program_.graph);
     const std::vector<Value*> results = write_back(scope, scope.import(inputs));
     size_t next = 0;

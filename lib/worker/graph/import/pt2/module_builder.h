@@ -14,6 +14,7 @@ struct BuildOptions {
 
   // The module is to refuse by itself the inputs that break these.
   const InputRules* checked_rules = nullptr;
+  bool names_calls = false;
   std::string method = "forward";
 };
 

@@ -5,8 +5,18 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "graph/ir/module_tree.h"
+#include "graph/ir/source_lines.h"
 
 namespace mpsrun::pt2 {
+namespace {
+
+std::string result_name_of(const Call& call) {
+  if (call.outputs.empty()) return {};
+  const Argument& first = call.outputs.front();
+  return first.items.empty() ? first.name : first.items.front().name;
+}
+
+}  // namespace
 
 std::vector<Value*> Scope::import(const std::vector<Value*>& inputs) {
   bind(source_.inputs, inputs);
@@ -32,9 +42,9 @@ void Scope::import_call(const Call& call) {
 // The stack trace becomes the node's source, as in a traced model. Nodes from subgraphs have theirs already.
 void Scope::mark_origin(Node& node, const Call& call) {
   if (has_module_scope(node)) return;
-  torch::jit::SourceRange& range = importing_.ranges_by_stack[call.stack_trace];
-  if (!range.source() && !call.stack_trace.empty())
-    range = {std::make_shared<torch::jit::Source>(call.stack_trace + '\n'), 0, call.stack_trace.size()};
+  const std::string text = call.stack_trace + (importing_.names_calls ? line_naming_call(result_name_of(call)) : "");
+  torch::jit::SourceRange& range = importing_.ranges_by_stack[text];
+  if (!range.source() && !text.empty()) range = {std::make_shared<torch::jit::Source>(text + '\n'), 0, text.size()};
   torch::jit::ScopePtr& scope = importing_.scopes_by_module[call.module_path];
   if (!scope) scope = module_scope(call.module_path);
   node.setSourceRange(range);

@@ -14,6 +14,7 @@ struct Importing {
   // If set, the graph is to do what Python's does when it is moved to this device: it keeps the devices that it names,
   // and checks them. Otherwise every device becomes the CPU.
   std::optional<c10::Device> plain_move_to{};
+  bool names_calls = false;
 
   std::map<std::string, torch::jit::SourceRange> ranges_by_stack{};
   std::map<std::string, torch::jit::ScopePtr> scopes_by_module{};
@@ -65,6 +66,10 @@ Value* converted(Value* number, const c10::TypePtr& type);
 void import_operator(Scope& scope, const Call& call);
 void import_arithmetic(Scope& scope, const Call& call);
 void import_control_flow(Scope& scope, const Call& call);
+
+// Null unless this is an operator of torchao or PT2E that mpsrun knows.
+using ImportCall = void (*)(Scope&, const Call&);
+ImportCall quantization_operator(const std::string& name);
 
 // "torchvision::nms", if the call is to an operator that libtorch does not know.
 std::optional<std::string> missing_operator(const Call& call);

@@ -113,7 +113,8 @@ class Source : public ModelSource {
   }
 
   torch::jit::Module load(Purpose purpose, Findings& /*findings*/) const override {
-    return build({.checked_rules = purpose == Purpose::Fix ? &rules_ : nullptr});
+    return build(
+        {.checked_rules = purpose == Purpose::Fix ? &rules_ : nullptr, .names_calls = purpose == Purpose::Rewrite});
   }
 
   torch::jit::Module load_for_plain_move(c10::Device device, const std::string& device_type) const override {
@@ -159,6 +160,14 @@ class Source : public ModelSource {
 
   std::optional<Problem> objection_to(const std::vector<c10::IValue>& arguments) const override {
     return rules_.violation(signature_.leaves_of(arguments));
+  }
+
+  std::string program_name() const override { return name_; }
+
+  std::vector<c10::IValue> flat_arguments(const std::vector<c10::IValue>& arguments) const override {
+    std::vector<c10::IValue> values;
+    for (const Leaf& leaf : signature_.leaves_of(arguments)) values.push_back(leaf.value);
+    return values;
   }
 
   void describe(Inspection& inspection) const override {
