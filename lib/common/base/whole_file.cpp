@@ -112,6 +112,12 @@ TemporaryFolder::TemporaryFolder() {
   if (mkdir(folder.c_str(), S_IRWXU) == 0) path_ = folder;
 }
 
+const std::filesystem::path& TemporaryFolder::required_path() const {
+  if (path_.empty())
+    throw Error(ExitCode::CannotWrite, "cannot make a temporary folder", "TMPDIR names another place.");
+  return path_;
+}
+
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);

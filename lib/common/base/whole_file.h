@@ -36,8 +36,9 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
-  // Empty if none could be made.
+  // Empty if none could be made. The second throws CannotWrite then.
   const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& required_path() const;
 
  private:
   std::filesystem::path path_;

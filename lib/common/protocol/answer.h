@@ -116,6 +116,7 @@ struct ComparedModel {
   int64_t file_bytes = 0;
   std::optional<double> median_ms{};  // None on an emulated device.
   std::optional<double> perplexity{};
+  std::optional<double> accuracy{};
 };
 
 struct ModelComparison {
@@ -125,6 +126,7 @@ struct ModelComparison {
   std::optional<double> kl_divergence{};  // Of the second from the first, in nats for a token.
   std::optional<WordErrors> word_errors{};
   std::optional<double> word_error_rate{};
+  std::optional<int64_t> labelled_items{};
 };
 
 }  // namespace mpsrun

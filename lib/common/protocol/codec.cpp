@@ -107,6 +107,7 @@ std::string to_json_line(const Generation& generation) { return print_json(write
 std::string to_json_line(const std::vector<OutputAgreement>& outputs) { return print_json(write(outputs)); }
 
 std::string to_json_line(const PredictionSums& sums) { return print_json(write(sums)); }
+std::string to_json_line(const Quantization& quantization) { return print_json(write(quantization)); }
 
 PredictionSums prediction_sums_from_json(const Json& json) {
   PredictionSums sums;
@@ -118,6 +119,16 @@ std::vector<OutputAgreement> agreements_from_json(const Json& json) {
   std::vector<OutputAgreement> outputs;
   read(json, outputs);
   return outputs;
+}
+
+Quantization quantization_from_json(std::string_view text) {
+  Quantization quantization;
+  try {
+    read(parse_json(text), quantization);
+  } catch (const std::exception& error) {
+    throw Error(ExitCode::BadInput, concat("it is damaged: ", error.what()));
+  }
+  return quantization;
 }
 
 Report report_from_json(std::string_view text) {

@@ -25,10 +25,12 @@ std::string to_json_line(const TaskAnswer& answer);
 std::string to_json_line(const Generation& generation);
 std::string to_json_line(const std::vector<OutputAgreement>& outputs);
 std::string to_json_line(const PredictionSums& sums);
+std::string to_json_line(const Quantization& quantization);
 std::vector<OutputAgreement> agreements_from_json(const Json& json);
 PredictionSums prediction_sums_from_json(const Json& json);
 
-// Throws BadInput.
+// Both throw BadInput.
+Quantization quantization_from_json(std::string_view text);
 Report report_from_json(std::string_view text);
 
 }  // namespace mpsrun

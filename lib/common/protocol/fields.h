@@ -187,6 +187,7 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("inputs", job.inputs);
   field("seed", job.seed);
   field("dtype", job.dtype);
+  field("quantize", job.quantize);
   field("float64", job.float64);
   field("fallback", job.fallback);
   field("workarounds", job.workarounds);
@@ -198,6 +199,7 @@ void fields(Is<Job> auto& job, auto&& field) {
   field("output", job.output);
   field("expect", job.expect);
   field("repro", job.repro);
+  field("rewriter", job.rewriter);
   field("preprocessing", job.preprocessing);
   field("labels", job.labels);
   field("top", job.top);
@@ -584,6 +586,30 @@ void fields(Is<PredictionSums> auto& record, auto&& field) {
   field("predicted_tokens", record.predicted_tokens);
 }
 
+void fields(Is<QuantizationCost> auto& record, auto&& field) {
+  field("sample", record.sample);
+  field("is_built_in", record.is_built_in);
+  field("items", record.items);
+  field("tokens", record.tokens);
+  field("kl_divergence", record.kl_divergence);
+  field("original_perplexity", record.original_perplexity);
+  field("perplexity", record.perplexity);
+  field("top_agreement", record.top_agreement);
+  field("rank_agreement", record.rank_agreement);
+  field("min_cosine", record.min_cosine);
+  field("max_abs_error", record.max_abs_error);
+}
+
+void fields(Is<Quantization> auto& record, auto&& field) {
+  field("scheme", record.scheme);
+  field("is_stored", record.is_stored);
+  field("weights_in_4_bits", record.weights_in_4_bits);
+  field("weights_in_8_bits", record.weights_in_8_bits);
+  field("bytes_before", record.bytes_before);
+  field("bytes_after", record.bytes_after);
+  field("cost", record.cost);
+}
+
 void fields(Is<ComparedModel> auto& record, auto&& field) {
   field("path", record.path);
   field("flags", record.flags);
@@ -592,6 +618,7 @@ void fields(Is<ComparedModel> auto& record, auto&& field) {
   field("file_bytes", record.file_bytes);
   field("median_ms", record.median_ms);
   field("perplexity", record.perplexity);
+  field("accuracy", record.accuracy);
 }
 
 void fields(Is<ModelComparison> auto& record, auto&& field) {
@@ -601,6 +628,7 @@ void fields(Is<ModelComparison> auto& record, auto&& field) {
   field("kl_divergence", record.kl_divergence);
   field("word_errors", record.word_errors);
   field("word_error_rate", record.word_error_rate);
+  field("labelled_items", record.labelled_items);
 }
 
 void fields(Is<Report> auto& report, auto&& field) {
@@ -619,6 +647,7 @@ void fields(Is<Report> auto& report, auto&& field) {
   field("outputs", report.outputs);
   field("answer", report.answer);
   field("generation", report.generation);
+  field("quantization", report.quantization);
   field("findings", report.findings);
   field("comparison", report.comparison);
   field("optimization", report.optimization);
@@ -658,6 +687,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("messages", record.messages);
   field("request_keys", record.request_keys);
   field("row", record.row);
+  field("label", record.label);
   field("file_stem", record.file_stem);
   field("defect", record.defect);
   field("keeps_files", record.keeps_files);

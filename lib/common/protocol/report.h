@@ -12,6 +12,7 @@
 #include "protocol/finding.h"
 #include "protocol/health.h"
 #include "protocol/inspection.h"
+#include "protocol/quantization.h"
 #include "protocol/speed.h"
 
 namespace mpsrun {
@@ -163,6 +164,7 @@ struct Report {
   std::optional<std::vector<ValueInfo>> outputs;
   std::optional<TaskAnswer> answer;
   std::optional<Generation> generation;
+  std::optional<Quantization> quantization;
   Findings findings;
   std::optional<Comparison> comparison;
   std::optional<PlanInfo> optimization;

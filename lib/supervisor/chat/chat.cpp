@@ -13,6 +13,7 @@
 #include "batch/line_items.h"
 #include "chat/line_editor.h"
 #include "process/stop_signals.h"
+#include "protocol/quantization.h"
 
 namespace mpsrun {
 namespace {
@@ -50,6 +51,10 @@ class Chat {
   void converse() {
     if (!listen_until([&] { return worker_.takes_items(); })) return;
     show_new_warnings();
+    if (const std::optional<Quantization>& quantization = worker_.last().report.quantization;
+        quantization && quantization->cost && !quantization->is_stored)
+      display_.show_remark(concat("cost of --quantize: ", describe_figures(*quantization->cost), ", ",
+                                  describe_sample(*quantization->cost)));
     if (is_at_terminal_)
       display_.show_remark(concat(job_.model, " on ", device_label(worker_.last().report),
                                   ". /new starts again, Ctrl-C stops an answer, and Ctrl-D ends."));

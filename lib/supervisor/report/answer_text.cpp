@@ -79,7 +79,8 @@ void add_compare_sections(Page& page, const Report& report) {
                       {device_label(model.device, model.engine)},
                       {format_bytes(model.file_bytes)},
                       {model.median_ms ? format_time(*model.median_ms) : ""},
-                      {model.perplexity ? "perplexity " + format_number(*model.perplexity, 5) : ""}});
+                      {model.perplexity ? "perplexity " + format_number(*model.perplexity, 5) : ""},
+                      {model.accuracy ? "accuracy " + percent(*model.accuracy) : ""}});
   }
   page.section({"Models", Style::Bold}, models);
   const BatchSummary items = report.batch.value_or(BatchSummary());

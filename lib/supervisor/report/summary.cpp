@@ -9,6 +9,7 @@
 #include "report/findings_text.h"
 #include "report/health_text.h"
 #include "report/inspection_text.h"
+#include "report/quantization_text.h"
 #include "report/speed_text.h"
 
 namespace mpsrun {
@@ -179,6 +180,7 @@ std::string render_summary(const Report& report, const SummaryOptions& options) 
   if (report.outputs) section("Top", top_rows(*report.outputs, options));
   if (report.answer) section("Answer", answer_rows(*report.answer));
   if (report.generation) section("Tokens", generation_rows(*report.generation));
+  if (report.quantization) add_quantization_sections(page, *report.quantization);
   section("Notes", finding_rows(report.findings, Severity::Note, options.complete));
   section("Repaired", finding_rows(report.findings, Severity::Repaired, options.complete), Style::Good);
   section("Warnings", finding_rows(report.findings, Severity::Warning, options.complete), Style::Caution);

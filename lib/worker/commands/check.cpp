@@ -1,6 +1,7 @@
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
+#include "commands/quantize/output_cost.h"
 #include "graph/adapt/attention_masks.h"
 #include "graph/adapt/hazards.h"
 #include "measure/diagnose/plain_move.h"
@@ -23,12 +24,6 @@ std::optional<Call> bind_if_possible(LoadedModel& model, const Job& job, Context
          .hint = "Give them with -i, to check limits that depend on shapes too."});
     return std::nullopt;
   }
-}
-
-Job without_prompt(Job job) {
-  job.inputs.clear();
-  job.text = {};
-  return job;
 }
 
 // What `run` would do with one set of flags. A refusal does not end the check, which lists everything at once.
@@ -122,6 +117,7 @@ void check_model(const Job& job, Context& context) {
   // Of a language model, its own sample shows the hazards, and a short generation all else.
   const bool generates = generates_text(model, job.answer.task);
   const std::optional<Call> call = bind_if_possible(model, generates ? without_prompt(job) : job, context);
+  if (call && !generates) report_cost(model, *call, job, context);
   const FrozenModel frozen =
       freeze_reported(model, call ? std::optional(call->inputs) : std::nullopt, *device, job, context);
 

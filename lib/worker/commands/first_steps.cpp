@@ -2,6 +2,7 @@
 
 #include "base/fingerprint.h"
 #include "base/text.h"
+#include "commands/quantize/savings.h"
 #include "commands/run/race.h"
 #include "device/mps_rules.h"
 #include "engine/mlx/device.h"
@@ -47,6 +48,7 @@ LoadedModel load_model(const Job& job, Context& context) {
                             job.once ? "" : file_fingerprint(opened.file.path())};
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());
+  report_quantization(model, job, context);
   if (job.answer.needs_cues && stated_task(model, job.answer.task).task != Task::Transcribe)
     throw Error(ExitCode::BadInput,
                 concat("subtitles need a model that transcribes, which ", job.model, " does not do"),

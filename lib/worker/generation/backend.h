@@ -57,6 +57,7 @@ class Backend {
   // What the way that it has taken is worth telling, once that has given a result.
   Findings take_findings();
   std::optional<std::vector<std::string>> repair_flags() const;
+  const Workarounds& workarounds() const { return options_.session.adapt.workarounds; }
 
  private:
   void choose_engine();

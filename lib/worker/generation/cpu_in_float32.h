@@ -20,6 +20,13 @@ class CpuInFloat32 {
     return *(interpreter_ = std::make_unique<Interpreter>(wide, cpu_device()));
   }
 
+  // With copies of inputs in any dtype.
+  c10::IValue call(const Stack& inputs) {
+    return get().call(map_tensors(inputs, [](const at::Tensor& input) {
+      return input.to(input.is_floating_point() ? at::kFloat : input.scalar_type(), false, true);
+    }));
+  }
+
  private:
   Program frozen_;
   std::unique_ptr<Interpreter> interpreter_;

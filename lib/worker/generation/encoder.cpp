@@ -32,9 +32,7 @@ std::optional<LeafComparison> Encoder::find_mismatch(const Source& source, const
   progress_.enter(Stage::Cpu);
   std::vector<at::Tensor> right;
   try {
-    right = tensors_in(on_cpu_.get().call(map_tensors(source.inputs, [](const at::Tensor& input) {
-      return input.to(input.is_floating_point() ? at::kFloat : input.scalar_type(), false, true);
-    })));
+    right = tensors_in(on_cpu_.call(source.inputs));
   } catch (const std::exception& error) {
     throw Error(ExitCode::FailsOnCpu, explain_exception(error));
   }

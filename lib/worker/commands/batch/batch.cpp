@@ -1,10 +1,13 @@
 #include "commands/batch/group_runner.h"
 #include "commands/batch/item_threads.h"
+#include "commands/batch/joining.h"
 #include "commands/batch/memory_watch.h"
 #include "commands/batch/waiting_items.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
+#include "commands/quantize/output_cost.h"
+#include "commands/quantize/savings.h"
 
 namespace mpsrun {
 namespace {
@@ -64,6 +67,7 @@ void batch_model(const Job& job, Context& context) {
   ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, fitted, context).program, *device,
                     fitted, context);
   GroupRunner groups(runner, fitted.batch.size, report.findings);
+  const auto cost = has_cost_to_report(context) ? std::make_unique<OutputCost>(model, job, context) : nullptr;
   context.enter(Stage::Items);
 
   ItemThreads threads(binder, encoder, fitted.batch.size, context);
@@ -74,7 +78,10 @@ void batch_model(const Job& job, Context& context) {
     if (group.empty()) break;
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
-    for (BoundItem& item : group) run_further_windows(item, runner, encoder, fitted.batch);
+    for (BoundItem& item : group) {
+      run_further_windows(item, runner, encoder, fitted.batch);
+      if (cost && !item.error) cost->add(pieces_of(item, fitted.batch.chunk).front());
+    }
     runner.report_findings();
     // A new worker would have to run every item again, to rebuild a carried state.
     group.front().worker_has_grown =

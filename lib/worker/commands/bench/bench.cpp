@@ -8,6 +8,7 @@
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
+#include "commands/quantize/output_cost.h"
 #include "data/tensor/dtype.h"
 #include "engine/mlx/device.h"
 #include "graph/runtime/exceptions.h"
@@ -59,6 +60,7 @@ class Bench {
         own_dtype_(dtype_name(main_dtype(model_.weights()).value_or(at::kFloat))) {}
 
   void run() {
+    report_cost(model_, given_, job_, context_);
     report_.timings = {.load_ms = model_.load_ms(), .optimize_ms = frozen_.freeze_ms};
     std::set<int64_t> sizes(job_.bench.batch_sizes.begin(), job_.bench.batch_sizes.end());
     if (sizes.empty()) sizes = {batch_size_of(given_.inputs)};

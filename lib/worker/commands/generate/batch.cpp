@@ -51,6 +51,7 @@ void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& m
     ItemResult result;
     try {
       const Prompt prompt = setup.prompt_of_item(*item, job.generation);
+      setup.add_to_cost(*item);
       ++count;
       const bool has_turn = count <= first_items_checked || count % job.batch.check_every == 0;
       TokenChecks checks = has_turn ? TokenChecks::FirstTokens : TokenChecks::NewShapes;

@@ -23,12 +23,8 @@ struct PredictingSide {
     generator = setup.make_generator(side.device, options, GenerationRules{{}, tokens_timed});
   }
 
-  // A text is taken as it is, since a template's markup would count for the perplexity.
   Prompt prompt_of(const Item& item) const {
-    GenerationOptions options = job.generation;
-    const std::string path = item.is_whole_call && !job.inputs.empty() ? job.inputs.front() : item.path;
-    options.raw = item.messages.empty() && !is_named_like_conversation(path);
-    Prompt prompt = setup.prompt_of_item(item, options);
+    Prompt prompt = setup.prompt_of_item_as_text(item);
     const TokenIds& ids = prompt.tokens;
     if (ids.empty()) throw Error(ExitCode::BadInput, "the text has no tokens");
     if (const int64_t context = setup.model().form().context(); std::ssize(ids) > context)

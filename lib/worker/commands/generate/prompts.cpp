@@ -138,4 +138,12 @@ Prompt PromptReader::of_item(const Item& item, const GenerationOptions& options)
   return of_arguments(bound.arguments);
 }
 
+Prompt PromptReader::of_item_as_text(const Item& item) const {
+  GenerationOptions options = job_.generation;
+  const std::string path = item.is_whole_call && !job_.inputs.empty() ? job_.inputs.front() : item.path;
+  options.raw = item.messages.empty() && !is_named_like_conversation(path);
+  if (options.raw) options.system.reset();
+  return of_item(item, options);
+}
+
 }  // namespace mpsrun

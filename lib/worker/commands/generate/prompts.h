@@ -18,6 +18,9 @@ class PromptReader {
   Prompt of_flags(const GenerationOptions& options, std::vector<ValueInfo>& inputs) const;
   Prompt of_item(const Item& item, const GenerationOptions& options) const;
 
+  // For predicting its own tokens. A text is taken as it is, since a template's markup would count for the perplexity.
+  Prompt of_item_as_text(const Item& item) const;
+
  private:
   Prompt of_text(const std::string& text, const GenerationOptions& options) const;
   Prompt of_text_file(const std::string& path, const GenerationOptions& options) const;

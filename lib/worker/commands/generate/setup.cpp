@@ -4,6 +4,9 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "commands/first_steps.h"
+#include "commands/quantize/output_cost.h"
+#include "commands/quantize/samples.h"
+#include "commands/quantize/savings.h"
 #include "generation/whisper/transcription.h"
 #include "protocol/codec.h"
 
@@ -69,6 +72,7 @@ GenerationSetup::GenerationSetup(const Job& job, LoadedModel& model, Context& co
   refuse_flags_of_others(job, language_model_);
   language_model_.require_suitable(job.generation);
   rules_ = rules_from(language_model_, job.generation, context.report.findings);
+  if (const LoadedModel* encoder = language_model_.encoder()) add_quantized_weights(*encoder, job, context);
 }
 
 Prompt GenerationSetup::prompt_of_flags() const {
@@ -111,14 +115,45 @@ Program GenerationSetup::freeze(LoadedModel& program) {
   return frozen.program;
 }
 
+const FrozenPrograms& GenerationSetup::frozen() {
+  if (frozen_) return *frozen_;
+  LoadedModel* encoder = language_model_.encoder();
+  return frozen_.emplace(
+      FrozenPrograms{freeze(file_), encoder != nullptr ? std::optional(freeze(*encoder)) : std::nullopt});
+}
+
+void GenerationSetup::report_cost() {
+  if (!has_cost_to_report(context_)) return;
+  PredictionCost cost(file_, frozen(), job_, context_);
+  context_.enter(Stage::Cpu);
+  const SourceKind source = language_model_.source_kind();
+  if (has_prompt() || source == SourceKind::Other) {
+    cost.add(prompts_.of_item_as_text({.id = "", .is_whole_call = true}),
+             has_prompt() ? "" : "the file's one sample, which may be noise");
+    return;
+  }
+  const TemporaryFolder folder;
+  const bool hears = source == SourceKind::Recording;
+  try {
+    cost.add(prompts_.of_item(hears ? sample_recording(folder) : sample_prose(), {.raw = true}),
+             hears ? "1 built-in recording" : "1 built-in text");
+  } catch (const Error& error) {
+    context_.add({unknown_cost(error)});
+  }
+}
+
+void GenerationSetup::add_to_cost(const Item& item) {
+  if (!has_cost_to_report(context_)) return;
+  if (!cost_of_items_) cost_of_items_ = std::make_unique<PredictionCost>(file_, frozen(), job_, context_);
+  if (!cost_of_items_->has_enough()) cost_of_items_->add(prompts_.of_item_as_text(item));
+}
+
 std::unique_ptr<Generator> GenerationSetup::make_generator(const SharedDevice& device, const BackendOptions& options,
                                                            const GenerationRules& rules) {
-  if (!frozen_) {
-    LoadedModel* encoder = language_model_.encoder();
-    frozen_ = {freeze(file_), encoder != nullptr ? std::optional(freeze(*encoder)) : std::nullopt};
-  }
+  if (!frozen_ && job_.command != Command::Batch && !job_.reference_only) report_cost();
+  const FrozenPrograms& programs = frozen();
   const double start_ms = now_milliseconds();
-  auto generator = std::make_unique<Generator>(language_model_, *frozen_, device, options, rules, context_);
+  auto generator = std::make_unique<Generator>(language_model_, programs, device, options, rules, context_);
   std::optional<Timings>& timings = context_.report.timings;
   if (timings && !timings->move_ms && device->is_timed()) timings->move_ms = now_milliseconds() - start_ms;
   return generator;

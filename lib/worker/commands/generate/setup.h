@@ -3,6 +3,7 @@
 
 #include "commands/generate/commands.h"
 #include "commands/generate/prompts.h"
+#include "commands/quantize/prediction_cost.h"
 #include "generation/generator.h"
 
 namespace mpsrun {
@@ -23,6 +24,7 @@ class GenerationSetup {
   Prompt prompt_of_item(const Item& item, const GenerationOptions& options) const {
     return prompts_.of_item(item, options);
   }
+  Prompt prompt_of_item_as_text(const Item& item) const { return prompts_.of_item_as_text(item); }
 
   // Without a recording's further windows, and with the tokens that Whisper would start from.
   Prompt first_prompt_of_flags() const;
@@ -30,6 +32,11 @@ class GenerationSetup {
   // For a run that is to be short unless the user says otherwise.
   GenerationRules short_rules() const;
   bool has_prompt() const { return prompts_.has_flags(); }
+
+  // Of --quantize, on the prompt of the flags or a built-in one. The first generator does that by itself, except for a
+  // batch, which adds its items.
+  void report_cost();
+  void add_to_cost(const Item& item);
 
   BackendOptions backend_options() const;
   std::unique_ptr<Generator> make_generator(const SharedDevice& device, const BackendOptions& options,
@@ -46,6 +53,7 @@ class GenerationSetup {
 
  private:
   Program freeze(LoadedModel& program);
+  const FrozenPrograms& frozen();
 
   const Job& job_;
   LoadedModel& file_;
@@ -54,6 +62,7 @@ class GenerationSetup {
   PromptReader prompts_;
   GenerationRules rules_;
   std::optional<FrozenPrograms> frozen_;
+  std::unique_ptr<PredictionCost> cost_of_items_;
 };
 
 // Adds the first few to those of the report.

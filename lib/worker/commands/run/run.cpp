@@ -5,6 +5,7 @@
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
+#include "commands/quantize/output_cost.h"
 #include "commands/run/expectation.h"
 #include "commands/run/long_recording.h"
 #include "commands/run/python_sample.h"
@@ -129,6 +130,7 @@ void run_model(const Job& job, Context& context) {
   const Answerer answerer(model, job.labels, job.top, job.answer);
   const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
   if (job.reference_only) return;
+  report_cost(model, call, job, context);
 
   const FrozenModel frozen = freeze_reported(model, call.inputs, *device, job, context);
   timings.optimize_ms = frozen.freeze_ms;
@@ -157,7 +159,7 @@ void run_model(const Job& job, Context& context) {
   Comparison comparison = run.comparison;
   if (expected) {
     comparison = with_more(run, compare_with_expected(outputs, *expected, media, criteria, *run.noise), criteria);
-  } else if (call.prepared.is_example) {
+  } else if (call.prepared.is_example && model.quantized_weights().empty()) {
     comparison = with_more(run, compare_with_python(model, run.outputs, criteria, *run.noise), criteria);
   }
   report.comparison = comparison;
