@@ -52,6 +52,16 @@ def save_checkpoint(name: str, folder: Path, device: str) -> None:
         save_language_model(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16), folder)
 
 
+def exported_shape(name: str, folder: Path, device: str) -> Path:
+    """The checkpoint's folder, with model.pt2 in it."""
+    own = folder / name
+    if not (own / "tokenizer.json").exists():
+        save_checkpoint(name, own, device)
+    if not (own / "model.pt2").exists():
+        subprocess.run([MPSRUN, "export", own, "-o", own / "model.pt2", "-q"], check=True)
+    return own
+
+
 def bytes_of_cache(name: str, tokens: int) -> int:
     sizes: dict[str, Any] = dict(zip(SIZES, SHAPES[name][1:], strict=True))
     return int(2 * 2 * sizes["num_hidden_layers"] * sizes["num_key_value_heads"] * sizes["head_dim"] * tokens)
@@ -159,11 +169,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(MLX_USE_CUDA_GRAPHS="0", HF_HUB_DISABLE_PROGRESS_BARS="1")
     for name in options.models:
-        folder = options.folder / name
-        if not (folder / "tokenizer.json").exists():
-            save_checkpoint(name, folder, options.device)
-        if not (folder / "model.pt2").exists():
-            subprocess.run([MPSRUN, "export", folder, "-o", folder / "model.pt2", "-q"], check=True)
+        folder = exported_shape(name, options.folder, options.device)
         print(name, flush=True)
         if "speed" in options.parts:
             measure_speed(folder, options.device, options.rounds)

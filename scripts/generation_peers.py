@@ -1,4 +1,4 @@
-"""The peers of benchmark_generation.py: generation_peers.py transformers|mlx-lm FOLDER DEVICE NEW_TOKENS
+"""The peers of benchmark_generation.py: generation_peers.py transformers|mlx-lm|mlx-lm-int4 FOLDER DEVICE NEW_TOKENS
 
 Each answers a line such as {"text": "..."} as `mpsrun batch` does, with its speed.
 """
@@ -7,6 +7,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,24 @@ def with_transformers(folder: str, device: str, count: int) -> Generate:
     return generate
 
 
-def with_mlx_lm(folder: str, _device: str, count: int) -> Generate:
+def model_of_mlx_lm(folder: str, *, quantized: bool) -> Any:
+    """Its default is 4 bits in groups of 64."""
+    import mlx.core as mx
+    from mlx_lm.utils import load_model, quantize_model
+
+    model, config = load_model(Path(folder))
+    if quantized:
+        model, _ = quantize_model(model, config, group_size=None, bits=None)
+        mx.eval(model.parameters())
+    return model
+
+
+def with_mlx_lm(folder: str, _device: str, count: int, *, quantized: bool = False) -> Generate:
     import mlx.core as mx
     from mlx_lm.generate import generate_step
-    from mlx_lm.utils import load_model
     from tokenizers import Tokenizer
 
-    model, _ = load_model(Path(folder))
+    model = model_of_mlx_lm(folder, quantized=quantized)
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
     return lambda text: [
         time.perf_counter() for _ in generate_step(mx.array(tokenizer.encode(text).ids), model, max_tokens=count)
@@ -57,7 +69,12 @@ def with_mlx_lm(folder: str, _device: str, count: int) -> Generate:
 
 def main() -> None:
     peer, folder, device, count = sys.argv[1:]
-    generate = {"transformers": with_transformers, "mlx-lm": with_mlx_lm}[peer](folder, device, int(count))
+    peers: dict[str, Callable[[str, str, int], Generate]] = {
+        "transformers": with_transformers,
+        "mlx-lm": with_mlx_lm,
+        "mlx-lm-int4": partial(with_mlx_lm, quantized=True),
+    }
+    generate = peers[peer](folder, device, int(count))
     for line in sys.stdin:
         start = time.perf_counter()
         times = generate(json.loads(line)["text"])

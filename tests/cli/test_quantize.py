@@ -116,7 +116,8 @@ def test_the_other_commands_tell_the_cost(layers, command):
     scheme, folder, _, _ = layers
     flags = {"check": [], "diff": ["-d", DEVICE], "bench": ["-d", DEVICE, "--iterations", 2, "--warmup", 0]}[command]
     result = mpsrun(command, folder / "exported.pt2", "--quantize", scheme, *flags)
-    assert 0.98 < result.report["quantization"]["cost"]["min_cosine"] < 1
+    report = result.report["items"][0] if command == "check" else result.report
+    assert 0.98 < report["quantization"]["cost"]["min_cosine"] < 1
 
 
 @only_on_emulator
@@ -233,8 +234,8 @@ def test_arithmetic_on_codes_keeps_its_meaning(save, engine):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_memory_grows_by_little_more_than_the_file(save, scheme):
     peaks, sizes = {}, []
-    for count in [1, 6]:
-        original = save(exported(Blocks(count, 1024), torch.randn(1, 4, 1024)))
+    for count in [1, 5]:
+        original = save(exported(Blocks(count, 2048), torch.randn(1, 4, 2048)))
         fix(original, "--quantize", scheme)
         sizes.append(Path("fixed.pt2").stat().st_size)
         for engine in ENGINES:
