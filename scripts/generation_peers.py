@@ -7,6 +7,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ def model_of_mlx_lm(folder: str, *, quantized: bool) -> Any:
 
     model, config = load_model(Path(folder))
     if quantized:
-        model, _ = quantize_model(model, config, group_size=None, bits=None)
+        with redirect_stdout(sys.stderr):
+            model, _ = quantize_model(model, config, group_size=None, bits=None)
         mx.eval(model.parameters())
     return model
 
