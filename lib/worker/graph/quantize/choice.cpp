@@ -23,9 +23,9 @@ constexpr double share_with_outliers = 0.05;
 constexpr double largest_share_of_last_layer = 1.0 / 3;
 constexpr double largest_share_of_table = 0.02;
 
-double values_in(const Candidate& candidate) { return static_cast<double>(candidate.matrix.numel()); }
+double values_in(const FloatingWeight& candidate) { return static_cast<double>(candidate.matrix.numel()); }
 
-std::set<size_t> with_worst_outliers(const std::vector<Candidate>& candidates, const std::vector<double>& crests) {
+std::set<size_t> with_worst_outliers(const std::vector<FloatingWeight>& candidates, const std::vector<double>& crests) {
   std::vector<size_t> order;
   double room = 0;
   for (size_t i = 0; i < candidates.size(); ++i) {
@@ -42,7 +42,7 @@ std::set<size_t> with_worst_outliers(const std::vector<Candidate>& candidates, c
   return chosen;
 }
 
-PackedWeight in_few_bits(const Candidate& candidate, double all_values) {
+PackedWeight in_few_bits(const FloatingWeight& candidate, double all_values) {
   const double share = values_in(candidate) / all_values;
   const int64_t columns = candidate.matrix.size(1);
   const bool is_cheap_to_spare = (candidate.gives_outputs && share <= largest_share_of_last_layer) ||
@@ -54,10 +54,10 @@ PackedWeight in_few_bits(const Candidate& candidate, double all_values) {
 
 }  // namespace
 
-std::vector<std::optional<PackedWeight>> quantize_weights(const std::vector<Candidate>& candidates, int64_t bits) {
+std::vector<std::optional<PackedWeight>> quantize_weights(const std::vector<FloatingWeight>& candidates, int64_t bits) {
   std::vector<double> crests;
   double all_values = 0;
-  for (const Candidate& candidate : candidates) {
+  for (const FloatingWeight& candidate : candidates) {
     crests.push_back(candidate.matrix.size(1) < small_group ? NAN : crest_factor(candidate.matrix));
     all_values += values_in(candidate);
   }

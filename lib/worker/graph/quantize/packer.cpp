@@ -161,7 +161,7 @@ void Packer::quantize(const std::vector<WeightedLayer>& layers, const std::vecto
            !std::ranges::all_of(readers[identity], is_transposed);
   });
 
-  std::vector<Candidate> candidates;
+  std::vector<FloatingWeight> candidates;
   for (const std::string& identity : in_order) {
     const WeightedLayer& first = layers[readers[identity].front()];
     candidates.push_back({first.has_outputs_in_columns ? first.stored.t() : first.stored, is_embedding(*first.node),
