@@ -49,8 +49,9 @@ bool is_blank_line(std::string_view line) { return trim(without_byte_order_mark(
 void rearrange_lines_of(const std::string& path, const std::vector<size_t>& order, const std::string& main) {
   std::vector<std::pair<uint64_t, uint64_t>> extents;
   LineReader lines(path);
-  for (uint64_t offset = 0; const auto line = lines.next(); offset += line->size() + 1) {
+  for (uint64_t offset = 0; const auto line = lines.next();) {
     if (!is_blank_line(*line)) extents.emplace_back(offset, line->size() + 1);
+    offset += line->size() + 1;
   }
   const FileWindow old(path);
   const WholeFile file(path, main);
