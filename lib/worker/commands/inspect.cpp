@@ -1,6 +1,7 @@
 #include "base/fingerprint.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
+#include "commands/quantize/savings.h"
 #include "graph/import/inspection.h"
 #include "graph/import/missing_operator.h"
 
@@ -53,6 +54,7 @@ void inspect_model(const Job& job, Context& context) {
   });
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());
+  report_quantization(model, job, context);
   found.operators = operators_in(model);
   found.state = state_in(model);
 
