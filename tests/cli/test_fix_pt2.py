@@ -53,6 +53,21 @@ def test_control_flow_and_dynamic_sizes_are_kept(save, decomposed):
         assert_saved("out.npz", expected)
 
 
+class Views(nn.Module):
+    def forward(self, x, y):
+        y.view(-1)[1:].add_(1)
+        return x.view(-1) * 2, y
+
+
+def test_a_view_takes_another_devices_strides_unless_it_is_written_through(save):
+    x, y = torch.randn(2, 3), torch.zeros(2, 3)
+    fix(save(exported(Views(), x, y)))
+    fixed, by_columns = torch.export.load("fixed.pt2").module(), x.t().contiguous().t()
+    torch.testing.assert_close(fixed(by_columns, y.clone()), Views()(x, y.clone()))
+    with pytest.raises(RuntimeError, match="view size"):
+        fixed(x, by_columns)
+
+
 AWKWARD = [name for name, case in CASES.items() if case.original and name not in BEYOND_PYTHON]
 
 

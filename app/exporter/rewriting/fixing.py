@@ -10,6 +10,7 @@ from rewriting.packing import pack_weights
 from rewriting.placing import forget_devices, place_program
 from rewriting.program import Program
 from rewriting.reloading import load_programs, run_program
+from rewriting.views import turn_views_into_reshapes
 from rewriting.workarounds import compute_in_float32, make_masks_safe, make_operands_contiguous
 from saving import SAMPLE_OUTPUTS, kept_outputs
 from subject import FAILS_ON_CPU, FAILS_ON_DEVICE, RefusalError, first_line, require
@@ -35,6 +36,7 @@ def repair(program: Program, repairs: Json, folder: Path) -> None:
     forget_devices(program.graph)
     for graph in with_subgraphs(program.graph):
         graph.mark_calls({kind: set(repairs.get(kind, [])) for kind in ("on_host", "contiguous", "in_float32")})
+    turn_views_into_reshapes(program.graph)
     pack_weights(program, repairs.get("quantized", []), folder)
     for cast in repairs.get("casts", []):
         cast_program(program, Cast(**cast))
