@@ -1,6 +1,7 @@
 """The manual's commands are real: each is run, on stand-ins for the files that it names, and prints what is shown."""
 
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -136,6 +137,23 @@ def test_commands_print_what_the_page_shows(page, tutorial_models):
         code = process.returncode
         assert is_shown_by(shown, process.stdout), f"$ {command}\n{process.stdout}"
         assert code == 0 or "error" in process.stdout
+
+
+@pytest.mark.usefixtures("samples")
+def test_the_tutorials_fixed_file_runs_in_pytorch_2_16(tutorial_models):
+    shutil.copytree(tutorial_models, ".", dirs_exist_ok=True)
+    (command,) = (command for command, _ in transcript_of(ROOT / "docs/tutorial.md") if " fix " in command)
+    assert shell(command).returncode == 0
+    model, x = runpy.run_path(ROOT / "models/tutorial.py")["Spotter"](), torch.randn(5, 1, 20, 50)
+    model.load_state_dict(torch.export.load("spotter.pt2").state_dict)
+    torch.save((x, model(x)), "eager.pt")
+    program = """
+import torch
+assert torch.__version__.startswith("2.16."), torch.__version__
+x, expected = torch.load("eager.pt")
+torch.testing.assert_close(torch.export.load("spotter-mps.pt2").module()(x), expected)
+"""
+    subprocess.run([ROOT / ".deps/newest/bin/python", "-c", program], check=True)
 
 
 def test_only_measurements_may_differ_from_the_page():
