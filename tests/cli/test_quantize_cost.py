@@ -86,6 +86,12 @@ def test_a_language_model_on_the_users_prompt(speller, engine):
         assert_cost(cost_of(result), own_cost(model, rounded, TEXT))
 
 
+def test_a_decoder_that_writes_to_its_caches_keeps_its_stored_weights_small(speller):
+    operators = mpsrun("inspect", speller[1] / "fixed.pt2").report["inspection"]["operators"]
+    counts = {each["op"]: each["count"] for each in operators}
+    assert (counts["mpsrun::packed_linear"], counts["mpsrun::packed_embedding"]) == (2, 1)
+
+
 def test_a_batch_adds_up_its_first_prompts(speller):
     scheme, folder, model, rounded = speller
     texts = [TEXT[i:] for i in range(6)]

@@ -75,8 +75,9 @@ bool is_only_a_recurrent_weight(const Value* tensor) {
          });
 }
 
-std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
-  const torch::jit::AliasDb aliases(graph);
+namespace {
+
+std::set<const Value*> written_values_by(const torch::jit::AliasDb& aliases, const std::shared_ptr<Graph>& graph) {
   std::set<const Value*> written;
   const std::vector<Value*> values = all_values(*graph);
   std::vector<const Value*> outliving(graph->inputs().begin(), graph->inputs().end());
@@ -93,6 +94,16 @@ std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
     return value->node()->kind() == c10::prim::Constant && is_only_a_recurrent_weight(value);
   });
   return written;
+}
+
+}  // namespace
+
+std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph) {
+  return written_values_by(torch::jit::AliasDb(graph), graph);
+}
+
+std::set<const Value*> written_values_once_frozen(const std::shared_ptr<Graph>& graph) {
+  return written_values_by(torch::jit::AliasDb(graph, true), graph);
 }
 
 std::set<const Value*> written_in_call(const std::shared_ptr<Graph>& graph) {

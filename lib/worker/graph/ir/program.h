@@ -27,6 +27,9 @@ bool is_only_a_recurrent_weight(const Value* tensor);
 // An input, attribute or constant that is a container counts if one of its items does.
 std::set<const Value*> written_values(const std::shared_ptr<Graph>& graph);
 
+// The same, as freezing reads it: an attribute shares no memory with an argument, such as a list of caches.
+std::set<const Value*> written_values_once_frozen(const std::shared_ptr<Graph>& graph);
+
 // The same for a call whose tensors share no memory with the model's, as no uploaded input does. libtorch would take a
 // write to the state for one to each input too.
 std::set<const Value*> written_in_call(const std::shared_ptr<Graph>& graph);

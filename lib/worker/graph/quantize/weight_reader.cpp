@@ -98,7 +98,7 @@ std::optional<PackedWeight> finished(const Reading& reading) {
 class Reader {
  public:
   Reader(const Program& method, const WeightChanges& changes)
-      : self_(method.self), changes_(changes), written_(written_values(method.graph)) {}
+      : self_(method.self), changes_(changes), written_(written_values_once_frozen(method.graph)) {}
 
   Read read(const Value* value, int steps = most_steps) const {
     if (const auto known = stored(value)) return known->isTensor() ? start_from(known->toTensor()) : std::nullopt;
