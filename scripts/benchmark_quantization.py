@@ -52,13 +52,13 @@ def measure_files(folder: Path) -> None:
     tiny = save_blocks(1, 64, folder / "tiny.pt2")
     for name in MODELS:
         flags = ["--text", "Hello", "--raw", "--max-new-tokens", 2] if name == SMOL else []
-        for scheme in SCHEMES:
+        for scheme in ["", *SCHEMES]:
             path = exported(name, folder, scheme)
-            size = path.stat().st_size
-            print(f"{name}, {scheme}: {size / 1e6:.1f} MB", report_of("inspect", path)["quantization"]["cost"])
+            cost = report_of("inspect", path).get("quantization", {}).get("cost", "")
+            print(f"{name} {scheme}: {path.stat().st_size / 1e6:.1f} MB {cost}")
             for engine in ("libtorch", "mlx"):
                 growth = peak(path, engine, *flags) - peak(tiny, engine)
-                print(f"  memory on {engine}, beyond a tiny model's, over the file: {growth / size:.2f}", flush=True)
+                print(f"  peak memory on {engine}, beyond a tiny model's: {growth / 1e6:.0f} MB", flush=True)
 
 
 def divergences_of_mlx_lm(checkpoint: str, lengths: list[int]) -> list[float]:
