@@ -1,6 +1,7 @@
 """The Python half of `mpsrun export`.
 
-It takes NAME, the file to write, the one that the user has named, the path of mpsrun and "quiet" or "loud", and writes a report to descriptor 3.
+It takes NAME, the file to write, the one that the user has named,
+the path of mpsrun and "quiet" or "loud", and writes a report to descriptor 3.
 """
 
 import json

@@ -1,9 +1,7 @@
 """A fixed .pt2 runs in Python after a plain load and .to(), and is otherwise the same program."""
 
-import json
 import os
 import pickle
-import zipfile
 from collections import namedtuple
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import torch
 from awkward_models import CASES
 from building import exported, rewritten, traced, with_json_changed
 from decoders import Attender, generate, ids_of
-from harness import DEVICE, REAL_DEVICE, assert_saved, diff, invoke, mpsrun, run, tensor_leaves
+from harness import DEVICE, REAL_DEVICE, assert_saved, diff, mpsrun, run, tensor_leaves
 from quantizing import after_plain_move, fix, stored_weights
 from test_pt2 import ANY_BATCH, BEYOND_PYTHON, MODELS, in_python
 from torch import nn
@@ -282,7 +280,7 @@ def test_what_python_gets_from_the_file_decides(save):
         "import torch\nown = torch.library.Library('aten', 'IMPL')\nown.impl('tanh', torch.sin, 'CPU')\n"
     )
     arguments = ["fix", save(exported(nn.Tanh(), torch.randn(9))), "-o", "fixed.pt2"]
-    assert "on cpu output differs" in mpsrun(*arguments, env={"PYTHONPATH": os.getcwd()}, code=1).complaint
+    assert "on cpu output differs" in mpsrun(*arguments, env={"PYTHONPATH": str(Path.cwd())}, code=1).complaint
     assert not Path("fixed.pt2").exists()
 
 

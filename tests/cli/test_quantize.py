@@ -64,7 +64,18 @@ def test_gives_the_eager_models_outputs_for_the_rounded_weights(save, layers, na
 def test_unfrozen_and_in_half_precision(save, layers, engine, flags):
     scheme, folder, _, rounded = layers
     x = ids(2, 9)
-    run(folder / "exported.pt2", "-i", save(x), "--quantize", scheme, *flags, "--engine", engine, "-o", "out.safetensors")
+    run(
+        folder / "exported.pt2",
+        "-i",
+        save(x),
+        "--quantize",
+        scheme,
+        *flags,
+        "--engine",
+        engine,
+        "-o",
+        "out.safetensors",
+    )
     (found,) = pytest.importorskip("safetensors.torch").load_file("out.safetensors").values()
     assert (found - rounded(x)).norm() < 4 * torch.finfo(found.dtype).eps * rounded(x).norm()
 
@@ -100,7 +111,9 @@ def test_groups_of_items_stay_apart(save, layers):
     result = batch(folder / "exported.pt2", "items.jsonl", "--quantize", scheme, "--batch-size", 4)
     assert not result.kinds & {"group_rejected", "items_run_alone"}
     for line, item in zip(result.report["results"], items, strict=True):
-        torch.testing.assert_close(torch.tensor(as_array(line["outputs"][0])).float(), rounded(item), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            torch.tensor(as_array(line["outputs"][0])).float(), rounded(item), atol=1e-4, rtol=1e-4
+        )
     assert result.report["quantization"]["cost"]["items"] == 8
 
 
@@ -132,7 +145,9 @@ def test_mps_gets_its_8_bit_kernel_and_a_fault_of_it_is_found(save):
 
 
 @only_on_emulator
-@pytest.mark.parametrize(("rows", "columns", "stride", "cause"), [(33, 32, 1, "of 32"), (32, 48, 1, "of 32"), (32, 32, 2, "")])
+@pytest.mark.parametrize(
+    ("rows", "columns", "stride", "cause"), [(33, 32, 1, "of 32"), (32, 48, 1, "of 32"), (32, 32, 2, "")]
+)
 def test_the_emulator_enforces_what_the_kernel_demands(save, rows, columns, stride, cause):
     class Direct(nn.Module):
         def __init__(self):
@@ -218,7 +233,11 @@ class Rescales(nn.Module):
     def forward(self, x):
         self.scales.mul_(2)
         weights = [self.codes.float() * self.scales, self.codes.float() * self.by_column, (self.codes * 3).float()]
-        weights += [(self.codes.half() * 0.37).float(), (self.codes.float() * 0.1 - 2).t(), self.codes.float() * 0.1 + 2]
+        weights += [
+            (self.codes.half() * 0.37).float(),
+            (self.codes.float() * 0.1 - 2).t(),
+            self.codes.float() * 0.1 + 2,
+        ]
         return [nn.functional.linear(x, weight) for weight in weights]
 
 

@@ -134,7 +134,9 @@ def test_an_embedder_a_classifier_and_a_reranker_each_in_its_own_terms(save):
     cosine = float(torch.cosine_similarity(model(x), rounded(x)).min())
     agreement = float(model(x).argmax(1).eq(rounded(x).argmax(1)).double().mean())
     assert agreement < 1
-    assert_cost(cost_of(run(path, "-i", save(x), "--quantize", "int4")), {"min_cosine": cosine, "top_agreement": agreement})
+    assert_cost(
+        cost_of(run(path, "-i", save(x), "--quantize", "int4")), {"min_cosine": cosine, "top_agreement": agreement}
+    )
     embedded = cost_of(run(path, "-i", save(x), "--quantize", "int4", "--task", "embed", "--once"))
     assert (embedded["min_cosine"], "top_agreement" in embedded) == (pytest.approx(cosine), False)
     assert "may be noise" in cost_of(run(path, "--quantize", "int4"))["sample"]

@@ -30,7 +30,11 @@ def weights_only():
 
 
 def dynamic():
-    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, Int8DynamicActivationIntxWeightConfig, PerGroup
+    from torchao.quantization import (
+        Int8DynamicActivationInt8WeightConfig,
+        Int8DynamicActivationIntxWeightConfig,
+        PerGroup,
+    )
 
     return {
         "int4": Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)),
@@ -104,7 +108,12 @@ def after_pt2e(model, x, folds=True, **settings):
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"is_per_channel": True}, {"is_per_channel": True, "is_dynamic": True}, {"is_per_channel": True, "folds": False}],
+    [
+        {},
+        {"is_per_channel": True},
+        {"is_per_channel": True, "is_dynamic": True},
+        {"is_per_channel": True, "folds": False},
+    ],
     ids=str,
 )
 def test_pt2es_files(save, settings, engine, without_tf32):
@@ -120,7 +129,9 @@ def test_such_files_can_be_fixed(save):
     x = torch.randn(8, 128)
     for path in [saved_plainly(save, with_recipe(dynamic()["int4"]), x), save(after_pt2e(nn.Linear(128, 64), x))]:
         fix(path)
-        torch.testing.assert_close(after_plain_move("fixed.pt2", x, device="cpu"), after_plain_move(path, x, device="cpu"))
+        torch.testing.assert_close(
+            after_plain_move("fixed.pt2", x, device="cpu"), after_plain_move(path, x, device="cpu")
+        )
 
 
 def test_pickled_weights_are_told_the_line_that_makes_them_plain(save):

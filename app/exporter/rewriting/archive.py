@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
+
 from rewriting.casting import Cast, cast_values
 from rewriting.graph import CPU, Json, code_of, dtype_of
 from rewriting.packing import load_packed
 from rewriting.program import Program, Weight
-from torch.utils import _pytree as pytree
 
 # PyTorch's writer adds the others by itself.
 FORMAT_RECORDS = ("archive_format", "archive_version")

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
+
 from rewriting.graph import (
     KEYWORD,
     Graph,
@@ -21,7 +23,6 @@ from rewriting.graph import (
     written_parameters,
 )
 from rewriting.program import Program
-from torch import Tensor
 
 FILLS = {"masked_fill", "masked_fill_", "fill_", "full", "full_like", "new_full", "where", "scalar_tensor"}
 FILLS |= {"clamp", "clamp_min", "clamp_max"}

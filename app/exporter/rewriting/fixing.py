@@ -3,6 +3,10 @@
 from pathlib import Path
 
 import torch
+from saving import SAMPLE_OUTPUTS, kept_outputs
+from subject import FAILS_ON_CPU, FAILS_ON_DEVICE, RefusalError, first_line, require
+from torch.utils import _pytree as pytree
+
 from rewriting.archive import NewFile, Original, append_extra_file
 from rewriting.casting import Cast, cast_program
 from rewriting.graph import Json, operator_of, with_subgraphs
@@ -12,9 +16,6 @@ from rewriting.program import Program
 from rewriting.reloading import load_programs, run_program
 from rewriting.views import turn_views_into_reshapes
 from rewriting.workarounds import compute_in_float32, make_masks_safe, make_operands_contiguous
-from saving import SAMPLE_OUTPUTS, kept_outputs
-from subject import FAILS_ON_CPU, FAILS_ON_DEVICE, RefusalError, first_line, require
-from torch.utils import _pytree as pytree
 
 # The modules that define the operators of each namespace.
 OPERATOR_MODULES = {
@@ -73,7 +74,9 @@ def run_everywhere(path: Path, request: Json) -> None:
 
 def fix(request: Json, target: Path) -> None:
     original = Original(Path(request["source"]))
-    extras = {name.removeprefix("extra/"): original.read(name) for name in original.records if name.startswith("extra/")}
+    extras = {
+        name.removeprefix("extra/"): original.read(name) for name in original.records if name.startswith("extra/")
+    }
     extras |= {name: text.encode() for name, text in request["extra_files"].items()}
     main = request["programs"].get("model", {})
     has_other_outputs = bool(main.get("quantized") or main.get("casts")) and extras.pop(SAMPLE_OUTPUTS, None)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rewriting.archive import Original
-from rewriting.fixing import write_repaired
 from subject import require
 from torch import Tensor, nn
 from torch.jit._serialization import load
+
+from rewriting.archive import Original
+from rewriting.fixing import write_repaired
 
 PRIMITIVES: dict[str, Any] = {
     "prim::GetAttr": lambda _module: torch.zeros(0),

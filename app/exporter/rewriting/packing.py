@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
 from rewriting.graph import Graph, Json, as_dtype, dense_meta, operands, tensor
 from rewriting.program import Program
 

@@ -1,10 +1,11 @@
 """Makes a program follow Module.to.
 
-Every tensor that MPS can hold is on the model's device, and every other on the CPU. A call that must run on the CPU gets
-copies, and its results go back at once. So a view is always where its base is.
+Every tensor that MPS can hold is on the model's device, and every other on the CPU. A call that must run on the CPU
+gets copies, and its results go back at once. So a view is always where its base is.
 """
 
 import torch
+
 from rewriting.graph import (
     CPU,
     Graph,

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rewriting.graph import Graph, Json, dense_meta, tensor
 from torch import Tensor
+
+from rewriting.graph import Graph, Json, dense_meta, tensor
 
 PATH_KEYS = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 

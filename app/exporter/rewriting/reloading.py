@@ -7,11 +7,12 @@ from typing import Any
 from unittest import mock
 
 import torch
-from rewriting.graph import Json
-from rewriting.placing import mps_holds
 from torch._export.serde import serialize
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
+
+from rewriting.graph import Json
+from rewriting.placing import mps_holds
 
 PLAIN_CONTAINERS = (None, "builtins.tuple", "builtins.list", "builtins.dict")
 

@@ -1,6 +1,7 @@
 """The repairs of single calls: --float32-op, --contiguous-op, and masks that MPS would take for minus infinity."""
 
 import torch
+
 from rewriting.graph import Graph, Json, argument, code_of, has_mark, operands, operator_of, tensor, written_parameters
 
 HALVES = (torch.float16, torch.bfloat16)
