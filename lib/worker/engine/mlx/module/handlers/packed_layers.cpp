@@ -37,8 +37,11 @@ Array widened_weight(Call& call, const Packed& weight) {
 
 bool has_quantized_product(const Packed& weight, Target target) {
   const int size = weight.group_size();
+  // CUDA's kernel for one group in a row would round float32 to TF32.
+  const bool suits_cuda =
+      weight.columns() % 64 == 0 && (size < weight.columns() || weight.scales.dtype() != mx::float32);
   return weight.codes.dtype() == mx::uint8 && (size == 32 || size == 64 || size == 128) &&
-         (!is_cuda(target) || weight.columns() % 64 == 0);
+         (!is_cuda(target) || suits_cuda);
 }
 
 Array packed_linear(Call& call) {
