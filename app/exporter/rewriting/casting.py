@@ -73,7 +73,8 @@ def nodes_of_angles(program: Program) -> set[int]:
     for node in graph.json["nodes"]:
         if written_parameters(node) or any(reference["name"] in learned for _, reference in operands(node)):
             learned.update(result["name"] for result in results(node))
-    spared, needed = set(), set()
+    spared: set[int] = set()
+    needed: set[str] = set()
     for node in reversed(graph.json["nodes"]):
         names = {result["name"] for result in results(node)}
         if names & needed or (holds_sine(node) and not names & learned):

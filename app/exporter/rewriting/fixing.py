@@ -79,7 +79,9 @@ def fix(request: Json, target: Path) -> None:
     }
     extras |= {name: text.encode() for name, text in request["extra_files"].items()}
     main = request["programs"].get("model", {})
-    has_other_outputs = bool(main.get("quantized") or main.get("casts")) and extras.pop(SAMPLE_OUTPUTS, None)
+    has_other_outputs = bool(main.get("quantized") or main.get("casts")) and SAMPLE_OUTPUTS in extras
+    if has_other_outputs:
+        del extras[SAMPLE_OUTPUTS]
     write_repaired(original, request["programs"], extras, target)
     run_everywhere(target, request)
     if has_other_outputs:

@@ -23,7 +23,8 @@ def code_of(dtype: torch.dtype) -> int:
 
 
 def dtype_of(code: Any) -> torch.dtype:
-    return _SERIALIZE_TO_TORCH_DTYPE[code]
+    dtype: torch.dtype = _SERIALIZE_TO_TORCH_DTYPE[code]
+    return dtype
 
 
 def dense_meta(dtype: torch.dtype, sizes: list[int]) -> Json:

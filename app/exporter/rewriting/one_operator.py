@@ -51,7 +51,7 @@ class OneOperator(nn.Module):
 
 def export_repro(folder: Path, target: Path) -> None:
     inputs = tuple(torch.from_numpy(array) for array in require("numpy").load(folder / "inputs.npz").values())
-    script: Any = load(folder / "model.pt")  # type: ignore[no-untyped-call]
+    script: Any = load(folder / "model.pt")
     unplaced = target.with_name("unplaced.pt2")
     torch.export.save(torch.export.export(OneOperator(script.graph), inputs), unplaced)
     write_repaired(Original(unplaced), {"model": {}}, {}, target)
