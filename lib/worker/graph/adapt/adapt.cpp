@@ -79,11 +79,11 @@ class Adapter {
       throw Error(ExitCode::FailsOnDevice, concat(device_.type(), " cannot compute in ", dtype_name(*dtype), ": ",
                                                   first_line(message_of(error))));
     }
-    const bool narrows_decoder = options_.generates && *dtype != at::kFloat;
+    const bool narrows = *dtype != at::kFloat;
     const bool is_in_float32 = main_dtype(model_.weights()) == at::kFloat;
     cast({.to = *dtype,
-          .keeps_float32 = narrows_decoder && !is_in_float32,
-          .keeps_angles = narrows_decoder && is_in_float32});
+          .keeps_float32 = narrows && options_.generates && !is_in_float32,
+          .keeps_angles = narrows && is_in_float32});
     adapted_.findings.push_back({FindingKind::DtypeCast, Severity::Note,
                                  "floating weights, constants and inputs were cast to " + dtype_name(*dtype)});
   }

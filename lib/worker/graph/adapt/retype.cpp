@@ -48,23 +48,59 @@ bool is_castable_result(const Node& node, size_t index) {
   return is_tensor(node.output(index)) && !written_input(node, index) && node.kind() != c10::prim::NumToTensor;
 }
 
-// Adds the nodes that `last` is computed from. False if it depends on a large weight, or on a write.
-bool add_ancestors(const Node& last, std::set<const Node*>& nodes) {
-  if (reads_only_metadata(last) || last.kind() == c10::prim::Param || !nodes.insert(&last).second) return true;
-  const bool writes = is_operator(last) && last.schema().is_mutable();
-  if (writes || !last.blocks().empty() || is_large_weight(constant_tensor(last).value_or(at::Tensor()))) return false;
-  return std::ranges::all_of(last.inputs(), [&](const Value* input) { return add_ancestors(*input->node(), nodes); });
-}
-
-// The sines and cosines of positions, with all that leads to them.
-std::set<const Node*> spared_nodes(Graph& graph, const DtypeCast& dtype_cast) {
-  std::set<const Node*> all;
-  if (!dtype_cast.keeps_angles) return all;
-  for (const Node* node : graph.nodes()) {
-    std::set<const Node*> own;
-    if ((node->kind() == c10::aten::sin || node->kind() == c10::aten::cos) && add_ancestors(*node, own)) all.merge(own);
+// Finds the sines and cosines of positions, with all that leads to them.
+class AngleFinder {
+ public:
+  AngleFinder(const Program& program, const Stack* inputs) : program_(program) {
+    for (const Value* parameter : program.graph->inputs().slice(1)) {
+      const auto is_floating = [](const at::Tensor& tensor) { return tensor.is_floating_point(); };
+      if (inputs == nullptr || std::ranges::any_of(tensors_in(inputs->at(parameter->offset() - 1)), is_floating))
+        floating_inputs_.insert(parameter);
+    }
   }
-  return all;
+
+  std::set<const Node*> find() const {
+    std::set<const Node*> all;
+    for (const Node* node : program_.graph->nodes()) {
+      std::set<const Node*> own;
+      const bool is_sine = node->kind() == c10::aten::sin || node->kind() == c10::aten::cos;
+      if (is_sine && add_ancestors(node->output(), own)) all.merge(own);
+    }
+    return all;
+  }
+
+ private:
+  // Adds the nodes that `value` is computed from. False if it depends on a large weight, a floating input or a write.
+  bool add_ancestors(const Value* value, std::set<const Node*>& nodes) const {
+    const Node& last = *value->node();
+    if (last.kind() == c10::prim::Param) return !floating_inputs_.contains(value);
+    if (reads_only_metadata(last) || !nodes.insert(&last).second) return true;
+    const c10::IValue stored = static_value(value, program_.self).value_or(c10::IValue());
+    if (stored.isTensor() && stored.toTensor().defined() &&
+        is_large_weight(stored.toTensor().requires_grad() ? stored.toTensor().detach() : stored.toTensor()))
+      return false;
+    const bool writes = is_operator(last) && last.schema().is_mutable();
+    return !writes && last.blocks().empty() &&
+           std::ranges::all_of(last.inputs(), [&](const Value* input) { return add_ancestors(input, nodes); });
+  }
+
+  const Program& program_;
+  std::set<const Value*> floating_inputs_;
+};
+
+// Attributes are cast whoever reads them, so a spared node gets the old dtype back.
+void widen_for_spared(const std::set<const Node*>& spared, const Program& program) {
+  for (Node* node : all_nodes(*program.graph)) {
+    if (node->kind() != c10::prim::GetAttr || !spared.contains(node) || !is_tensor(node->output())) continue;
+    const auto stored = static_value(node->output(), program.self);
+    if (!stored || stored->toTensor().scalar_type() != at::kFloat) continue;
+    for (const torch::jit::Use& use : torch::jit::use_list(node->output()->uses())) {
+      if (!spared.contains(use.user)) continue;
+      const WithInsertPoint before(use.user);
+      use.user->replaceInput(use.offset,
+                             program.graph->insert(c10::aten::to, {node->output(), static_cast<int64_t>(at::kFloat)}));
+    }
+  }
 }
 
 void replace_outside(const std::set<const Node*>& spared, Value* old, Value* with) {
@@ -220,7 +256,8 @@ std::optional<c10::ScalarType> requested_dtype(const Node& node) {
 void retype(Program& program, Stack* inputs, const Device& device, const DtypeCast& dtype_cast, Findings& findings) {
   program = program.copy();
   Graph& graph = *program.graph;
-  const std::set<const Node*> spared = spared_nodes(graph, dtype_cast);
+  const std::set<const Node*> spared =
+      dtype_cast.keeps_angles ? AngleFinder(program, inputs).find() : std::set<const Node*>();
   const Sources sources = inputs ? find_sources(program, *inputs, device, dtype_cast, spared) : Sources();
   Caster cast(dtype_cast);
   for (Node* node : all_nodes(graph)) {
@@ -249,6 +286,7 @@ void retype(Program& program, Stack* inputs, const Device& device, const DtypeCa
     if (dtype_cast.only_float64 && read != sources.dtypes_read.end() && read->second == std::set{at::kDouble})
       keep_answering_float64(*node);
   }
+  widen_for_spared(spared, program);
   remove_dead_code(program.graph);
   program.self = copy_keeping_views({program.self._ivalue()}, std::ref(cast)).front().toObject();
   if (inputs) *inputs = map_tensors(*inputs, std::ref(cast));
