@@ -66,6 +66,46 @@ def test_a_view_takes_another_devices_strides_unless_it_is_written_through(save)
         fixed(x, by_columns)
 
 
+class Rotates(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frequencies, self.layer = nn.Buffer(torch.tensor([[1.0, 0.37]])), nn.Linear(2, 2)
+
+    def forward(self, x):
+        angles = torch.arange(x.size(0), dtype=torch.float32)[:, None] @ self.frequencies
+        return self.layer(x).sin() + angles.cos()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_late_positions_keep_their_angles_in_half_precision(save, dtype):
+    model, x = Rotates().requires_grad_(False), torch.randn(5000, 2).to(getattr(torch, dtype))
+    path = save(exported(model, torch.randn(4, 2), **ANY_BATCH))
+    for output in ["fixed.pt2", "fixed.pt"]:
+        fix(path, "--dtype", dtype, output=output)
+        run(output, "-i", save(x.float()), "-o", "out.npz")
+        assert_saved("out.npz", model(x.float()), 0.04)
+    assert (after_plain_move("fixed.pt2", x)[0] - model(x.float())).abs().max() < 0.04
+    run(path, "--dtype", dtype, "--optimize", "off")
+
+
+class Overlaps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", torch.zeros(2, 3))
+        self.register_buffer("row", self.table[1])
+
+    def forward(self, x):
+        result = x + self.table.sum(0)
+        self.row.add_(1)
+        return result
+
+
+def test_state_that_a_move_would_part_is_refused(save):
+    result = fix(save(exported(Overlaps(), torch.ones(3))), code=5)
+    assert "writes to row, whose memory table shares" in result.complaint
+    assert not Path("fixed.pt2").exists()
+
+
 AWKWARD = [name for name, case in CASES.items() if case.original and name not in BEYOND_PYTHON]
 
 

@@ -14,7 +14,7 @@ from rewriting.packing import pack_weights
 from rewriting.placing import forget_devices, place_program
 from rewriting.program import Program
 from rewriting.reloading import load_programs, run_program
-from rewriting.views import turn_views_into_reshapes
+from rewriting.views import refuse_shared_state, turn_views_into_reshapes
 from rewriting.workarounds import compute_in_float32, make_masks_safe, make_operands_contiguous
 
 # The modules that define the operators of each namespace.
@@ -34,6 +34,7 @@ def import_operators(program: Program) -> None:
 def repair(program: Program, repairs: Json, folder: Path) -> None:
     """A pass may give a call's result another name, so the calls are marked before any."""
     import_operators(program)
+    refuse_shared_state(program)
     forget_devices(program.graph)
     for graph in with_subgraphs(program.graph):
         graph.mark_calls({kind: set(repairs.get(kind, [])) for kind in ("on_host", "contiguous", "in_float32")})

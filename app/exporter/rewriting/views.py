@@ -1,4 +1,6 @@
-"""An export leaves out each contiguous() that its own device did not need, so a view can fail on another device."""
+"""Views that would fail, or no longer be views, on another device."""
+
+from subject import FAILS_ON_DEVICE, RefusalError
 
 from rewriting.graph import (
     Graph,
@@ -6,12 +8,14 @@ from rewriting.graph import (
     call_name,
     operands,
     operator_of,
+    references,
     results,
     schema_of,
     subgraphs,
     with_subgraphs,
     written_parameters,
 )
+from rewriting.program import Program
 
 
 def writes_inside(node: Json) -> bool:
@@ -42,8 +46,26 @@ def written_values(graph: Graph) -> set[str]:
     return written
 
 
+def refuse_shared_state(program: Program) -> None:
+    """Module.to gives each weight memory of its own, after which one no longer sees a write to another."""
+    graph, outputs = program.graph, program.json["graph_module"]["signature"]["output_specs"]
+    stored_back = {
+        about.get("buffer_name") or about.get("parameter_name") for output in outputs for about in output.values()
+    }
+    written = written_values(graph)
+    read = {reference["name"] for node in graph.json["nodes"] for _, reference in operands(node)}
+    read |= {reference["name"] for reference in references(graph.json["outputs"])}
+    for name, weight in program.weights.items():
+        if name not in written and weight.path not in stored_back:
+            continue
+        for other in (program.weights[each] for each in sorted(read & program.weights.keys() - {name})):
+            if other.source == weight.source:
+                message = f"the model writes to {weight.path}, whose memory {other.path} shares, and .to() parts them"
+                raise RefusalError(message, "Keep one buffer, and take the view in forward.", FAILS_ON_DEVICE)
+
+
 def turn_views_into_reshapes(graph: Graph) -> None:
-    """A reshape copies where it must, which only a write could tell."""
+    """An export leaves out each contiguous() that its own device did not need. A reshape copies where it must."""
     written = written_values(graph)
     for node in graph.json["nodes"]:
         if operator_of(node) == "aten.view.default" and call_name(node) not in written:
