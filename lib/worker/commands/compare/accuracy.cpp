@@ -1,5 +1,7 @@
 #include "commands/compare/accuracy.h"
 
+#include <map>
+
 #include "base/text.h"
 #include "base/wording.h"
 #include "data/text/unicode.h"
@@ -9,10 +11,23 @@ namespace {
 
 using Classes = std::vector<RankedClass>;
 
-Classes classes_of_one_item(const Answered& answered) {
-  const auto ranked = std::ranges::find_if(answered.top, [](const auto& classes) { return classes.has_value(); });
-  Classes classes = ranked == answered.top.end() ? Classes() : ranked->value_or(Classes());
-  if (classes.size() < 2 || classes.front().row)
+// The only output that can be ranked, or else the only one that is named logits.
+Classes classes_of_one_item(const Answerer& ranker, const Leaves& outputs) {
+  const Answered answered = ranker.answer(outputs, {});
+  std::map<std::string, Classes> ranked;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (const auto& top = answered.top.at(i); top && top->size() > 1) ranked[outputs[i].name] = *top;
+  }
+  const auto is_named_otherwise = [](const auto& entry) { return !entry.first.ends_with("logits"); };
+  if (!std::ranges::all_of(ranked, is_named_otherwise)) std::erase_if(ranked, is_named_otherwise);
+  if (ranked.size() > 1) {
+    throw Error(
+        ExitCode::BadInput,
+        concat("both ", ranked.begin()->first, " and ", ranked.rbegin()->first, " could be the classes' scores"),
+        "--ignore-output NAME leaves one out.");
+  }
+  Classes classes = ranked.empty() ? Classes() : ranked.begin()->second;
+  if (classes.empty() || classes.front().row)
     throw Error(ExitCode::BadInput, "accuracy needs one score for each of several classes, which no output has");
   return classes;
 }
@@ -26,7 +41,7 @@ std::string without_zero_fraction(const std::string& label) {
 }  // namespace
 
 bool has_right_label(const Answerer& ranker, const Leaves& outputs, const std::string& label) {
-  const Classes classes = classes_of_one_item(ranker.answer(outputs, {}));
+  const Classes classes = classes_of_one_item(ranker, outputs);
   const std::string plain = without_zero_fraction(label);
   const std::string lower = in_lower_case(plain);
   const bool has_numbers_as_names =
