@@ -210,3 +210,43 @@ def test_a_language_model_has_no_accuracy(speller):
     items = write_records([{"text": TEXT, "label": "a"}])
     both = ["compare", folder / "model.pt2", folder / "fixed.pt2", "-d", DEVICE]
     assert "classify" in mpsrun(*both, items, "--label-column", "label", code=2).complaint
+
+
+class WithFeatures(nn.Module):
+    def __init__(self, name):
+        super().__init__()
+        self.name = name
+
+    def forward(self, x):
+        return {"features": -x, self.name: x}
+
+
+def test_accuracy_is_that_of_the_logits_and_of_no_guess_among_outputs(save):
+    Path("rows.csv").write_text("a,b,label\n1,2,1\n4,3,0\n")
+    named, unnamed = (save(exported(WithFeatures(name), torch.ones(1, 2))) for name in ["logits", "other"])
+    flags = ["rows.csv", "--rows", "--label-column", "label", "-d", "cpu"]
+    assert mpsrun("compare", named, named, *flags).report["compare"]["models"][0]["accuracy"] == 1
+    assert "could be the classes' scores" in json.dumps(mpsrun("compare", unnamed, unnamed, *flags, code=2).report)
+
+
+class Delays(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.last = nn.Linear(64, 64).requires_grad_(False), nn.Buffer(torch.zeros(64))
+
+    def forward(self, x):
+        result = x + self.last
+        self.last.copy_(self.layer(x))
+        return result
+
+
+def test_a_cost_that_no_output_shows_is_unknown_and_not_zero(save):
+    result = run(save(exported(Delays(), torch.randn(64))), "--quantize", "int4")
+    assert "cost" not in result.report["quantization"]
+    assert "cost_unknown" in result.kinds
+
+
+def test_the_size_counts_the_scales_in_the_new_dtype(save):
+    model = save(exported(nn.Linear(64, 96), torch.randn(2, 64)))
+    result = run(model, "--quantize", "int8", "--dtype", "float16")
+    assert result.report["quantization"]["bytes_after"] == 96 * 64 + 96 * 2

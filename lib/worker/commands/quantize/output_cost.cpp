@@ -6,6 +6,7 @@
 #include "commands/options.h"
 #include "commands/quantize/samples.h"
 #include "commands/quantize/savings.h"
+#include "data/tensor/dtype.h"
 #include "graph/import/inspection.h"
 #include "graph/runtime/exceptions.h"
 #include "graph/runtime/model_output.h"
@@ -112,7 +113,18 @@ void OutputCost::measure(const Stack& inputs) {
   const Leaves second = quantized_.run(inputs, seed_).outputs;
   const std::vector<OutputAgreement> outputs = measure_agreement(first, second);
   const std::vector<std::string> single = outputs_of_one_number(first);
+  const auto is_floating = [&](const OutputAgreement& output) {
+    const c10::IValue& value = std::ranges::find(first, output.name, &Leaf::name)->value;
+    return value.isDouble() || (value.isTensor() && is_inexact(value.toTensor()));
+  };
+  const auto is_untouched = [&](const OutputAgreement& output) {
+    return is_floating(output) && output.max_abs_error == 0;
+  };
+  // As where the result of a layer only goes into the state, or into an input.
+  if (std::ranges::all_of(outputs, is_untouched))
+    throw Error(ExitCode::BadInput, "the rounding does not reach any output of that call");
   for (const OutputAgreement& output : outputs) {
+    if (!is_floating(output)) continue;
     cost_.max_abs_error = std::max(cost_.max_abs_error.value_or(0), output.max_abs_error);
     if (std::ranges::count(single, output.name) == 0)
       cost_.min_cosine = std::min(cost_.min_cosine.value_or(1), output.min_cosine);

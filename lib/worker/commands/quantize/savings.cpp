@@ -1,6 +1,7 @@
 #include "commands/quantize/savings.h"
 
 #include "base/text.h"
+#include "data/tensor/dtype.h"
 #include "protocol/codec.h"
 
 namespace mpsrun {
@@ -29,7 +30,7 @@ void add_quantized_weights(const LoadedModel& program, const Job& job, Context& 
     if (!all || all->is_stored) all = {job.quantize};
     ++(weight.packed.bits == 4 ? all->weights_in_4_bits : all->weights_in_8_bits);
     all->bytes_before += static_cast<int64_t>(weight.bytes_before);
-    all->bytes_after += static_cast<int64_t>(weight.packed.bytes());
+    all->bytes_after += static_cast<int64_t>(weight.packed.bytes(parse_dtype(job.dtype)));
   }
 }
 

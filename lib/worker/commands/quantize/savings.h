@@ -6,7 +6,7 @@
 
 namespace mpsrun {
 
-inline constexpr const char* quantization_file = "quantization.json";
+inline constexpr const char* quantization_file = "mpsrun_quantization.json";
 
 void report_quantization(const LoadedModel& model, const Job& job, Context& context);
 

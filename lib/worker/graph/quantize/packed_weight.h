@@ -17,7 +17,12 @@ struct PackedWeight {
   int64_t rows() const { return codes.size(0); }
   int64_t columns() const { return codes.size(-1) * 8 / bits; }
   int64_t group_size() const { return columns() / scales.size(-1); }
-  size_t bytes() const { return codes.nbytes() + scales.nbytes() * (offsets.defined() ? 2 : 1); }
+
+  // Once its scales and offsets are cast to that dtype, if any.
+  size_t bytes(std::optional<c10::ScalarType> dtype) const {
+    const size_t numbers = scales.numel() * (offsets.defined() ? 2 : 1);
+    return codes.nbytes() + (numbers * c10::elementSize(dtype.value_or(scales.scalar_type())));
+  }
 
   // Whether `_weight_int8pack_mm` takes its rows, 32 at a time.
   bool suits_int8_kernel() const;
