@@ -138,7 +138,7 @@ void add_generating_programs(ProgramFixer& fixer, LoadedModel& model, const Devi
       source.push_back(leaf.value.toTensor());
   }
   const DecoderForm& form = setup.model().form();
-  const int64_t count = std::min<int64_t>({std::ssize(prompt.tokens), most_tokens, form.most_tokens_in_call()});
+  const auto count = std::min<int64_t>({std::ssize(prompt.tokens), most_tokens, form.most_tokens_in_call()});
   const DecoderCall call{0, count, count, std::min(2 * most_tokens, form.context()), true};
   fixer.add(model, {decoder_arguments(call, prompt.tokens, form.blank_caches(call.capacity), source), std::nullopt},
             job, OutputKind::Logits);

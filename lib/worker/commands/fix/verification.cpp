@@ -56,6 +56,7 @@ std::vector<LeafComparison> Verification::compare(const Leaves& outputs, const C
   };
   const Precision precision = coarser(Precision::of(at::kFloat), criteria.precision);
   std::vector<LeafComparison> results;
+  results.reserve(on_cpu_.size());
   for (size_t i = 0; i < on_cpu_.size(); ++i)
     results.push_back(
         compare_positions({on_cpu_[i].name, telling_part(outputs.at(i))}, telling_part(on_cpu_[i]), precision));

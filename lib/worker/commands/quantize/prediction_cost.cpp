@@ -75,7 +75,7 @@ TokenIds PredictionCost::with_answer(Prompt prompt) {
 
 void PredictionCost::measure(const Prompt& prompt) {
   const TokenIds tokens = prompt.source ? with_answer(prompt) : prompt.tokens;
-  const int64_t length =
+  const auto length =
       std::min<int64_t>({std::ssize(tokens), most_tokens_ - totals_.agreement().rows, model_.form().context()});
   const int64_t step = std::min(rows_in_a_call, model_.form().most_tokens_in_call());
   original_.start(prompt, length);

@@ -46,6 +46,7 @@ Item sample_prose() {
 
 std::vector<Item> sample_sentences() {
   std::vector<Item> items;
+  items.reserve(sample_questions.size() + sample_answers.size() + sample_remarks.size());
   for (const char* text : sample_questions) items.push_back(item_of_texts({text}));
   for (const char* text : sample_answers) items.push_back(item_of_texts({text}));
   for (const char* text : sample_remarks) items.push_back(item_of_texts({text}));

@@ -30,7 +30,7 @@ at::Tensor for_each_group(const at::Tensor& numbers, int64_t groups) {
 // The same values, with codes from 0 up. A row's scale serves each of its groups.
 std::optional<PackedWeight> for_mlx(const PackedWeight& weight) {
   constexpr int sign_bit = 128;
-  const auto size = std::ranges::find_if(group_sizes_of_mlx, [&](int64_t each) {
+  const auto* const size = std::ranges::find_if(group_sizes_of_mlx, [&](int64_t each) {
     return weight.scales.size(1) == 1 ? weight.columns() % each == 0 : weight.group_size() == each;
   });
   if (suits_mlx(weight) || size == group_sizes_of_mlx.end()) return std::nullopt;

@@ -73,7 +73,7 @@ at::Tensor widened_on_cpu(const PackedWeight& weight) {
   });
   float* values = buffer.data();
   const auto* codes = static_cast<const uint8_t*>(plain.codes.const_data_ptr());
-  const float* scales = plain.scales.const_data_ptr<float>();
+  const auto* scales = plain.scales.const_data_ptr<float>();
   const float* offsets = plain.offsets.defined() ? plain.offsets.const_data_ptr<float>() : nullptr;
   const bool is_signed = plain.codes.scalar_type() == at::kChar;
   const int64_t size = plain.group_size();

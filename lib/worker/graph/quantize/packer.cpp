@@ -57,7 +57,7 @@ bool decides_ranks(const Value* result, int steps = 4) {
 // Adds each packed tensor to the module once.
 class LayerReplacer {
  public:
-  explicit LayerReplacer(const Module& module) : module_(module) {}
+  explicit LayerReplacer(Module module) : module_(std::move(module)) {}
 
   void replace(Node& layer, const PackedWeight& weight) {
     Graph& graph = *layer.owningGraph();
@@ -184,6 +184,7 @@ void Packer::quantize(const std::vector<WeightedLayer>& layers, const std::vecto
 void Packer::pack(const Module& module, const std::vector<std::string>& names) {
   if (bits_ == 0 && std::ranges::none_of(tensors_in(module._ivalue()), may_be_codes)) return;
   std::vector<Program> methods;
+  methods.reserve(names.size());
   for (const std::string& name : names) methods.push_back({graph_without_hooks(module, name), module});
   const std::optional<WeightChanges> changes = find_weight_changes(methods);
   if (!changes) return;

@@ -20,7 +20,7 @@ class Packer {
   explicit Packer(int64_t bits) : bits_(bits) {}
 
   // Replaces these methods, which must be the only ones that are called from now on.
-  void pack(const torch::jit::Module& module, const std::vector<std::string>& methods);
+  void pack(const torch::jit::Module& module, const std::vector<std::string>& names);
 
   const std::vector<QuantizedWeight>& quantized() const { return quantized_; }
 

@@ -34,7 +34,7 @@ at::Tensor as_divisor(const at::Tensor& scales) { return scales.to(at::kFloat).m
 
 // `codes` are whole numbers from 0 to 15.
 void join_pairs(const at::Tensor& codes, const at::Tensor& bytes) {
-  const float* values = codes.const_data_ptr<float>();
+  const auto* values = codes.const_data_ptr<float>();
   auto* pairs = bytes.data_ptr<uint8_t>();
   at::parallel_for(0, bytes.numel(), values_for_a_thread, [values, pairs](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i) pairs[i] = static_cast<uint8_t>(values[2 * i] + (16 * values[(2 * i) + 1]));
