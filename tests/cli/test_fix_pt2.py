@@ -82,7 +82,7 @@ def test_late_positions_keep_their_angles_in_half_precision(save, dtype):
     path = save(exported(model, torch.randn(4, 2), **ANY_BATCH))
     for output in ["fixed.pt2", "fixed.pt"]:
         fix(path, "--dtype", dtype, output=output)
-        run(output, "-i", save(x.float()), "-o", "out.npz")
+        run(output, "-i", save(x.float()), "--dtype", dtype, "-o", "out.npz")
         assert_saved("out.npz", model(x.float()), 0.04)
     assert (after_plain_move("fixed.pt2", x)[0] - model(x.float())).abs().max() < 0.04
     run(path, "--dtype", dtype, "--optimize", "off")

@@ -80,10 +80,8 @@ class Adapter {
                                                   first_line(message_of(error))));
     }
     const bool narrows = *dtype != at::kFloat;
-    const bool is_in_float32 = main_dtype(model_.weights()) == at::kFloat;
-    cast({.to = *dtype,
-          .keeps_float32 = narrows && options_.generates && !is_in_float32,
-          .keeps_angles = narrows && is_in_float32});
+    const bool keeps_float32 = narrows && options_.generates && main_dtype(model_.weights()) != at::kFloat;
+    cast({.to = *dtype, .keeps_float32 = keeps_float32, .keeps_angles = narrows && !keeps_float32});
     adapted_.findings.push_back({FindingKind::DtypeCast, Severity::Note,
                                  "floating weights, constants and inputs were cast to " + dtype_name(*dtype)});
   }

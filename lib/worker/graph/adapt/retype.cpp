@@ -93,12 +93,12 @@ void widen_for_spared(const std::set<const Node*>& spared, const Program& progra
   for (Node* node : all_nodes(*program.graph)) {
     if (node->kind() != c10::prim::GetAttr || !spared.contains(node) || !is_tensor(node->output())) continue;
     const auto stored = static_value(node->output(), program.self);
-    if (!stored || stored->toTensor().scalar_type() != at::kFloat) continue;
+    if (!stored || !stored->toTensor().is_floating_point()) continue;
+    const auto old_dtype = static_cast<int64_t>(stored->toTensor().scalar_type());
     for (const torch::jit::Use& use : torch::jit::use_list(node->output()->uses())) {
       if (!spared.contains(use.user)) continue;
       const WithInsertPoint before(use.user);
-      use.user->replaceInput(use.offset,
-                             program.graph->insert(c10::aten::to, {node->output(), static_cast<int64_t>(at::kFloat)}));
+      use.user->replaceInput(use.offset, program.graph->insert(c10::aten::to, {node->output(), old_dtype}));
     }
   }
 }
