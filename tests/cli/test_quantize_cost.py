@@ -2,6 +2,7 @@
 
 import copy
 import json
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -180,6 +181,7 @@ def test_compare_gives_both_accuracies_however_the_labels_are_written(labelled):
     for write in [
         lambda: write_table(rows, names),
         lambda: write_table(rows, [f' "{name.upper()}" ' for name in names], ";", encoding="utf-8-sig", newline="\r\n"),
+        lambda: write_table(rows, [unicodedata.normalize("NFD", name) for name in names]),
         lambda: write_table(rows, [f"{index}.0" for index in truth], "\t"),
         lambda: write_records(records),
     ]:

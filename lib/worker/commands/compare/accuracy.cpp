@@ -43,12 +43,13 @@ std::string without_zero_fraction(const std::string& label) {
 bool has_right_label(const Answerer& ranker, const Leaves& outputs, const std::string& label) {
   const Classes classes = classes_of_one_item(ranker, outputs);
   const std::string plain = without_zero_fraction(label);
-  const std::string lower = in_lower_case(plain);
+  const auto folded = [](const std::string& text) { return in_normal_form(text, NormalForm::NfkcWithoutCase); };
+  const std::string wanted = folded(plain);
   const bool has_numbers_as_names =
       std::ranges::any_of(classes, [](const RankedClass& each) { return parse_integer(each.label).has_value(); });
   const std::vector<std::function<bool(const RankedClass&)>> readings{
       [&](const RankedClass& each) { return each.label == label; },
-      [&](const RankedClass& each) { return in_lower_case(each.label) == lower; },
+      [&](const RankedClass& each) { return folded(each.label) == wanted; },
       [&](const RankedClass& each) { return !has_numbers_as_names && parse_integer(plain) == each.index; }};
   for (const auto& is_meant : readings) {
     if (std::ranges::any_of(classes, is_meant))
