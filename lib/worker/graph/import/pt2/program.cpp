@@ -318,10 +318,11 @@ StoredTensors stored_tensors_of(const Document& document) {
   for (const auto& entry : document.at("config").items()) {
     const Document& payload = entry.value();
     if (payload.at("use_pickle").get<bool>() || layout_of(payload.at("tensor_meta").at("layout")) != at::kStrided) {
-      throw unsupported(concat("pickled weights, such as ", excerpt(entry.key())),
-                        "They are tensor subclasses or custom objects. If they are torchao's, this makes them plain:\n"
-                        "import torch, torchao; torch.export.save(torch.export.load(path).run_decompositions({}), "
-                        "\"plain.pt2\")");
+      throw unsupported(
+          concat("pickled weights, such as ", excerpt(entry.key())),
+          "They are tensor subclasses or custom objects. Export the model with plain tensors. For torchao's, run:\n"
+          "import torch, torchao; torch.export.save(torch.export.load(path).run_decompositions({}), "
+          "\"plain.pt2\")");
     }
     const Document& meta = payload.at("tensor_meta");
     StoredTensor& tensor = tensors[entry.key()];
