@@ -1,9 +1,11 @@
 """Runs the exporter in the tests' own process, since importing its libraries takes longer than a tiny export."""
 
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
+import pytest
 import torch
 from decoders import ENGINES, generate, ids_of, text_of
 from harness import MPSRUN
@@ -17,6 +19,21 @@ def export(name, change=lambda subject: None):
     change(subject)
     save_subject(subject, oracle, Path("model.pt2"), MPSRUN, print)
     return [finding["kind"] for finding in subject.findings]
+
+
+def exported_once(name):
+    """A fixture with the file of a pretrained model, for all tests of a module."""
+
+    @pytest.fixture(scope="module")
+    def file(samples, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("original")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(folder)
+            export(name)
+        yield folder / "model.pt2"
+        shutil.rmtree(folder)
+
+    return file
 
 
 def carried_task():

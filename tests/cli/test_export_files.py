@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 from exporting import export
 from harness import mpsrun
-from subject import RefusalError
 
 
 @pytest.fixture
@@ -34,8 +33,7 @@ def test_the_output_replaces_no_file_of_the_model(tiny, links_to_weights):
         output.symlink_to(weights)
     else:
         weights.symlink_to(weights.rename(output))
-    with pytest.raises(RefusalError, match=r"would overwrite model/model\.safetensors"):
-        export("model")
+    assert "would overwrite model/model.safetensors" in mpsrun("export", "model", "-o", "model.pt2", code=2).complaint
     assert weights.read_bytes() == before
 
 

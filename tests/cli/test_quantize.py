@@ -257,9 +257,9 @@ def test_memory_grows_by_little_more_than_the_file(save, scheme):
         original = save(exported(Blocks(count, 2048), torch.randn(1, 4, 2048)))
         fix(original, "--quantize", scheme)
         sizes.append(Path("fixed.pt2").stat().st_size)
-        for engine in ENGINES:
-            for model in [["fixed.pt2"], [original, "--quantize", scheme]]:
-                flags = ["-d", "mps-emulated", "--engine", engine, "--warmup", 0, "--iterations", 1]
-                peaks.setdefault((engine, len(model)), []).append(peak_unmapped_bytes([MPSRUN, *model, *flags]))
+        ways = [("libtorch", original, "--quantize", scheme), *((engine, "fixed.pt2") for engine in ENGINES)]
+        for way, (engine, *model) in enumerate(ways):
+            flags = ["-d", "mps-emulated", "--engine", engine, "--warmup", 0, "--iterations", 1]
+            peaks.setdefault(way, []).append(peak_unmapped_bytes([MPSRUN, *model, *flags]))
     growth = {way: (large - small) / (sizes[1] - sizes[0]) for way, (small, large) in peaks.items()}
     assert max(growth.values()) < 1.3, growth

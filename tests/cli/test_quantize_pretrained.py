@@ -1,6 +1,5 @@
 """Real models go from a name to a small file, which gives its library's answers for the rounded weights."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 import torch
 from batching import answers
 from decoders import ENGINES, generate, ids_of
-from exporting import export
+from exporting import exported_once
 from harness import mpsrun, run
 from quantizing import SCHEMES, fix, widened, with_weights_of
 from speaking import ENGLISH, own_transcript, spoken, transcript_in
@@ -20,19 +19,6 @@ LARGEST_SHARES = {"int8": 1 / 3, "int4": 1 / 4}
 def assert_small(path, model, scheme):
     float32_bytes = 4 * sum(weight.numel() for weight in model.parameters())
     assert Path(path).stat().st_size < LARGEST_SHARES[scheme] * float32_bytes
-
-
-def exported_once(name):
-    @pytest.fixture(scope="module")
-    def file(samples, tmp_path_factory):
-        folder = tmp_path_factory.mktemp("original")
-        with pytest.MonkeyPatch.context() as patch:
-            patch.chdir(folder)
-            export(name)
-        yield folder / "model.pt2"
-        shutil.rmtree(folder)
-
-    return file
 
 
 SMOL, WHISPER = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai/whisper-tiny"

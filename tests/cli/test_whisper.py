@@ -10,7 +10,7 @@ import soundfile
 import torch
 from batching import batch
 from decoders import ENGINES, generate, with_extras
-from exporting import export
+from exporting import export, exported_once
 from harness import DEVICE, diff, invoke, mpsrun
 from speaking import ENGLISH, GERMAN, ffmpeg, own_transcript, spoken, transcript_in
 
@@ -45,14 +45,7 @@ def random_whisper(exported_random):
     return "model.pt2"
 
 
-@pytest.fixture(scope="module")
-def whisper(samples, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("whisper")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        export(TINY)
-    yield folder / "model.pt2"
-    shutil.rmtree(folder)
+whisper = exported_once(TINY)
 
 
 @pytest.mark.parametrize("engine", ENGINES)
