@@ -12,6 +12,7 @@
 #include "graph/adapt/fix/call_repairs.h"
 #include "graph/adapt/hazards.h"
 #include "measure/diagnose/plain_move.h"
+#include "tasks/arguments/task.h"
 
 namespace mpsrun {
 namespace {
