@@ -66,8 +66,9 @@ std::vector<TextOrToken> AddedTokens::cut(std::string_view text, const TokenPerm
     while (token->takes_spaces_after && is_space(first_character(after)))
       after.remove_prefix(first_character(after).size());
     if (!before.empty()) parts.push_back({before});
-    parts.push_back({token->content, token->id});
+    const size_t first = std::min(taken, start) + before.size();
     taken = text.size() - after.size();
+    parts.push_back({text.substr(first, taken - first), token});
   }
   if (taken < text.size()) parts.push_back({text.substr(taken)});
   return parts;

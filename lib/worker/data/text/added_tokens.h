@@ -16,8 +16,8 @@ struct AddedToken {
 };
 
 struct TextOrToken {
-  std::string_view text;
-  std::optional<int64_t> id{};
+  std::string_view text;  // A token's includes the spaces that it takes.
+  const AddedToken* token = nullptr;
 };
 
 // Whether the token may stand at this byte of a text. If not, it is read as text there.

@@ -32,10 +32,9 @@ class BytePairs {
     }
   }
 
-  void operator()(const std::string& word, TokenIds& ids) const {
-    const TokenIds tokens = takes_whole_words_ && vocabulary_.contains(word) ? TokenIds{vocabulary_.at(word)}
-                                                                             : merged(characters_as_tokens(word));
-    ids.insert(ids.end(), tokens.begin(), tokens.end());
+  WordParts operator()(const std::string& word) const {
+    if (takes_whole_words_ && vocabulary_.contains(word)) return {{vocabulary_.at(word), 0, word.size()}};
+    return merged(characters_as_tokens(word));
   }
 
  private:
@@ -48,9 +47,9 @@ class BytePairs {
 
   static uint64_t key_of(uint64_t left, uint64_t right) { return left << 32U | right; }
 
-  TokenIds characters_as_tokens(const std::string& word) const {
+  WordParts characters_as_tokens(const std::string& word) const {
     const std::vector<std::string_view> characters = split_characters(word);
-    TokenIds ids;
+    WordParts parts;
     bool follows_unknown = false;
     for (size_t i = 0; i < characters.size(); ++i) {
       const std::string token =
@@ -59,24 +58,28 @@ class BytePairs {
       const bool is_spelled_in_bytes = known == vocabulary_.end() && falls_back_to_bytes_;
       const TokenIds bytes = is_spelled_in_bytes ? byte_tokens(vocabulary_, token).value_or(TokenIds()) : TokenIds();
       const bool is_unknown = known == vocabulary_.end() && bytes.empty();
-      if (known != vocabulary_.end()) ids.push_back(known->second);
-      ids.insert(ids.end(), bytes.begin(), bytes.end());
-      if (is_unknown && !unknown_.empty() && !(follows_unknown && fuses_unknown_))
-        ids.push_back(id_of(vocabulary_, unknown_));
+      const auto start = static_cast<size_t>(characters[i].data() - word.data());
+      const size_t end = start + characters[i].size();
+      if (known != vocabulary_.end()) parts.push_back({known->second, start, end});
+      for (const int64_t id : bytes) parts.push_back({id, start, end});
+      if (is_unknown && !unknown_.empty()) {
+        if (!follows_unknown || !fuses_unknown_) parts.push_back({id_of(vocabulary_, unknown_), start});
+        parts.back().end = end;
+      }
       follows_unknown = is_unknown;
     }
-    return ids;
+    return parts;
   }
 
   // A queue keeps the time of a long word from growing with the square of its length.
-  TokenIds merged(TokenIds ids) const {
-    const size_t end = ids.size();
+  WordParts merged(WordParts parts) const {
+    const size_t end = parts.size();
     std::vector<size_t> next(end);
     std::vector<size_t> previous(end);
     for (size_t i = 0; i < end; ++i) std::tie(previous[i], next[i]) = std::pair(i == 0 ? end : i - 1, i + 1);
     const auto merge_at = [&](size_t left) -> const Merge* {
-      if (left == end || ids[left] == merged_away || next[left] == end) return nullptr;
-      const auto found = merges_.find(key_of(ids[left], ids[next[left]]));
+      if (left == end || parts[left].id == merged_away || next[left] == end) return nullptr;
+      const auto found = merges_.find(key_of(parts[left].id, parts[next[left]].id));
       return found == merges_.end() ? nullptr : &found->second;
     };
     using RankAndPosition = std::pair<int64_t, size_t>;
@@ -90,15 +93,15 @@ class BytePairs {
       queue.pop();
       const Merge* merge = merge_at(left);
       if (merge == nullptr || merge->rank != rank) continue;
-      ids[left] = merge->id;
-      ids[next[left]] = merged_away;
+      parts[left] = {merge->id, parts[left].start, parts[next[left]].end};
+      parts[next[left]].id = merged_away;
       next[left] = next[next[left]];
       if (next[left] != end) previous[next[left]] = left;
       consider(previous[left]);
       consider(left);
     }
-    std::erase(ids, merged_away);
-    return ids;
+    std::erase_if(parts, [](const WordPart& part) { return part.id == merged_away; });
+    return parts;
   }
 
   Vocabulary vocabulary_;

@@ -38,17 +38,17 @@ class CharacterMap {
 
   // Hugging Face's rule, which differs from SentencePiece's: a short grapheme is replaced whole, by what its shortest
   // known start stands for.
-  std::string operator()(const std::string& text) const {
+  AlignedText operator()(const AlignedText& text) const {
     constexpr size_t longest_whole_grapheme = 5;
-    std::string mapped;
-    for (const std::string_view grapheme : split_graphemes(text)) {
+    AlignedText mapped;
+    for (const std::string_view grapheme : split_graphemes(text.text())) {
       if (const auto whole = grapheme.size() <= longest_whole_grapheme ? replacement_of(grapheme) : std::nullopt) {
-        mapped += *whole;
+        mapped.append_in_place_of(*whole, text, grapheme);
       } else {
         for (const std::string_view character : split_characters(grapheme))
-          mapped += replacement_of(character).value_or(character);
+          mapped.append_for(replacement_of(character).value_or(character), text, character);
       }
-      require_within(Limit::LineBytes, mapped.size());
+      require_within(Limit::LineBytes, mapped.text().size());
     }
     return mapped;
   }

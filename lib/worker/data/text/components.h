@@ -12,13 +12,13 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "data/text/pattern.h"
+#include "data/text/aligned_text.h"
 
 namespace mpsrun {
 
 using TokenIds = std::vector<int64_t>;
 
-using Normalizer = std::function<std::string(std::string text)>;
+using Normalizer = std::function<AlignedText(AlignedText text)>;
 Normalizer read_normalizer(const Json& json);
 
 // SentencePiece's table of replacements, in base64.
@@ -26,14 +26,20 @@ Normalizer read_character_map(const std::string& base64);
 
 // No token reaches across the end of a word.
 struct Word {
-  std::string text;
+  AlignedText aligned;
   bool starts_text = false;
 };
 using PreTokenizer = std::function<std::vector<Word>(const Word& word)>;
 PreTokenizer read_pre_tokenizer(const Json& json);
 
-// Appends the tokens of one word.
-using WordEncoder = std::function<void(const std::string& word, TokenIds& ids)>;
+// A token, and the bytes of its word that it stands for.
+struct WordPart {
+  int64_t id = 0;
+  size_t start = 0;
+  size_t end = 0;
+};
+using WordParts = std::vector<WordPart>;
+using WordEncoder = std::function<WordParts(const std::string& word)>;
 WordEncoder read_word_piece(const Json& json);
 WordEncoder read_byte_pairs(const Json& json);
 WordEncoder read_unigram(const Json& json);
@@ -49,6 +55,10 @@ struct Templates {
   std::vector<TemplatePart> pair;
 };
 Templates read_templates(const Json& json);
+
+// Whether a post-processor leaves the spaces at a token's ends out of its offsets.
+enum class OffsetTrimming : uint8_t { None, All, AllButFirstSpace };
+OffsetTrimming read_offset_trimming(const Json& json);
 
 using Vocabulary = std::unordered_map<std::string, int64_t>;
 Vocabulary read_vocabulary(const Json& json);

@@ -9,28 +9,33 @@ namespace mpsrun {
 namespace {
 
 Normalizer replacing(const Pattern& pattern, const std::string& with) {
-  return [pattern, with](const std::string& text) { return pattern.replace(text, with); };
+  return [pattern, with](const AlignedText& text) { return text.replaced(pattern, with); };
 }
 
 Normalizer in_sequence(const std::vector<Normalizer>& steps) {
-  return [steps](std::string text) {
+  return [steps](AlignedText text) {
     for (const Normalizer& step : steps) text = step(std::move(text));
     return text;
   };
 }
 
 Normalizer to_form(NormalForm form) {
-  return [form](const std::string& text) { return in_normal_form(text, form); };
+  return [form](const AlignedText& text) { return text.in_form(form); };
 }
 
 // BERT's own ranges, which leave out a few of Unicode's.
-std::string with_spaces_around_ideographs(const std::string& text) {
+AlignedText with_spaces_around_ideographs(const AlignedText& text) {
   static const Pattern ideograph(
       R"([\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}\x{2A700}-\x{2B81F})"
       R"(\x{2B920}-\x{2CEAF}\x{2F800}-\x{2FA1F}])");
-  std::string spaced;
-  for (const Stretch& stretch : ideograph.cut(text))
-    spaced += stretch.is_match ? concat(' ', stretch.text, ' ') : stretch.text;
+  AlignedText spaced;
+  for (const Stretch& stretch : ideograph.cut(text.text())) {
+    if (stretch.is_match) {
+      spaced.append_for(concat(' ', stretch.text, ' '), text, stretch.text);
+    } else {
+      spaced.append(text, stretch.text);
+    }
+  }
   return spaced;
 }
 
@@ -44,7 +49,7 @@ Normalizer read_bert_normalizer(const Json& json) {
   const bool lowers = flag_or(json, "lowercase", true);
   if (flag_or(json, "strip_accents", lowers))
     steps.insert(steps.end(), {to_form(NormalForm::Nfd), replacing(Pattern(R"(\p{Mn})"), "")});
-  if (lowers) steps.emplace_back(in_lower_case);
+  if (lowers) steps.emplace_back(&AlignedText::in_lower_case);
   return in_sequence(steps);
 }
 
@@ -64,14 +69,14 @@ Normalizer read_normalizer(const Json& json) {
   const auto type = json.at("type").get<std::string>();
   if (forms.contains(type)) return to_form(forms.at(type));
   if (type == "BertNormalizer") return read_bert_normalizer(json);
-  if (type == "Lowercase") return in_lower_case;
+  if (type == "Lowercase") return &AlignedText::in_lower_case;
   if (type == "StripAccents") return replacing(Pattern(R"(\p{M})"), "");
   if (type == "Strip") return read_strip(json);
   if (type == "Replace") return replacing(read_pattern(json.at("pattern")), json.at("content").get<std::string>());
   if (type == "Precompiled") return read_character_map(json.at("precompiled_charsmap").get<std::string>());
   if (type == "Prepend")
-    return [start = json.at("prepend").get<std::string>()](const std::string& text) {
-      return text.empty() ? text : start + text;
+    return [start = json.at("prepend").get<std::string>()](const AlignedText& text) {
+      return text.text().empty() ? text : text.after(start);
     };
   if (type != "Sequence") throw unsupported("normalizer", type);
   std::vector<Normalizer> steps;

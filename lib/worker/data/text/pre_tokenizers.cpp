@@ -35,12 +35,12 @@ PreTokenizer splitting(const Pattern& pattern, Behavior behavior, bool inverts =
   return [=](const Word& word) {
     std::vector<Word> words;
     bool last_was_match = false;
-    for (const Stretch& stretch : pattern.cut(word.text)) {
+    for (const Stretch& stretch : pattern.cut(word.aligned.text())) {
       const bool is_match = stretch.is_match != inverts;
       if (is_match && behavior == Behavior::Removed) continue;
       if (words.empty() || !joins(last_was_match, is_match, behavior))
-        words.push_back({"", word.starts_text && stretch.text.data() == word.text.data()});
-      words.back().text += stretch.text;
+        words.push_back({{}, word.starts_text && stretch.text.data() == word.aligned.text().data()});
+      words.back().aligned.append(word.aligned, stretch.text);
       last_was_match = is_match;
     }
     return words;
@@ -54,7 +54,7 @@ PreTokenizer splitting_in_sequence(const std::vector<PreTokenizer>& steps) {
       size_t bytes = 0;
       for (const Word& word : std::exchange(words, {})) {
         for (Word& part : step(word)) {
-          require_within(Limit::LineBytes, bytes += part.text.size());
+          require_within(Limit::LineBytes, bytes += part.aligned.text().size());
           words.push_back(std::move(part));
         }
       }
@@ -65,8 +65,9 @@ PreTokenizer splitting_in_sequence(const std::vector<PreTokenizer>& steps) {
 
 std::vector<Word> as_visible_bytes(const Word& word) {
   static const std::vector<std::string> characters = texts_of(visible_bytes(), utf8_of);
-  Word visible{"", word.starts_text};
-  for (const char byte : word.text) visible.text += characters.at(static_cast<unsigned char>(byte));
+  Word visible{{}, word.starts_text};
+  for (const char& byte : word.aligned.text())
+    visible.aligned.append_for(characters.at(static_cast<unsigned char>(byte)), word.aligned, {&byte, 1});
   return {visible};
 }
 
@@ -74,7 +75,8 @@ PreTokenizer read_byte_level(const Json& json) {
   std::vector<PreTokenizer> steps;
   if (flag_or(json, "add_prefix_space", true)) {
     steps.emplace_back([](const Word& word) {
-      return std::vector<Word>{{word.text.starts_with(' ') ? word.text : ' ' + word.text, word.starts_text}};
+      const AlignedText& own = word.aligned;
+      return std::vector<Word>{{own.text().starts_with(' ') ? own : own.after(" "), word.starts_text}};
     });
   }
   if (flag_or(json, "use_regex", true))
@@ -91,9 +93,10 @@ PreTokenizer read_metaspace(const Json& json) {
       flag_or(json, "add_prefix_space", true) ? text_or(json, "prepend_scheme", "always") : "never";
   if (scheme != "always" && scheme != "first" && scheme != "never") throw unsupported("prepend_scheme", scheme);
   const PreTokenizer marking = [mark, scheme, space = Pattern(" ")](const Word& word) {
-    const std::string marked = space.replace(word.text, mark);
-    const bool prepends = (scheme == "always" || (scheme == "first" && word.starts_text)) && !marked.starts_with(mark);
-    return std::vector<Word>{{prepends ? mark + marked : marked, word.starts_text}};
+    const AlignedText marked = word.aligned.replaced(space, mark);
+    const bool prepends =
+        (scheme == "always" || (scheme == "first" && word.starts_text)) && !marked.text().starts_with(mark);
+    return std::vector<Word>{{prepends ? marked.after(mark) : marked, word.starts_text}};
   };
   return flag_or(json, "split", true)
              ? splitting_in_sequence({marking, splitting(Pattern::literal(mark), Behavior::MergedWithNext)})

@@ -57,4 +57,12 @@ Templates read_templates(const Json& json) {
   return read_templates(only);
 }
 
+OffsetTrimming read_offset_trimming(const Json& json) {
+  for (const Json& step : member(json, "processors")) {
+    if (const OffsetTrimming own = read_offset_trimming(step); own != OffsetTrimming::None) return own;
+  }
+  if (!flag_or(json, "trim_offsets", false)) return OffsetTrimming::None;
+  return flag_or(json, "add_prefix_space", true) ? OffsetTrimming::AllButFirstSpace : OffsetTrimming::All;
+}
+
 }  // namespace mpsrun

@@ -47,6 +47,24 @@ size_t shorter_of_pair(std::vector<TokenStream>& pair) {
   }
 }
 
+// `own` is the token's text, in which a ByteLevel step has written a space as U+0120.
+PlacedToken trimmed(PlacedToken token, std::string_view own, OffsetTrimming trimming) {
+  if (trimming == OffsetTrimming::None) return token;
+  static const Pattern spaces(R"([\s\x{120}]+)");
+  const std::vector<Stretch> stretches = spaces.cut(own);
+  const auto spaces_in = [](const Stretch& part) { return part.is_match ? std::ssize(characters_of(part.text)) : 0; };
+  const int64_t leading = spaces_in(stretches.front());
+  const int64_t trailing = spaces_in(stretches.back());
+  const bool may_be_added = trimming == OffsetTrimming::AllButFirstSpace && leading == 1;
+  const auto without = [&, end = token.end, start = token.start](int64_t spaces_before) {
+    const int64_t first = std::min(start + spaces_before, end);
+    return std::pair(first, std::max(end - trailing, first));
+  };
+  token.span_if_first = without(may_be_added ? 0 : leading);
+  std::tie(token.start, token.end) = token.start == 0 ? token.span_if_first : without(leading);
+  return token;
+}
+
 std::optional<int64_t> id_of_special_token(const Json& json, const char* token) {
   for (const Json& entry : member(json, "added_tokens")) {
     if (entry.at("content") == token) return count_in(entry.at("id"));
@@ -78,6 +96,7 @@ void Tokenizer::read(const Json& json) {
   looks_far_ = has_far_pattern(member(json, "normalizer")) || has_far_pattern(member(json, "pre_tokenizer"));
   encode_word_ = read_model(json.at("model"));
   templates_ = read_templates(member(json, "post_processor"));
+  trimming_ = read_offset_trimming(member(json, "post_processor"));
   read_added_tokens(member(json, "added_tokens"));
   read_padding(json);
   const Json& truncation = member(json, "truncation");
@@ -114,18 +133,19 @@ void Tokenizer::read_added_tokens(const Json& json) {
                      flag_or(entry, "rstrip", false)};
     if (flag_or(entry, "special", false)) special_tokens_[token.id] = token.content;
     const bool is_normalized = flag_or(entry, "normalized", false);
-    if (is_normalized) token.content = normalize_(token.content);
+    if (is_normalized) token.content = normalized(token.content);
     (is_normalized ? normalized_tokens_ : raw_tokens_).add(std::move(token));
   }
 }
 
 void Tokenizer::reserve_tokens_of(std::string_view markup) {
   for (const AddedTokens* tokens : {&raw_tokens_, &normalized_tokens_}) {
-    const std::string text = tokens == &raw_tokens_ ? std::string(markup) : normalize_(std::string(markup));
+    const std::string text = tokens == &raw_tokens_ ? std::string(markup) : normalized(std::string(markup));
     for (const TextOrToken& part : tokens->cut(text)) {
       // Some files add runs of spaces, and whole words.
-      if (part.id && part.text.size() > 2 && part.text.find_first_of("<[") != std::string_view::npos)
-        special_tokens_.emplace(*part.id, part.text);
+      const AddedToken* token = part.token;
+      if (token != nullptr && token->content.size() > 2 && token->content.find_first_of("<[") != std::string::npos)
+        special_tokens_.emplace(token->id, token->content);
     }
   }
 }
@@ -143,7 +163,7 @@ TokenPermit Tokenizer::outside_of(ByteRanges typed) const {
 // Those that lie in `part`, which starts at that byte of the text, as ranges of its normalized form.
 Tokenizer::ByteRanges Tokenizer::after_normalizing(const ByteRanges& ranges, std::string_view part,
                                                    size_t start) const {
-  const auto moved = [&](size_t byte) { return normalize_(std::string(part.substr(0, byte - start))).size(); };
+  const auto moved = [&](size_t byte) { return normalized(std::string(part.substr(0, byte - start))).size(); };
   ByteRanges within;
   for (const auto& [first, end] : ranges) {
     if (first < start + part.size() && end > start) within.emplace_back(moved(std::max(first, start)), moved(end));
@@ -152,76 +172,103 @@ Tokenizer::ByteRanges Tokenizer::after_normalizing(const ByteRanges& ranges, std
 }
 
 // A vocabulary may hold the special tokens too, so a word that spells one is cut in two.
-void Tokenizer::encode_as_text(const std::string& word, TokenIds& ids) const {
-  TokenIds own;
-  encode_word_(word, own);
-  const bool has_special = std::ranges::any_of(
-      own, [&](int64_t id) { return special_tokens_.contains(id) && contains(word, special_tokens_.at(id)); });
+WordParts Tokenizer::encode_as_text(const std::string& word) const {
+  WordParts parts = encode_word_(word);
+  const bool has_special = std::ranges::any_of(parts, [&](const WordPart& part) {
+    return special_tokens_.contains(part.id) && contains(word, special_tokens_.at(part.id));
+  });
   const std::vector<std::string_view> characters =
       has_special ? split_characters(word) : std::vector<std::string_view>();
-  if (characters.size() < 2) {
-    ids.insert(ids.end(), own.begin(), own.end());
-    return;
-  }
+  if (characters.size() < 2) return parts;
   const auto middle = static_cast<size_t>(characters[characters.size() / 2].data() - word.data());
-  encode_as_text(word.substr(0, middle), ids);
-  encode_as_text(word.substr(middle), ids);
+  parts = encode_as_text(word.substr(0, middle));
+  for (const WordPart& part : encode_as_text(word.substr(middle)))
+    parts.push_back({part.id, middle + part.start, middle + part.end});
+  return parts;
+}
+
+void Tokenizer::encode_words(const AlignedText& text, const ByteRanges& typed, const TakeWord& take) const {
+  const auto take_added = [&](const AlignedText& whole, const TextOrToken& part) {
+    take(whole.copy_of(part.text), {{part.token->id, 0, part.text.size()}});
+  };
+  for (const TextOrToken& raw : raw_tokens_.cut(text.text(), outside_of(typed))) {
+    if (raw.token != nullptr) {
+      take_added(text, raw);
+      continue;
+    }
+    const AlignedText normal = normalize_(text.copy_of(raw.text));
+    const auto start = static_cast<size_t>(raw.text.data() - text.text().data());
+    const ByteRanges typed_here = after_normalizing(typed, raw.text, start);
+    for (const TextOrToken& part : normalized_tokens_.cut(normal.text(), outside_of(typed_here))) {
+      if (part.token != nullptr) {
+        take_added(normal, part);
+        continue;
+      }
+      const bool starts_text = start == 0 && part.text.data() == normal.text().data();
+      for (const Word& word : split_into_words_({normal.copy_of(part.text), starts_text})) {
+        const std::string& bytes = word.aligned.text();
+        take(word.aligned, typed_here.empty() ? encode_word_(bytes) : encode_as_text(bytes));
+      }
+    }
+  }
 }
 
 TokenIds Tokenizer::encode_plain(std::string_view text, const ByteRanges& typed) const {
   require_within(Limit::LineBytes, text.size());
   characters_of(text);
   TokenIds ids;
-  for (const TextOrToken& raw : raw_tokens_.cut(text, outside_of(typed))) {
-    if (raw.id) {
-      ids.push_back(*raw.id);
-      continue;
-    }
-    const std::string normalized = normalize_(std::string(raw.text));
-    const ByteRanges typed_here = after_normalizing(typed, raw.text, raw.text.data() - text.data());
-    for (const TextOrToken& part : normalized_tokens_.cut(normalized, outside_of(typed_here))) {
-      if (part.id) {
-        ids.push_back(*part.id);
-        continue;
-      }
-      const bool starts_text = raw.text.data() == text.data() && part.text.data() == normalized.data();
-      for (const Word& word : split_into_words_({std::string(part.text), starts_text})) {
-        if (!typed_here.empty()) {
-          encode_as_text(word.text, ids);
-        } else {
-          encode_word_(word.text, ids);
-        }
-      }
-    }
-  }
+  encode_words(AlignedText(std::string(text)), typed, [&](const AlignedText& /*word*/, const WordParts& parts) {
+    std::ranges::transform(parts, std::back_inserter(ids), &WordPart::id);
+  });
   return ids;
+}
+
+std::vector<PlacedToken> Tokenizer::place_tokens(const std::string& text) const {
+  require_within(Limit::LineBytes, text.size());
+  std::vector<PlacedToken> tokens;
+  int64_t words = 0;
+  encode_words(AlignedText::original(text), {}, [&](const AlignedText& word, const WordParts& parts) {
+    for (const WordPart& part : parts) {
+      const int64_t start = word.origin_of(part.start);
+      const int64_t end = word.origin_of(part.end - 1) + 1;
+      const PlacedToken token{part.id, start, end, words, {start, end}};
+      tokens.push_back(
+          trimmed(token, std::string_view(word.text()).substr(part.start, part.end - part.start), trimming_));
+    }
+    ++words;
+  });
+  return tokens;
+}
+
+Tokens Tokenizer::framed(const std::vector<TokenIds>& texts) const {
+  Tokens tokens;
+  for (const TemplatePart& part : texts.size() == 1 ? templates_.single : templates_.pair) {
+    if (part.text == texts.size() - 1) tokens.last_text_start = tokens.ids.size();
+    const TokenIds& ids = part.text ? texts.at(*part.text) : part.special_ids;
+    tokens.ids.insert(tokens.ids.end(), ids.begin(), ids.end());
+    tokens.type_ids.resize(tokens.ids.size(), part.type_id);
+  }
+  tokens.uncut_length = tokens.ids.size();
+  return tokens;
 }
 
 TokenIds Tokenizer::encode_marked(const MarkedText& marked) const { return encode_plain(marked.text, marked.typed); }
 
-TokenIds Tokenizer::with_special_tokens(const TokenIds& ids) const {
-  TokenIds all;
-  for (const TemplatePart& part : templates_.single) {
-    const TokenIds& own = part.text ? ids : part.special_ids;
-    all.insert(all.end(), own.begin(), own.end());
-  }
-  return all;
+TokenIds Tokenizer::with_special_tokens(const TokenIds& ids) const { return framed({ids}).ids; }
+
+void Tokenizer::keep(TokenIds& ids, size_t count) const {
+  const auto excess = static_cast<std::ptrdiff_t>(ids.size() - std::min(count, ids.size()));
+  ids.erase(cuts_start_ ? ids.begin() : ids.end() - excess, cuts_start_ ? ids.begin() + excess : ids.end());
 }
 
 // The longer is cut first. Where both are, it keeps the odd token.
 void Tokenizer::cut_pair(TokenIds& shorter, TokenIds& longer, size_t room) const {
-  const auto keep = [&](TokenIds& ids, size_t count) {
-    const auto excess = static_cast<std::ptrdiff_t>(ids.size() - std::min(count, ids.size()));
-    ids.erase(cuts_start_ ? ids.begin() : ids.end() - excess, cuts_start_ ? ids.begin() + excess : ids.end());
-  };
   keep(shorter, room / 2);
   keep(longer, room - shorter.size());
 }
 
-Tokens Tokenizer::encode(const std::vector<TextParts>& texts, std::optional<int64_t> most) const {
-  const std::vector<TemplatePart>& parts = texts.size() == 1 ? templates_.single : templates_.pair;
-  int64_t special_count = 0;
-  for (const TemplatePart& part : parts) special_count += std::ssize(part.special_ids);
+Tokens Tokenizer::encode(const std::vector<TextParts>& texts, std::optional<int64_t> most, PairCut cut) const {
+  const int64_t special_count = std::ssize(framed(std::vector<TokenIds>(texts.size())).ids);
   if (most && *most <= special_count)
     throw Error(
         ExitCode::BadInput,
@@ -238,20 +285,24 @@ Tokens Tokenizer::encode(const std::vector<TextParts>& texts, std::optional<int6
   }
   const size_t shorter = streams.size() == 2 ? shorter_of_pair(streams) : 0;
 
-  Tokens tokens;
   std::vector<TokenIds> plain;
   plain.reserve(streams.size());
   for (TokenStream& stream : streams) {
     stream.require_utf8_in_rest();
     plain.push_back(stream.kept());
-    tokens.has_more = tokens.has_more || !stream.ended();
   }
-  if (plain.size() == 2) cut_pair(plain[shorter], plain[1 - shorter], options.room);
-  for (const TemplatePart& part : parts) {
-    const TokenIds& ids = part.text ? plain.at(*part.text) : part.special_ids;
-    tokens.ids.insert(tokens.ids.end(), ids.begin(), ids.end());
-    tokens.type_ids.resize(tokens.ids.size(), part.type_id);
-    tokens.uncut_length += part.text ? streams.at(*part.text).count() : ids.size();
+  if (plain.size() == 2 && cut == PairCut::Longer) cut_pair(plain[shorter], plain[1 - shorter], options.room);
+  if (plain.size() == 2 && cut == PairCut::First) {
+    if (plain[1].size() >= options.room)
+      throw Error(ExitCode::BadInput,
+                  concat("a limit of ", most.value_or(0), " tokens leaves no room for the first text"));
+    keep(plain[0], options.room - plain[1].size());
+  }
+  Tokens tokens = framed(plain);
+  tokens.uncut_length = special_count;
+  for (const TokenStream& stream : streams) {
+    tokens.uncut_length += stream.count();
+    tokens.has_more = tokens.has_more || !stream.ended();
   }
   return tokens;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "data/text/components.h"
 #include "data/text/unicode.h"
@@ -29,18 +30,22 @@ class Unigram {
     if (!member(json, "unk_id").is_null()) unknown_id_ = count_in(json.at("unk_id"));
   }
 
-  void operator()(const std::string& word, TokenIds& ids) const {
+  WordParts operator()(const std::string& word) const {
     const Vocabulary& numbering = own_ids_ ? *own_ids_ : vocabulary_;
+    WordParts parts;
+    size_t end = 0;
     for (const std::string& piece : best_pieces(word)) {
+      const size_t start = std::exchange(end, end + piece.size());
       const auto known = numbering.find(piece);
       if (known != numbering.end()) {
-        ids.push_back(known->second);
+        parts.push_back({known->second, start, end});
       } else if (const auto bytes = falls_back_to_bytes_ ? byte_tokens(vocabulary_, piece) : std::nullopt) {
-        ids.insert(ids.end(), bytes->begin(), bytes->end());
+        for (const int64_t id : *bytes) parts.push_back({id, start, end});
       } else {
-        ids.push_back(unknown_id());
+        parts.push_back({unknown_id(), start, end});
       }
     }
+    return parts;
   }
 
  private:

@@ -17,25 +17,23 @@ class WordPiece {
     for (const auto& entry : vocabulary_) longest_token_ = std::max(longest_token_, entry.first.size());
   }
 
-  void operator()(const std::string& word, TokenIds& ids) const {
-    const size_t first = ids.size();
-    if (std::ssize(split_characters(word)) <= longest_word_ && append_pieces(word, ids)) return;
-    ids.resize(first);
-    ids.push_back(id_of(vocabulary_, unknown_));
+  WordParts operator()(const std::string& word) const {
+    auto parts = std::ssize(split_characters(word)) <= longest_word_ ? known_parts(word) : std::nullopt;
+    return parts ? std::move(*parts) : WordParts{{id_of(vocabulary_, unknown_), 0, word.size()}};
   }
 
  private:
   // A token is whole characters, so none matches a start that ends inside one.
-  bool append_pieces(const std::string& word, TokenIds& ids) const {
-    for (size_t start = 0; start < word.size();) {
+  std::optional<WordParts> known_parts(const std::string& word) const {
+    WordParts parts;
+    for (size_t start = 0; start < word.size(); start = parts.back().end) {
       const std::string prefix = start == 0 ? "" : continuation_;
       std::string piece = prefix + word.substr(start, longest_token_);
       while (piece.size() > prefix.size() && !vocabulary_.contains(piece)) piece.pop_back();
-      if (piece.size() == prefix.size()) return false;
-      ids.push_back(vocabulary_.at(piece));
-      start += piece.size() - prefix.size();
+      if (piece.size() == prefix.size()) return std::nullopt;
+      parts.push_back({vocabulary_.at(piece), start, start + piece.size() - prefix.size()});
     }
-    return true;
+    return parts;
   }
 
   Vocabulary vocabulary_;
