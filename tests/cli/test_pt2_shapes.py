@@ -1,13 +1,14 @@
 """An exported model takes the inputs that Python lets it take, and no others."""
 
 import itertools
+import re
 
 import pytest
 import torch
 import torchscript
 from batching import answers, batch, records, values_of
 from building import exported, with_json_changed
-from harness import DEVICE, invoke, mpsrun, run
+from harness import DEVICE, ROOT, invoke, mpsrun, run
 from torch import nn
 from torch.export import Dim
 
@@ -85,7 +86,7 @@ def test_the_error_names_the_dimension_and_the_remedy(save):
     path = save(exported(torch.sin, torch.ones(4, 3), dynamic_shapes=[{0: ROWS}]))
     result = run(path, "-i", "4x5", code=2)
     assert result.error["message"] == "dimension 1 of input x is 5, and the model was exported for 3 only"
-    assert 'dynamic_shapes={"x": {1: torch.export.Dim.AUTO}}' in result.error["hint"]
+    assert 'dynamic_shapes={"x": {0: torch.export.Dim.AUTO, 1: torch.export.Dim.AUTO}}' in result.error["hint"]
     beyond = run(path, "-i", "7x3", code=2).complaint
     assert "exported for 3 to 6" in beyond
     assert "dynamic already" in beyond
@@ -163,3 +164,39 @@ def test_sizes_that_are_tied_must_agree(save):
     error = run(path, "-i", "4", "-i", "5", code=2).error
     assert "exported for x.shape[0], which is 4" in error["message"]
     assert "Give inputs in which they agree" in error["hint"]
+
+
+class Nested(nn.Module):
+    def forward(self, photo, state, options, scale):
+        return photo.sum() + state[0].sum() + state[1].sum() * scale + options["mask"].sum()
+
+
+class Varargs(nn.Module):
+    def forward(self, *args):
+        return args[0].sum() + args[1].sum()
+
+
+def nested_inputs(rows, side):
+    return torch.ones(rows, 3, side, side + 1), [torch.ones(2), torch.ones(side)], {"mask": torch.ones(side)}, 2.0
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs_of", "flags"),
+    [
+        (Nested, nested_inputs, ["3x3x9x10", '["2", "9"]', '{"mask": "9"}']),
+        (Varargs, lambda rows, side: (torch.ones(rows, side), torch.ones(side, 2)), ["3x9", "9x2"]),
+    ],
+)
+def test_the_hint_is_one_whole_dynamic_shapes_that_takes_the_input(save, model, inputs_of, flags):
+    flags = [word for flag in flags for word in ("-i", flag)]
+    hint = run(save(exported(model(), *inputs_of(2, 4))), *flags, code=2).error["hint"]
+    shapes = eval(hint.partition("dynamic_shapes=")[2].partition(", from")[0])
+    program = exported(model(), *inputs_of(2, 4), dynamic_shapes=shapes)
+    assert program.module()(*inputs_of(3, 9)) == model()(*inputs_of(3, 9))
+    assert run(save(program), *flags).status == "match"
+
+
+def test_the_readmes_export_takes_a_photo_of_another_size():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(code, {"torch": torch, "model": nn.Conv2d(3, 2, 3)})
+    assert run("model.pt2", "-i", "1x3x75x101").outputs["output"]["shape"] == [1, 2, 73, 99]

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "base/wording.h"
 #include "data/tensor/dtype.h"
@@ -9,6 +10,7 @@
 namespace mpsrun::pt2 {
 namespace {
 
+constexpr const char* any_size = "torch.export.Dim.AUTO";
 constexpr const char* same_structure_hint = "An exported model takes inputs that are built like its example.";
 constexpr const char* wider_range_hint =
     "That size is dynamic already. Its range is that of its Dim in dynamic_shapes, or one that the model's code needs.";
@@ -66,7 +68,8 @@ Range along(const Line& line, const Range& range) {
 
 }  // namespace
 
-InputRules::InputRules(const Program& program, std::vector<UserInput> inputs) : inputs_(std::move(inputs)) {
+InputRules::InputRules(const Program& program, std::vector<UserInput> inputs)
+    : parameters_(program.parameters), inputs_(std::move(inputs)) {
   Leaves example;
   for (const UserInput& input : inputs_) example.push_back({input.name, input.example()});
   example_ = variables_of(example);
@@ -181,21 +184,52 @@ std::optional<Problem> InputRules::misfit_of_size(const SizeRule& rule, const Va
         rule.dim ? concat("dimension ", *rule.dim, " of input ", rule.input) : "input " + rule.input;
     return Problem{concat(subject, " is ", whole(size), ", and the model was exported for ", wanted), hint};
   };
-  const std::string dimension = rule.dim ? concat('{', *rule.dim, ": torch.export.Dim.AUTO}") : "torch.export.Dim.AUTO";
-  const bool is_nested = contains(rule.input, ".");
-  const std::string hint = concat("Export it with ",
-                                  is_nested ? concat(dimension, " for ", rule.input, " in dynamic_shapes")
-                                            : concat("dynamic_shapes={\"", rule.input, "\": ", dimension, '}'),
-                                  ", from an example in which that size is at least 2.");
   if (const auto wanted = rule.equals ? evaluate(*rule.equals, variables) : std::nullopt; rule.equals && wanted != size)
     return misfit(concat(to_text(*rule.equals), ", which is ", whole(wanted.value_or(NAN))),
                   "The model ties these sizes together. Give inputs in which they agree.");
   const auto least = static_cast<double>(rule.range.least.value_or(INT64_MIN));
   if (size < least || size > static_cast<double>(rule.range.most.value_or(INT64_MAX)))
-    return misfit(describe(rule.range), rule.range.least == rule.range.most ? hint : wider_range_hint);
+    return misfit(describe(rule.range), rule.range.least == rule.range.most ? "" : wider_range_hint);
   if (rule.step && std::fmod(size - least, static_cast<double>(*rule.step)) != 0)
-    return misfit(concat(describe(rule.range), ", in steps of ", *rule.step), hint);
+    return misfit(concat(describe(rule.range), ", in steps of ", *rule.step), "");
   return std::nullopt;
+}
+
+// In Python, with the sizes that are dynamic already and those that these inputs need to be.
+std::string InputRules::dynamic_shapes_of(const Tree& tree, const std::string& name, const Variables& variables) const {
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < tree.children.size(); ++i) {
+    const std::string& key = tree.keys[i];
+    const std::string own = dynamic_shapes_of(tree.children[i], concat(name, '.', key), variables);
+    parts.push_back(tree.kind == Tree::Kind::Dict ? concat(json_string(key), ": ", own) : own);
+  }
+  if (tree.kind == Tree::Kind::Dict) return concat('{', join(parts), '}');
+  if (tree.kind == Tree::Kind::List) return concat('[', join(parts), ']');
+  if (tree.kind != Tree::Kind::Leaf) return concat('(', join(parts), parts.size() == 1 ? ",)" : ")");
+  for (const SizeRule& rule : sizes_) {
+    const bool is_fixed = rule.range.least && rule.range.least == rule.range.most;
+    if (rule.input != name || (is_fixed && variables.at(rule.variable) == example_.at(rule.variable))) continue;
+    if (!rule.dim) return any_size;
+    parts.push_back(concat(*rule.dim, ": ", any_size));
+  }
+  return parts.empty() ? "None" : concat('{', join(parts), '}');
+}
+
+std::string InputRules::hint_for_export(const Variables& variables) const {
+  std::vector<std::string> entries;
+  std::vector<std::string> varargs;
+  for (size_t i = 0; i < parameters_.children.size(); ++i) {
+    const std::string& name = parameters_.keys[i];
+    const std::string own = dynamic_shapes_of(parameters_.children[i], name, variables);
+    if (name == concat("args_", varargs.size())) {
+      varargs.push_back(own);
+    } else {
+      entries.push_back(concat(json_string(name), ": ", own));
+    }
+  }
+  if (!varargs.empty()) entries.push_back(concat("\"args\": (", join(varargs), ",)"));
+  return concat("Export it with dynamic_shapes={", join(entries),
+                "}, from an example in which those sizes are at least 2.");
 }
 
 std::optional<Problem> InputRules::misfit_of_guard(const Guard& guard, const Variables& variables) const {
@@ -220,7 +254,9 @@ std::optional<Problem> InputRules::violation(const Leaves& given) const {
   if (auto misfit = misfit_of_structure(given)) return misfit;
   const Variables variables = variables_of(given);
   for (const SizeRule& rule : sizes_) {
-    if (auto misfit = misfit_of_size(rule, variables)) return misfit;
+    std::optional<Problem> misfit = misfit_of_size(rule, variables);
+    if (misfit && misfit->hint.empty()) misfit->hint = hint_for_export(variables);
+    if (misfit) return misfit;
   }
   for (const Guard& guard : guards_) {
     if (auto misfit = misfit_of_guard(guard, variables)) return misfit;

@@ -44,8 +44,11 @@ class InputRules {
   void add_guards(const Program& program);
   std::optional<Problem> misfit_of_structure(const Leaves& given) const;
   static std::optional<Problem> misfit_of_size(const SizeRule& rule, const Variables& variables);
+  std::string dynamic_shapes_of(const Tree& tree, const std::string& name, const Variables& variables) const;
+  std::string hint_for_export(const Variables& variables) const;
   std::optional<Problem> misfit_of_guard(const Guard& guard, const Variables& variables) const;
 
+  Tree parameters_;
   std::vector<UserInput> inputs_;
   std::vector<SizeRule> sizes_;
   std::vector<Guard> guards_;
