@@ -23,13 +23,15 @@ Report perform_batch(const Request& request, BatchRequest items, const LogSink& 
   const bool lines_on_terminal = items.results.empty() && isatty(STDOUT_FILENO) != 0;
   items.shows_progress =
       isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
-  Job job = request.job;
+  Job job = with_cutting(request.job, items);
+  if (job.text.texts.size() > 1)
+    throw Error(ExitCode::BadInput, "a batch takes one --text, which is the first of each item's pair");
   job.batch.needs_values = is_named_like_array(items.results);
   job.answer.needs_cues = is_named_like_subtitles('.' + job.batch.output_format);
   if (job.batch.needs_values && (job.batch.no_values || !job.batch.output_dir.empty()))
     throw Error(ExitCode::BadInput,
                 "one array of results needs the values that --no-values and --output-dir leave out");
-  if (!job.batch.needs_values && !items.array_output.empty())
+  if (!job.batch.needs_values && !job.batch.array_output.empty())
     throw Error(ExitCode::BadInput, "--array-output needs --results FILE.npy");
   if (items.overwrite && items.results.empty() && job.batch.output_dir.empty())
     throw Error(ExitCode::BadInput, "--overwrite needs --results or --output-dir");
@@ -41,7 +43,7 @@ void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& it
   auto* results =
       batch.add_option("--results", items.results, "Writes the lines here; a .csv is a table, and a .npy one array");
   results->type_name("FILE")->group(group);
-  batch.add_option("--array-output", items.array_output, "The output that such an array holds, if there are several")
+  batch.add_option("--array-output", options.array_output, "The output that such an array holds, if there are several")
       ->type_name("NAME")
       ->group(group);
   auto* resume = batch.add_flag("--resume", items.resume, "Continues those results")->needs(results)->group(group);
@@ -54,12 +56,13 @@ void add_result_options(CLI::App& batch, BatchOptions& options, BatchRequest& it
       ->excludes(resume)
       ->group(group);
   auto* folder =
-      batch.add_option("--output-dir", options.output_dir, "Saves each output tensor or transcript there as a file");
+      batch.add_option("--output-dir", options.output_dir, "Saves each output tensor or answer there as a file");
   folder->type_name("DIR")->group(group);
   batch
       .add_option("--output-format", options.output_format,
-                  "The format of those files (default: npy; for Whisper, txt)")
-      ->check(CLI::IsMember({"npy", "npz", "safetensors", "pt", "json", "csv", "png", "wav", "txt", "srt", "vtt"}))
+                  "The format of those files (default: npy; for Whisper, txt; for pictures, png)")
+      ->check(
+          CLI::IsMember({"npy", "npz", "safetensors", "pt", "json", "csv", "png", "jpg", "wav", "txt", "srt", "vtt"}))
       ->type_name("")
       ->needs(folder)
       ->group(group);
@@ -101,7 +104,7 @@ void add_batch_command(CLI::App& app, Request& request) {
   add_input_options(batch, job);
   add_generation_options(batch, job);
   add_speech_options(batch, job);
-  batch.remove_option(batch.get_option("--text"));
+  batch.get_option("--text")->description("A query or a question, which makes a pair with each item's text");
   add_device_option(batch, job);
   add_engine_option(batch, job);
   add_adaptation_options(batch, job);

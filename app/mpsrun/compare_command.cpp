@@ -34,11 +34,12 @@ Job job_of_side(Job job, const std::string& model, const std::string& flags) {
 }
 
 Report perform_comparison(const Request& request, CompareRequest compare, const LogSink& log) {
-  Job job = request.job;
+  Job job = with_cutting(request.job, compare.items);
+  const Job shared = job;
   if (!job.text.texts.empty() && !compare.items.sources.empty())
     throw Error(ExitCode::BadInput, "give --text or sources, and not both");
   for (size_t i = 0; i < compare.models.size(); ++i)
-    job.compared.push_back(job_of_side(request.job, compare.models.at(i), compare.flags.at(i)));
+    job.compared.push_back(job_of_side(shared, compare.models.at(i), compare.flags.at(i)));
   compare.items.shows_progress =
       isatty(STDERR_FILENO) != 0 && request.presentation.shows_text() && !request.presentation.verbose;
   Report report = supervise_comparison(job, compare.items, compare.thresholds, log);

@@ -90,33 +90,7 @@ void add_input_options(CLI::App& command, Job& job) {
   add_repeated(command, "-i,--input", job.inputs, "An argument: a shape, a file, a value or JSON")
       ->type_name("[NAME=]VALUE")
       ->group(group);
-  const auto allow_pair = [&job](const std::string& /*text*/) {
-    if (job.text.texts.size() > 2) throw CLI::ValidationError("--text", "give one text, or two for a pair");
-  };
-  add_repeated(command, "--text", job.text.texts, "A prompt, or text for the tokenizer; twice for a pair")
-      ->each(allow_pair)
-      ->type_name("TEXT")
-      ->group(group);
-  command.add_option("--tokenizer", job.text.tokenizer, "A Hugging Face tokenizer.json (default: the model's own)")
-      ->type_name("FILE")
-      ->group(group);
-  command
-      .add_option("--max-tokens", job.text.max_tokens,
-                  "Cuts text there, with a warning (default: the tokenizer's limit)")
-      ->type_name("N")
-      ->check(at_least(1))
-      ->group(group);
-  add_repeated(command, "--text-input", job.text.roles,
-               "What a parameter gets: ids, mask, padding-mask, additive-mask, types, lengths or positions[:FIRST]")
-      ->type_name("NAME=ROLE")
-      ->group(group);
-  command.add_option("--pad-side", job.text.pad_side, "Where a text is padded (default: as the tokenizer says)")
-      ->check(CLI::IsMember({"left", "right", "none"}))
-      ->group(group);
-  command.add_option("--pad-id", job.text.pad_id, "The token that pads a text (default: the tokenizer's)")
-      ->type_name("N")
-      ->check(at_least(0))
-      ->group(group);
+  add_text_options(command, job, group);
   command.add_option("--method", job.method, "The method to run (default: forward)")->type_name("NAME")->group(group);
   add_repeated(command, "--call", job.calls, "A method to call first, such as reset_states")
       ->type_name("NAME")
@@ -149,6 +123,14 @@ void add_cutting_options(CLI::App& command, Cutting& cutting) {
       ->type_name("NAME")
       ->excludes(lines)
       ->group(group);
+}
+
+Job with_cutting(Job job, const BatchRequest& items) {
+  const Cutting& cutting = items.cutting;
+  if (job.text.files_are_texts && (cutting.lines || cutting.takes_rows() || std::ranges::count(items.sources, "-") > 0))
+    throw Error(ExitCode::BadInput, "--text-files takes whole files, and neither lines, rows nor standard input");
+  job.text.items_are_texts = cutting.lines || !cutting.text_columns.empty();
+  return job;
 }
 
 void add_device_option(CLI::App& command, Job& job, const std::string& help) {

@@ -32,10 +32,14 @@ CLI::App& add_command(CLI::App& app, const std::string& name, const std::string&
                       Request& request, Perform perform = nullptr);
 
 void add_input_options(CLI::App& command, Job& job);
+void add_text_options(CLI::App& command, Job& job, const std::string& group);  // Some of those.
 CLI::Option* add_seed_option(CLI::App& command, Job& job);
 void add_generation_options(CLI::App& command, Job& job);
 void add_speech_options(CLI::App& command, Job& job, const std::string& group = "Generation");
 void add_cutting_options(CLI::App& command, Cutting& cutting);
+
+// With what the worker must know of the cutting. Throws BadInput if the flags disagree.
+Job with_cutting(Job job, const BatchRequest& items);
 void add_device_option(CLI::App& command, Job& job,
                        const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");
 void add_presentation_options(CLI::App& command, Job& job);

@@ -89,11 +89,14 @@ void add_run_command(CLI::App& app, Request& request) {
       run.add_flag("--repair", job.repair, "Works around operators that disagree with the CPU")->group("Device");
   run.add_flag("--strict", job.strict, "Exits 5 if a plain load and .to(device) would not work")->group("Device");
 
-  run.add_option("-o,--output", job.output,
-                 "Saves the outputs (.npz .npy .safetensors .pt .json .csv .png .wav) or the answer (.txt .srt .vtt -)")
+  run.add_option(
+         "-o,--output", job.output,
+         "Saves the outputs (.npz .npy .safetensors .pt .json .csv .wav) or the answer (.txt .srt .vtt .png .jpg -)")
       ->type_name("FILE")
       ->group("Outputs");
-  run.add_option("--expect", job.expect, "Compares with saved outputs")->type_name("FILE")->group("Outputs");
+  run.add_option("--expect", job.expect, "Compares with saved outputs, or a saved answer")
+      ->type_name("FILE")
+      ->group("Outputs");
   run.add_option("--expect-output")
       ->description("Exits 1 unless an output has this shape and dtype; ? is any size")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
@@ -102,7 +105,7 @@ void add_run_command(CLI::App& app, Request& request) {
       ->group("Outputs");
   run.add_option_function<std::string>(
          "--expect-answer", [&job](const std::string& text) { job.assertions.answer = text; },
-         "Exits 1 unless this is the text or the top label")
+         "Exits 1 unless this is the answer, as -o - prints it")
       ->type_name("TEXT")
       ->group("Outputs");
   add_presentation_options(run, job);

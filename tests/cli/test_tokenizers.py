@@ -50,6 +50,42 @@ def test_published_tokenizers(save, name, count):
     assert_same_ids(save, Tokenizer.from_pretrained(name), count)
 
 
+def tag_each_token(input_ids):
+    return torch.ones(1, input_ids.size(1), 1)
+
+
+def assert_same_offsets(save, tokenizer, lines):
+    """Each token begins an entity, whose offsets are then its own."""
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    tokenizer.save("tokenizer.json")
+    Path("labels.txt").write_text("B-TOKEN")
+    pairs = [pair for pair in zip(lines, tokenizer.encode_batch(lines), strict=True) if pair[1].ids]
+    Path("texts.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text, _ in pairs))
+    flags = ["--tokenizer", "tokenizer.json", "--task", "entities", "--labels", "labels.txt", "--optimize", "off"]
+    results = batch(save(scripted(tag_each_token)), "texts.jsonl", *flags, device="cpu").report["results"]
+    for (text, wanted), result in zip(pairs, results, strict=True):
+        offsets = [span for span, sequence in zip(wanted.offsets, wanted.sequence_ids, strict=True) if sequence == 0]
+        found = [(entity["start"], entity["end"], entity["text"]) for entity in result["answer"]["entities"]]
+        assert found == [(start, end, text[start:end]) for start, end in offsets if start < end], ascii(text)[:1000]
+
+
+@pytest.mark.usefixtures("samples")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-multilingual-cased",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+    ],
+)
+def test_offsets_of_published_tokenizers(save, name):
+    # Where SentencePiece's table drops a character, tokenizers may give its place to another.
+    lines = [line.replace("\x1f", "") if "xlm" in name else line for line in varied_lines(400)]
+    assert_same_offsets(save, Tokenizer.from_pretrained(name), lines)
+
+
 def byte_pairs(model=None, trainer=None, **steps):
     options = {"vocab_size": 1500, "special_tokens": ["<unk>", "<s>"], "show_progress": False, **(trainer or {})}
     return trained(models.BPE(unk_token="<unk>", **(model or {})), trainers.BpeTrainer(**options), **steps)
@@ -126,6 +162,11 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_component(save, kind):
     assert_same_ids(save, KINDS[kind](), 600)
+
+
+@pytest.mark.parametrize("kind", ["word_piece", "byte_level", "like_llama_3", "unigram", "first_metaspace"])
+def test_offsets_of_each_component(save, kind):
+    assert_same_offsets(save, KINDS[kind](), varied_lines(200))
 
 
 @pytest.mark.parametrize(("limit", "direction"), [(12, "right"), (13, "left")])

@@ -23,6 +23,25 @@ struct Segment {
   double share = 0;  // Of the pixels.
 };
 
+struct Entity {
+  std::string label;
+  double score = 0;
+  int64_t start = 0;  // In code points of the text.
+  int64_t end = 0;
+  std::string text{};
+};
+
+struct PictureSize {
+  int64_t height = 0;
+  int64_t width = 0;
+};
+
+// The values that a depth map's picture shows as black and as white.
+struct DepthRange {
+  double min = 0;
+  double max = 0;
+};
+
 // A line of subtitles.
 struct Cue {
   double start = 0;  // In seconds.
@@ -37,6 +56,14 @@ struct TaskAnswer {
   std::optional<std::string> language{};
   std::optional<std::vector<Detection>> detections{};
   std::optional<std::vector<Segment>> segments{};
+  std::optional<std::vector<Entity>> entities{};
+  std::optional<std::vector<std::string>>
+      labels{};                    // The likeliest of each row. A report has them as an output's `top`.
+  std::optional<double> score{};   // Of a question's answer, or of a reranker.
+  std::optional<int64_t> start{};  // Of a question's answer, in code points of the passage.
+  std::optional<int64_t> end{};
+  std::optional<PictureSize> picture{};
+  std::optional<DepthRange> depth{};
 };
 
 // What a generated answer or a transcript has gained. Its text may lag behind its tokens.

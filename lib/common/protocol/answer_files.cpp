@@ -4,6 +4,8 @@
 #include <iomanip>
 
 #include "base/text.h"
+#include "base/wording.h"
+#include "protocol/answer_words.h"
 #include "protocol/codec.h"
 
 namespace mpsrun {
@@ -65,8 +67,19 @@ std::string encode_answer(const std::string& path, const TaskAnswer& answer) {
       throw Error(ExitCode::BadInput, "subtitles need the transcript of a recording, and there is none");
     return encode_subtitles(*answer.cues, lowercase(path).ends_with(".vtt"));
   }
-  if (!answer.text) throw Error(ExitCode::BadInput, "the model gives no text");
-  return *answer.text + (answer.cues ? "\n" : "");
+  // Generated text stays as it came.
+  if (answer.text && answer.token_ids && !answer.cues) return *answer.text;
+  const std::optional<std::vector<std::string>> lines = answer_lines(answer);
+  if (!lines && answer.score) return format_number(*answer.score, 9) + '\n';
+  if (!lines && answer.picture) throw Error(ExitCode::BadInput, "the answer is a picture", "Save it as .png or .jpg.");
+  if (!lines)
+    throw Error(ExitCode::BadInput, "the model gives neither a text nor a label",
+                "Save its outputs as .json or .npz, or give it --labels.");
+  return lines->empty() ? "" : join(*lines, "\n") + '\n';
+}
+
+std::string encode_answer_as_json(const TaskAnswer& answer) {
+  return concat(R"({"answer":)", to_json_line(answer), "}\n");
 }
 
 std::string encode_generated(const TaskAnswer& answer, const Generation& generation) {

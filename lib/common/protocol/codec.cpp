@@ -121,6 +121,16 @@ std::vector<OutputAgreement> agreements_from_json(const Json& json) {
   return outputs;
 }
 
+TaskAnswer answer_from_json(const Json& json) {
+  TaskAnswer answer;
+  try {
+    read(json, answer);
+  } catch (const std::exception& error) {
+    throw Error(ExitCode::BadInput, concat("its answer is damaged: ", error.what()));
+  }
+  return answer;
+}
+
 Quantization quantization_from_json(std::string_view text) {
   Quantization quantization;
   try {

@@ -29,7 +29,8 @@ std::string to_json_line(const Quantization& quantization);
 std::vector<OutputAgreement> agreements_from_json(const Json& json);
 PredictionSums prediction_sums_from_json(const Json& json);
 
-// Both throw BadInput.
+// These throw BadInput.
+TaskAnswer answer_from_json(const Json& json);
 Quantization quantization_from_json(std::string_view text);
 Report report_from_json(std::string_view text);
 

@@ -53,12 +53,20 @@ void fields(Is<TextOptions> auto& options, auto&& field) {
   field("roles", options.roles);
   field("pad_side", options.pad_side);
   field("pad_id", options.pad_id);
+  field("prompt", options.prompt);
+  field("prefix", options.prefix);
+  field("classes", options.classes);
+  field("class_template", options.class_template);
+  field("multi_label", options.multi_label);
+  field("files_are_texts", options.files_are_texts);
+  field("items_are_texts", options.items_are_texts);
 }
 
 void fields(Is<AnswerOptions> auto& options, auto&& field) {
   field("task", options.task);
   field("threshold", options.threshold);
   field("needs_cues", options.needs_cues);
+  field("needs_text", options.needs_text);
 }
 
 void fields(Is<GenerationOptions> auto& options, auto&& field) {
@@ -104,6 +112,7 @@ void fields(Is<BatchOptions> auto& record, auto&& field) {
   field("joins_chunks", record.joins_chunks);
   field("pads", record.pads);
   field("needs_values", record.needs_values);
+  field("array_output", record.array_output);
 }
 
 void fields(Is<BenchOptions> auto& record, auto&& field) {
@@ -524,6 +533,24 @@ void fields(Is<Segment> auto& record, auto&& field) {
   field("share", record.share);
 }
 
+void fields(Is<Entity> auto& record, auto&& field) {
+  field("label", record.label);
+  field("score", record.score);
+  field("start", record.start);
+  field("end", record.end);
+  field("text", record.text);
+}
+
+void fields(Is<PictureSize> auto& record, auto&& field) {
+  field("height", record.height);
+  field("width", record.width);
+}
+
+void fields(Is<DepthRange> auto& record, auto&& field) {
+  field("min", record.min);
+  field("max", record.max);
+}
+
 void fields(Is<Cue> auto& record, auto&& field) {
   field("start", record.start);
   field("end", record.end);
@@ -542,6 +569,13 @@ void fields(Is<TaskAnswer> auto& record, auto&& field) {
   field("language", record.language);
   field("detections", record.detections);
   field("segments", record.segments);
+  field("entities", record.entities);
+  field("labels", record.labels);
+  field("score", record.score);
+  field("start", record.start);
+  field("end", record.end);
+  field("picture", record.picture);
+  field("depth", record.depth);
 }
 
 void fields(Is<AnswerPiece> auto& record, auto&& field) {
@@ -691,7 +725,7 @@ void fields(Is<Item> auto& record, auto&& field) {
   field("file_stem", record.file_stem);
   field("defect", record.defect);
   field("keeps_files", record.keeps_files);
-  field("keeps_text", record.keeps_text);
+  field("keeps_answer", record.keeps_answer);
   field("more_follows", record.more_follows);
   field("suspect", record.suspect);
   field("rebuilds_state", record.rebuilds_state);

@@ -35,7 +35,7 @@ struct Item {
   std::optional<Problem> defect{};
   std::set<std::string> files{};  // Those that it names. Only the supervisor knows them.
   bool keeps_files = false;       // Files of its stem were there before, and must not be changed.
-  bool keeps_text = false;        // The same for a .txt file, which Whisper writes unless a format is named.
+  bool keeps_answer = false;      // The same for a .txt or .png file, which some tasks write unless a format is named.
   bool more_follows = false;      // The next is at hand, so a group may wait for it.
   bool suspect = false;           // It was under way when a worker died, and now runs alone.
   bool rebuilds_state = false;    // It was answered before, and runs again only for that.

@@ -26,7 +26,8 @@ struct BatchOptions {
   bool no_values = false;
   bool joins_chunks = false;
   bool pads = false;
-  bool needs_values = false;  // The results become one array.
+  bool needs_values = false;  // The results become one array,
+  std::string array_output;   // of this output; empty if there is only one.
 
   std::string format_of_tensors() const { return output_format.empty() ? "npy" : output_format; }
 };

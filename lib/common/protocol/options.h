@@ -41,10 +41,18 @@ struct TextOptions {
   std::vector<std::string> roles;  // Each is PARAMETER=ROLE.
   std::string pad_side;            // "left", "right" or "none"; empty for the tokenizer's own.
   std::optional<int64_t> pad_id;
+  std::string prompt;                 // The name of one that the model carries.
+  std::optional<std::string> prefix;  // In place of any such.
+  std::vector<std::string> classes;   // For zero-shot classification.
+  std::string class_template;         // Empty for the usual one.
+  bool multi_label = false;
+  bool files_are_texts = false;  // Whatever their names.
+  bool items_are_texts = false;  // A flag cuts a batch's sources into texts.
 };
 
-enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe, Generate };
-inline constexpr std::array task_names{"classify", "embed", "detect", "segment", "transcribe", "generate"};
+enum class Task : uint8_t { Classify, Embed, Detect, Segment, Transcribe, Generate, Entities, Question, Depth, Image };
+inline constexpr std::array task_names{"classify", "embed",    "detect",   "segment", "transcribe",
+                                       "generate", "entities", "question", "depth",   "image"};
 
 // What is not given is as the model's own settings have it.
 struct GenerationOptions {
@@ -69,6 +77,7 @@ struct AnswerOptions {
   std::optional<Task> task;
   std::optional<double> threshold;
   bool needs_cues = false;  // Subtitles are to be written.
+  bool needs_text = false;  // An embedding is to be written as one.
 };
 
 struct TimingOptions {

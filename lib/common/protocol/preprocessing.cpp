@@ -13,13 +13,16 @@
 namespace mpsrun {
 namespace {
 
-constexpr std::array<PreprocessingKey, 17> keys{{
+constexpr std::array<PreprocessingKey, 21> keys{{
     {"preprocess", "auto|imagenet|none", "For images. auto (default) takes imagenet for a photo classifier"},
     {"resize", "N|HxW", "Scales an image's shorter side to N, or both sides"},
     {"max-side", "N", "With --resize N, scales less if the longer side would exceed this"},
-    {"side-multiple", "N", "With --resize N, rounds each side down to a multiple of this"},
+    {"keep-aspect", "yes|no", "With --resize HxW, scales both sides as the one that changes less"},
+    {"side-multiple", "N", "Scales each side down to a multiple of this; with --keep-aspect, to the nearest"},
     {"crop", "N|HxW", "Keeps the centre of an image, after --resize"},
     {"crop-rounding", "even|down", "Where a crop starts that cannot be centred (default: even)"},
+    {"pad-multiple", "N", "For --task image, pads each side to a multiple of this"},
+    {"pad-least", "N", "For --task image, pads each side by at least so many pixels"},
     {"interpolation", "bilinear|bicubic|nearest", "For --resize (default: bilinear, antialiased)"},
     {"color", "rgb|bgr|gray|rgba", "The channels of an image (default: what the model takes)"},
     {"layout", "nchw|nhwc|chw|hwc", "The dimensions of an image (default: what the model takes)"},
@@ -28,6 +31,7 @@ constexpr std::array<PreprocessingKey, 17> keys{{
     {"std", "X[,X,X]", "Then divides each channel"},
     {"sample-rate", "HZ", "Resamples audio to this rate"},
     {"channels", "N", "Mixes audio down to 1 channel, or repeats mono N times"},
+    {"max-samples", "N", "Cuts audio there, with a warning"},
     {"columns", "NAME,...", "The columns of a table to use, by name or by number from 1"},
     {"header", "yes|no", "Whether a table has a header, where it cannot be told"},
     {"decimal", "point|comma", "A table's decimal mark, where it cannot be told"},
@@ -105,8 +109,11 @@ Preprocessing parse_preprocessing(const PreprocessingFlags& flags) {
       {read.choice("preprocess"), read.sizes("resize", 2), read.sizes("crop", 2), read.choice("interpolation"),
        read.choice("color"), read.choice("layout"), read.one("pixel-max", read.numbers("pixel-max", true)),
        read.numbers("mean", false), read.numbers("std", true), read.one("max-side", read.sizes("max-side", 1)),
-       read.choice("crop-rounding"), read.one("side-multiple", read.sizes("side-multiple", 1))},
-      {read.one("sample-rate", read.sizes("sample-rate", 1)), read.one("channels", read.sizes("channels", 1))},
+       read.choice("crop-rounding"), read.one("side-multiple", read.sizes("side-multiple", 1)),
+       read.choice("keep-aspect") == "yes", read.one("pad-multiple", read.sizes("pad-multiple", 1)),
+       read.one("pad-least", read.sizes("pad-least", 1))},
+      {read.one("sample-rate", read.sizes("sample-rate", 1)), read.one("channels", read.sizes("channels", 1)),
+       read.one("max-samples", read.sizes("max-samples", 1))},
       {read.words("columns", ','), {}, {}}};
   if (flags.contains("header")) parsed.table.header = read.choice("header") == "yes";
   if (flags.contains("decimal")) parsed.table.decimal = read.choice("decimal") == "comma" ? ',' : '.';

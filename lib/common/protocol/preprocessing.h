@@ -33,11 +33,15 @@ struct ImageOptions {
   std::optional<int64_t> max_side;
   std::string crop_rounding;
   std::optional<int64_t> side_multiple;
+  bool keeps_aspect = false;
+  std::optional<int64_t> pad_multiple;
+  std::optional<int64_t> least_padding;
 };
 
 struct AudioOptions {
   std::optional<int64_t> sample_rate;
   std::optional<int64_t> channels;
+  std::optional<int64_t> most_samples;
 };
 
 struct TableOptions {

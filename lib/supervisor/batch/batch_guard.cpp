@@ -17,7 +17,8 @@ BatchGuard::BatchGuard(const BatchRequest& request, const Job& job) : guard_(gua
     const std::string name = entry.path().filename().string();
     const std::string stem = name.substr(0, name.find('.'));
     if (name.ends_with('.' + job.batch.format_of_tensors())) earlier_outputs_[stem].push_back(entry.path().string());
-    if (job.batch.output_format.empty() && name.ends_with(".txt")) stems_of_texts_.insert(stem);
+    const bool may_be_answer = name.ends_with(".txt") || name.ends_with(".png");
+    if (job.batch.output_format.empty() && may_be_answer) stems_of_answers_.insert(stem);
   }
 }
 

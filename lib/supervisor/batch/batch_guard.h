@@ -22,14 +22,14 @@ class BatchGuard {
   // Returns whether --output-dir had files of the item's stem before the batch.
   bool writes_outputs_of(const Item& item);
 
-  // The same for a .txt file, if no format is named. Only the worker knows whether the model writes one.
-  bool had_text_of(const Item& item) const { return stems_of_texts_.contains(item.file_stem); }
+  // The same for a .txt or .png file, if no format is named. Only the worker knows whether the model writes one.
+  bool had_answer_of(const Item& item) const { return stems_of_answers_.contains(item.file_stem); }
 
  private:
   FileGuard guard_;
   bool has_results_ = false;
   std::unordered_map<std::string, std::vector<std::string>> earlier_outputs_;  // By stem, until the guard has them.
-  std::set<std::string> stems_of_texts_;
+  std::set<std::string> stems_of_answers_;
 };
 
 }  // namespace mpsrun

@@ -234,8 +234,8 @@ class Dispatcher {
       item->rebuilds_state = earlier.has_value();
       const bool may_replace = request_.overwrite || results_.own_outputs().has_files_of(*item);
       item->keeps_files = guard_.writes_outputs_of(*item) && !may_replace;
-      item->keeps_text = guard_.had_text_of(*item) && !may_replace;
-      if (!item->keeps_files && !item->keeps_text) results_.own_outputs().claim(*item);
+      item->keeps_answer = guard_.had_answer_of(*item) && !may_replace;
+      if (!item->keeps_files && !item->keeps_answer) results_.own_outputs().claim(*item);
       long_texts_.put_aside(*item);
       return Pending{std::move(*item), input};
     }

@@ -29,8 +29,7 @@ struct BatchRequest {
   Cutting cutting;
   bool is_one_call = false;  // The flags give the only item.
   Shard shard;
-  std::string results;       // Empty for standard output.
-  std::string array_output;  // The one that a .npy file of results holds; empty if there is only one.
+  std::string results;  // Empty for standard output.
   bool resume = false;
   bool redo_changed = false;
   bool overwrite = false;

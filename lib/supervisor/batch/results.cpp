@@ -24,7 +24,7 @@ void Results::Tally::count(const std::string& id, ExitCode code, const std::stri
 }
 
 Results::Results(const BatchRequest& request, const Job& job)
-    : request_(request), files_(request.results, !job.batch.output_dir.empty()) {
+    : request_(request), array_output_(job.batch.array_output), files_(request.results, !job.batch.output_dir.empty()) {
   if (request.results.empty()) {
     standard_output_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
     return;
@@ -104,7 +104,7 @@ bool Results::print(const std::string& line) {
 bool Results::add(const Item& item, const std::string& input, const ItemResult& answer) {
   // Now, and not after all the work.
   if (!files_.ids.empty() && answer.code == ExitCode::Success && !std::exchange(has_seen_outputs_, true))
-    array_output_in(Json::parse(answer.line), request_.array_output);
+    array_output_in(Json::parse(answer.line), array_output_);
   if (journal_) {
     Journal& journal = *journal_;
     begin_anew(journal);
@@ -125,7 +125,7 @@ void Results::complete() {
   count_kept();
   journal.make_durable();
   if (!files_.ids.empty()) {
-    write_results_array(files_, request_.array_output);
+    write_results_array(files_, array_output_);
   } else if (files_.journal != files_.results) {
     write_results_table(files_);
   }

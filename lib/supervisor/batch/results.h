@@ -59,6 +59,7 @@ class Results {
   bool print(const std::string& line);
 
   const BatchRequest& request_;
+  std::string array_output_;
   ResultFiles files_;
   OwnOutputs own_outputs_{files_};
   std::optional<Journal> journal_;

@@ -44,9 +44,13 @@ void add_output(const Json& output, RowCells& cells) {
 
 // "cup 0.99 [171,20,414,282]; spoon 0.9 [...]"
 void add_answer(const Json& answer, RowCells& cells) {
-  for (const char* key : {"text", "language"}) {
+  for (const char* key : {"text", "language", "score", "start", "end"}) {
     if (answer.contains(key)) cells.emplace_back(key, cell_of(answer.at(key)));
   }
+  const Json depth = answer.value("depth", Json::object());
+  for (const auto& bound : depth.items()) cells.emplace_back("depth." + bound.key(), cell_of(bound.value()));
+  // As JSON, since their texts may hold any separator.
+  if (answer.contains("entities")) cells.emplace_back("entities", csv_text(print_json(answer.at("entities"))));
   for (const auto& [key, measure] : {std::pair{"detections", "score"}, {"segments", "share"}}) {
     if (!answer.contains(key)) continue;
     std::vector<std::string> parts;

@@ -11,8 +11,9 @@
 namespace mpsrun {
 namespace {
 
-// Format 1 lacks it, and so is resumed without it.
+// Format 1 lacks them, and so is resumed without them. Its lines hold all outputs.
 constexpr const char* inner_files_key = "the files inside --input";
+constexpr const char* array_output_key = "--array-output";
 
 // "a.npy" for the -i flags "x=a.npy" and "a.npy". It need not exist.
 std::string file_of_input(const std::string& input) { return input.substr(input.find('=') + 1); }
@@ -33,6 +34,21 @@ std::vector<std::string> shared_inputs(const Job& job) {
   return texts_of(job.inputs, [](const std::string& input) {
     return std::string(trim(concat(input, ' ', file_fingerprint(file_of_input(input)))));
   });
+}
+
+void add_text_flags(const TextOptions& text, Json& settings) {
+  if (!text.tokenizer.empty()) settings["--tokenizer"] = file_fingerprint(text.tokenizer);
+  if (text.max_tokens) settings["--max-tokens"] = *text.max_tokens;
+  if (!text.roles.empty()) settings["--text-input"] = text.roles;
+  if (!text.pad_side.empty()) settings["--pad-side"] = text.pad_side;
+  if (text.pad_id) settings["--pad-id"] = *text.pad_id;
+  if (!text.texts.empty()) settings["--text"] = text.texts;
+  if (!text.prompt.empty()) settings["--prompt"] = text.prompt;
+  if (text.prefix) settings["--prefix"] = *text.prefix;
+  if (!text.classes.empty()) settings["--classes"] = text.classes;
+  if (!text.class_template.empty()) settings["--class-template"] = text.class_template;
+  if (text.multi_label) settings["--multi-label"] = true;
+  if (text.files_are_texts) settings["--text-files"] = true;
 }
 
 void add_generation_flags(const GenerationOptions& options, Json& settings) {
@@ -77,11 +93,8 @@ std::string describe_settings(const Job& job, const Shard& shard) {
                 {"--output-rate", job.output_rate.value_or(0)},
                 {"--shard", concat(shard.number, '/', shard.count)}};
   // Only where they are given, since the settings of earlier releases lack them.
-  if (!job.text.tokenizer.empty()) settings["--tokenizer"] = file_fingerprint(job.text.tokenizer);
-  if (job.text.max_tokens) settings["--max-tokens"] = *job.text.max_tokens;
-  if (!job.text.roles.empty()) settings["--text-input"] = job.text.roles;
-  if (!job.text.pad_side.empty()) settings["--pad-side"] = job.text.pad_side;
-  if (job.text.pad_id) settings["--pad-id"] = *job.text.pad_id;
+  add_text_flags(job.text, settings);
+  if (!job.batch.array_output.empty()) settings[array_output_key] = job.batch.array_output;
   if (!job.quantize.empty()) settings["--quantize"] = job.quantize;
   if (job.batch.pads) settings["--pad"] = true;
   if (const auto hashes = inner_files(job); !hashes.empty()) settings[inner_files_key] = hashes;
@@ -104,7 +117,8 @@ void require_same_settings(const std::string& saved, const std::string& wanted) 
   for (const auto& item : all.items()) {
     const Json then = before.value(item.key(), Json());
     const Json other = now.value(item.key(), Json());
-    if (then == other || (item.key() == inner_files_key && then.is_null())) continue;
+    const bool may_be_new = item.key() == inner_files_key || item.key() == array_output_key;
+    if (then == other || (may_be_new && then.is_null())) continue;
     throw Error(ExitCode::BadInput,
                 item.key() == "model" ? "it holds the results of another model"
                                       : concat("it was made with other settings: ", item.key(), " was ",

@@ -54,6 +54,7 @@ Sources::Sources(const BatchRequest& request, const Job& job, BatchGuard& guard)
     : guard_(guard),
       cutting_(request.cutting),
       table_options_(parse_preprocessing(job.preprocessing).table),
+      files_are_texts_(job.text.files_are_texts),
       gives_one_call_(request.is_one_call),
       shard_(request.shard),
       names_files_(!job.batch.output_dir.empty()),
@@ -96,7 +97,7 @@ void Sources::open(const std::string& name) {
   if (name != "-" && fs::is_directory(name, ignored)) {
     list_folder(name);
     std::ranges::sort(files_);
-  } else if (cutting_.takes_rows() || cutting_.lines || holds_records(name)) {
+  } else if (cutting_.takes_rows() || cutting_.lines || (!files_are_texts_ && holds_records(name))) {
     cut_into_items(name);
   } else {
     files_.push_back(name);

@@ -53,6 +53,7 @@ class Sources {
   FileGuard standard_output_;
   Cutting cutting_;
   TableOptions table_options_;
+  bool files_are_texts_;
   bool gives_one_call_;
   Shard shard_;
   bool names_files_;

@@ -3,38 +3,19 @@
 #include "base/text.h"
 #include "base/whole_file.h"
 #include "protocol/answer_files.h"
+#include "protocol/answer_words.h"
 
 namespace mpsrun {
 namespace {
 
-std::vector<std::string> top_labels_of(const ValueInfo& output) {
-  std::vector<std::string> labels;
-  std::optional<int64_t> row;
-  for (const RankedClass& entry : output.top.value_or(std::vector<RankedClass>())) {
-    if (labels.empty() || entry.row != row) labels.push_back(entry.label.empty() ? concat(entry.index) : entry.label);
-    row = entry.row;
-  }
-  return labels;
-}
-
-std::string text_to_save(const std::string& path, const Report& report) {
-  if (is_named_like_subtitles(path) || (report.answer && report.answer->text))
-    return encode_answer(path, report.answer.value_or(TaskAnswer()));
-  const std::vector<std::string> labels = answers_in(report);
-  if (labels.empty())
-    throw Error(ExitCode::BadInput, "the model gives neither a text nor a label",
-                "Save its outputs as .json or .npz, or give it --labels.");
-  return join(labels, "\n") + '\n';
-}
-
 void write_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& streamed, Report& report) {
   if (job.output == "-") {
-    const std::string text = text_to_save(job.output, report);
+    const std::string text = encode_answer(job.output, answer_in(report));
     if (sink) sink({text.substr(std::min(text.size(), streamed.text.size()))});
     return;
   }
   write_whole_file(std::filesystem::path(job.directory) / job.output,
-                   is_text_output(job.output) ? text_to_save(job.output, report)
+                   is_text_output(job.output) ? encode_answer(job.output, answer_in(report))
                                               : encode_generated(report.answer.value_or(TaskAnswer()),
                                                                  report.generation.value_or(Generation())));
   report.saved = job.output;
@@ -44,12 +25,12 @@ void write_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& str
 
 bool is_text_output(const std::string& path) { return path == "-" || is_named_like_answer(path); }
 
-std::vector<std::string> answers_in(const Report& report) {
-  if (report.answer && report.answer->text) return {*report.answer->text};
+TaskAnswer answer_in(const Report& report) {
+  TaskAnswer answer = report.answer.value_or(TaskAnswer());
   for (const ValueInfo& output : report.outputs.value_or(std::vector<ValueInfo>())) {
-    if (output.top) return top_labels_of(output);
+    if (output.top && !answer.labels && !answer.score) answer.labels = top_labels_of(*output.top);
   }
-  return {};
+  return answer;
 }
 
 void save_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& streamed, Report& report) {

@@ -8,8 +8,8 @@ namespace mpsrun {
 // "-", a .txt file, or subtitles.
 bool is_text_output(const std::string& path);
 
-// Its text or, failing that, the likeliest label of each row. Empty if the report has neither.
-std::vector<std::string> answers_in(const Report& report);
+// With the likeliest label of each row, if an output is ranked.
+TaskAnswer answer_in(const Report& report);
 
 // `sink` stands for standard output, and has got `streamed`. A failure goes into the report, unless that has one.
 void save_answer(const Job& job, const AnswerSink& sink, const AnswerPiece& streamed, Report& report);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "process/answer_output.h"
+#include "protocol/answer_words.h"
 
 namespace mpsrun {
 namespace {
@@ -31,13 +32,15 @@ void require_shape(const ExpectedShape& expected, size_t position, const std::ve
 }
 
 void require_answer(const std::string& expected, const Report& report) {
-  const std::vector<std::string> answers = answers_in(report);
-  if (answers.empty())
+  const TaskAnswer answer = answer_in(report);
+  const std::optional<std::vector<std::string>> lines = answer_lines(answer);
+  if (!lines)
     throw Error(ExitCode::BadInput, "--expect-answer needs a text or a top label, and the model gives neither");
-  for (const std::string& answer : answers) {
-    if (trim(answer) != trim(expected))
-      throw Error(ExitCode::Mismatch, concat("the answer is '", excerpt(trim(answer), 300), "', not '",
-                                             excerpt(trim(expected), 300), '\''));
+  // Each row of a classifier must have the label.
+  const bool is_list = answer.entities || answer.detections || answer.segments;
+  const std::string wanted = is_list ? join(split_lines(trim(expected)), "; ") : std::string(trim(expected));
+  for (const std::string& found : is_list ? std::vector{join(*lines, "; ")} : *lines) {
+    if (trim(found) != wanted) throw Error(ExitCode::Mismatch, "the answer " + describe_change(wanted, trim(found)));
   }
 }
 

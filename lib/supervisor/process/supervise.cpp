@@ -70,6 +70,7 @@ Report Supervisor::perform(const Job& job) {
     if (job.output != "-") require_writable(std::filesystem::path(job.directory) / job.output);
     for_worker.output.clear();
     for_worker.answer.needs_cues = is_named_like_subtitles(job.output);
+    for_worker.answer.needs_text = true;
   }
   streamed_ = {};
   Report report = perform_in_workers(for_worker);

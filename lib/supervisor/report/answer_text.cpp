@@ -44,14 +44,28 @@ Rows cost_rows(const ModelComparison& comparison) {
 
 Rows answer_rows(const TaskAnswer& answer) {
   Rows rows;
+  const auto span = [](int64_t start, int64_t end) { return concat("characters ", start, " to ", end); };
+  if (answer.text && answer.score && answer.start && answer.end)
+    return {{{percent(*answer.score)}, {*answer.text, Style::Bold}, {span(*answer.start, *answer.end), Style::Dim}}};
+  if (answer.score) return {{{"a score of " + format_number(*answer.score, 6), Style::Bold}}};
+  if (answer.picture) {
+    const std::string depths = answer.depth ? concat("black is ", format_number(answer.depth->min), " and white ",
+                                                     format_number(answer.depth->max))
+                                            : "";
+    return {{{concat("a picture of ", answer.picture->height, 'x', answer.picture->width, " pixels"), Style::Bold},
+             {depths, Style::Dim}}};
+  }
   for (const std::string& line : answer.text ? split(*answer.text, '\n') : std::vector<std::string>())
     rows.push_back({{line, Style::Bold}});
+  for (const Entity& found : answer.entities.value_or(std::vector<Entity>()))
+    rows.push_back(
+        {{percent(found.score)}, {found.label}, {found.text, Style::Bold}, {span(found.start, found.end), Style::Dim}});
   for (const Detection& found : answer.detections.value_or(std::vector<Detection>()))
     rows.push_back(
         {{percent(found.score)}, {found.label, Style::Bold}, {concat("box ", join(texts_of(found.box))), Style::Dim}});
   for (const Segment& found : answer.segments.value_or(std::vector<Segment>()))
     rows.push_back({{percent(found.share)}, {found.label, Style::Bold}, {concat("class ", found.index), Style::Dim}});
-  return rows.empty() ? Rows{{{"nothing reaches the threshold", Style::Dim}}} : rows;
+  return rows.empty() ? Rows{{{answer.entities ? "no entities" : "nothing reaches the threshold", Style::Dim}}} : rows;
 }
 
 Rows generation_rows(const Generation& generation) {

@@ -67,7 +67,9 @@ void add_flag(const FlagKey& flag, const Json& value, Names& flags) {
     if (value == true) flags.push_back("--" + flag.name);
     return;
   }
-  const Names words = words_of(value);
+  Names words = words_of(value);
+  if (flag.name == "classes" && value.is_array())
+    words = texts_of(words, [](const std::string& name) { return replace_all(name, ",", "\\,"); });
   for (const std::string& word : flag.takes == FlagKey::Takes::Many ? words : Names{join(words, ",")}) {
     require(!word.empty(), concat('\'', flag.name, "' is empty"));
     flags.push_back(concat("--", flag.name, '=', word));

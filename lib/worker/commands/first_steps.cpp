@@ -11,6 +11,21 @@
 #include "tasks/arguments/task.h"
 
 namespace mpsrun {
+namespace {
+
+// `fix` repairs all programs, and starts with the main one.
+OpenedModel open_program_for(const Job& job, const Progress& progress) {
+  LoadOptions options = load_options(job);
+  const bool has_texts = !job.text.texts.empty() || job.text.items_are_texts || job.text.files_are_texts ||
+                         std::ranges::any_of(job.inputs, is_named_like_prose);
+  OpenedModel opened = open_model(options, progress);
+  const bool may_switch = has_texts && job.method == "forward" && job.command != Command::Fix;
+  if (!may_switch || !has_text_tower(opened.file)) return opened;
+  options.method = TextTower::program;
+  return open_model(options, progress);
+}
+
+}  // namespace
 
 std::unique_ptr<Device> open_device_of(const std::string& name, const Job& job, Context& context) {
   context.enter(Stage::Probe);
@@ -40,11 +55,11 @@ std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>
 }
 
 LoadedModel load_model(const Job& job, Context& context) {
-  OpenedModel opened = open_model(load_options(job), context);
+  OpenedModel opened = open_program_for(job, context);
   context.add(opened.findings);
   // The report of `compare` names its two models elsewhere.
   if (job.command != Command::Compare)
-    context.report.model = {job.model, job.method, opened.signature,
+    context.report.model = {job.model, opened.options.method, opened.signature,
                             job.once ? "" : file_fingerprint(opened.file.path())};
   LoadedModel model(std::move(opened), context);
   context.add(model.findings());

@@ -32,6 +32,8 @@ InputOptions input_options(const Job& job) {
           .is_stream = job.batch.chunk || job.batch.carry_state};
 }
 
+AnswerRequest answer_request(const Job& job) { return {job.labels, job.top, job.answer, job.text}; }
+
 AdaptOptions adapt_options(const Job& job) {
   return {.dtype = job.dtype, .policy = {job.float64, job.fallback}, .workarounds = job.workarounds, .seed = job.seed};
 }

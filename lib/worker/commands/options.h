@@ -3,6 +3,7 @@
 
 #include "protocol/job.h"
 #include "session/checked_run.h"
+#include "tasks/answerer.h"
 
 namespace mpsrun {
 
@@ -13,6 +14,7 @@ Job without_prompt(Job job);
 
 LoadOptions load_options(const Job& job);
 InputOptions input_options(const Job& job);
+AnswerRequest answer_request(const Job& job);
 AdaptOptions adapt_options(const Job& job);
 TuningOptions tuning_options(const Job& job);
 SessionOptions session_options(const Job& job);

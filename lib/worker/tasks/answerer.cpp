@@ -5,9 +5,16 @@
 #include "base/wording.h"
 #include "data/formats/image.h"
 #include "data/tensor/dtype.h"
+#include "protocol/answer_words.h"
 #include "tasks/classify/sigmoid_outputs.h"
+#include "tasks/depth/depth.h"
 #include "tasks/detect/detection.h"
 #include "tasks/drawing.h"
+#include "tasks/embed/embedding.h"
+#include "tasks/entities/entities.h"
+#include "tasks/image/picture.h"
+#include "tasks/question/question.h"
+#include "tasks/rerank/relevance.h"
 #include "tasks/segment/segmentation.h"
 
 namespace mpsrun {
@@ -25,11 +32,11 @@ std::vector<std::string> labels_of(const LoadedModel& model, const std::string& 
   return labels.empty() ? model.parse_extra_file("labels.json", parse_labels) : labels;
 }
 
-std::function<std::string()> drawing_over(const Photo& photo, const std::function<void(const at::Tensor&)>& draw) {
+std::function<at::Tensor()> drawing_over(const Photo& photo, const std::function<void(const at::Tensor&)>& draw) {
   return [file = photo.file, draw] {
-    const at::Tensor pixels = in_rgb(decode_image(*file));
+    at::Tensor pixels = in_rgb(decode_image(*file));
     draw(pixels);
-    return encode_png(pixels);
+    return pixels;
   };
 }
 
@@ -45,22 +52,53 @@ bool is_between_0_and_1(const c10::IValue& value) {
   return !wide.lt(0).logical_or(wide.gt(1)).any().item<bool>();
 }
 
-bool is_one_vector_for_each_input(const Leaves& outputs) {
-  return std::ranges::any_of(
-      outputs, [](const Leaf& leaf) { return leaf.value.isTensor() && leaf.value.toTensor().dim() <= 2; });
+// "Nothing was found" would be a wrong answer.
+void require_no_nan(const Leaves& outputs) {
+  if (has_nan(outputs))
+    throw Error(ExitCode::BadInput, "the outputs hold NaN, so they give no answer",
+                "If --dtype is the cause, add --repair.");
+}
+
+bool estimate_depth(const Leaves& outputs, const Photo& photo, Answered& answered) {
+  const std::optional<at::Tensor> depths = depths_in(outputs, photo);
+  if (!depths) return false;
+  require_no_nan({{"", depths->mul(0)}});  // An infinite depth leaves no scale.
+  answered.answer = TaskAnswer{.picture = PictureSize{photo.height, photo.width}, .depth = range_of_depths(*depths)};
+  answered.draw = [map = *depths, photo] { return picture_of_depths(map, photo); };
+  return true;
+}
+
+bool make_picture(const Leaves& outputs, const Photo& photo, Answered& answered) {
+  const std::optional<at::Tensor> picture = picture_in(outputs, photo);
+  if (!picture) return false;
+  answered.answer = TaskAnswer{.picture = PictureSize{picture->size(0), picture->size(1)}};
+  answered.draw = [pixels = *picture] { return pixels; };
+  return true;
 }
 
 }  // namespace
 
-Answerer::Answerer(LoadedModel& model, const std::string& labels_file, std::optional<int> top,
-                   const AnswerOptions& options)
-    : task_(task_of(model, options.task)),
+std::optional<TaskAnswer> Answered::whole_answer() const {
+  if (answer) return answer;
+  for (const auto& ranked : top) {
+    if (ranked) return TaskAnswer{.labels = top_labels_of(*ranked)};
+  }
+  return std::nullopt;
+}
+
+Answerer::Answerer(LoadedModel& model, const AnswerRequest& request, const Progress& progress)
+    : task_(task_of(model, request.options.task)),
       from_sigmoid_(outputs_from_sigmoid(model.graph())),
-      labels_(labels_of(model, labels_file)),
-      top_(options.task == Task::Classify ? top.value_or(usual_top) : top),
-      must_rank_(top_ || !labels_file.empty()),
-      threshold_(options.threshold.value_or(usual_threshold)) {
-  if (options.threshold && task_.task != Task::Detect)
+      labels_(labels_of(model, request.labels_file)),
+      top_(request.options.task == Task::Classify && request.text.classes.empty() ? request.top.value_or(usual_top)
+                                                                                  : request.top),
+      must_rank_(top_ || !request.labels_file.empty()),
+      threshold_(request.options.threshold.value_or(usual_threshold)),
+      needs_text_(request.options.needs_text) {
+  if (task_.task == Task::Entities && labels_.empty())
+    throw Error(ExitCode::BadInput, "entities need the model's labels", "Give its config.json with --labels.");
+  if (!request.text.classes.empty()) zero_shot_.emplace(model, task_, labels_, request.text, progress);
+  if (request.options.threshold && task_.task != Task::Detect)
     throw Error(ExitCode::BadInput, "--threshold is for detections, and the model's task is not that",
                 "Add --task detect.");
   if (task_.task == Task::Transcribe && labels_.empty())
@@ -72,7 +110,11 @@ Error Answerer::misfit(const Leaves& outputs) const {
       {Task::Embed, "one vector for each input. mpsrun export adds a sentence model's own pooling"},
       {Task::Detect, "DETR's logits and boxes, or torchvision's boxes, labels and scores"},
       {Task::Segment, "1 x classes x height x width"},
-      {Task::Transcribe, "a score for each of the labels in each frame"}};
+      {Task::Transcribe, "a score for each of the labels in each frame"},
+      {Task::Entities, "a score for each of the labels at each token"},
+      {Task::Question, "a score for the start and one for the end at each token"},
+      {Task::Depth, "one map of height x width"},
+      {Task::Image, "one image of 1, 3 or 4 channels, in the layout of the input"}};
   const Task task = task_.task.value_or(Task::Embed);
   const auto describe = [](const Leaf& leaf) {
     return concat(leaf.name, " is ", leaf.value.isTensor() ? describe_tensor(leaf.value.toTensor()) : "no tensor");
@@ -132,28 +174,57 @@ std::vector<Scores> Answerer::kinds_of_scores(const Leaves& outputs) const {
   return kinds;
 }
 
-Answered Answerer::answer(const Leaves& outputs, const Prepared& inputs) const {
-  const auto ranked = [&] {
-    return Answered{Ranking(labels_, top_, must_rank_).rank(outputs, kinds_of_scores(outputs))};
-  };
-  const Task task = task_.task.value_or(Task::Classify);
-  if (task == Task::Classify) return ranked();
-  Answered answered{decltype(answered.top)(outputs.size())};
-  if (task == Task::Embed) {
-    if (!is_one_vector_for_each_input(outputs)) throw misfit(outputs);
+bool Answerer::find_in_text(const Leaves& outputs, const TextCalls& calls, Answered& answered) const {
+  if (!calls.windows) return false;
+  if (task_.task == Task::Question) {
+    answered.answer = answer_to_question(outputs, calls, *calls.windows);
+  } else if (const auto entities = entities_in(outputs, calls, *calls.windows, labels_)) {
+    answered.answer = TaskAnswer{.entities = entities};
+  }
+  return answered.answer.has_value();
+}
+
+Answered Answerer::classify(const Leaves& outputs, const Prepared& inputs) const {
+  if (zero_shot_) {
+    const Leaves scores{{"", zero_shot_->probabilities(outputs, inputs)}};
+    require_no_nan(scores);
+    Answered answered{Ranking(zero_shot_->classes(), top_.value_or(INT32_MAX), true).rank(scores, {Scores::AsGiven})};
+    answered.top.resize(outputs.size());
     return answered;
   }
-  const bool has_subject = task == Task::Transcribe ? inputs.has_recording : inputs.photo.has_value();
-  if (!has_subject) return task_.is_guess ? ranked() : answered;
-  // "Nothing was found" would be a wrong answer.
-  if (has_nan(outputs) && has_stated_task())
-    throw Error(ExitCode::BadInput, "the outputs hold NaN, so they give no answer",
-                "If --dtype is the cause, add --repair.");
+  Answered answered{Ranking(labels_, top_, must_rank_).rank(outputs, kinds_of_scores(outputs))};
+  if (const std::optional<double> score = relevance_in(outputs, inputs)) answered.answer = TaskAnswer{.score = score};
+  return answered;
+}
+
+bool Answerer::has_subject(const Prepared& inputs) const {
+  if (task_.task == Task::Entities || task_.task == Task::Question) return inputs.calls != nullptr;
+  return task_.task == Task::Transcribe ? inputs.has_recording : inputs.photo.has_value();
+}
+
+bool Answerer::add_answer(const Leaves& outputs, const Prepared& inputs, Answered& answered) const {
+  if (inputs.calls) return find_in_text(outputs, *inputs.calls, answered);
+  if (task_.task == Task::Transcribe) return transcribe(outputs, inputs, answered);
   const Photo photo = inputs.photo.value_or(Photo());
-  if (task == Task::Transcribe && transcribe(outputs, inputs, answered)) return answered;
-  if (task == Task::Segment && segment(outputs, photo, answered)) return answered;
-  if (task == Task::Detect && !has_nan(outputs) && detect(outputs, photo, answered)) return answered;
-  if (task_.is_guess) return ranked();
+  if (task_.task == Task::Segment) return segment(outputs, photo, answered);
+  if (task_.task == Task::Depth) return estimate_depth(outputs, photo, answered);
+  if (task_.task == Task::Image) return make_picture(outputs, photo, answered);
+  return !has_nan(outputs) && detect(outputs, photo, answered);
+}
+
+Answered Answerer::answer(const Leaves& outputs, const Prepared& inputs) const {
+  if (zero_shot_ || task_.task.value_or(Task::Classify) == Task::Classify) return classify(outputs, inputs);
+  Answered answered{decltype(answered.top)(outputs.size())};
+  if (task_.task == Task::Embed) {
+    const std::optional<at::Tensor> embeddings = embeddings_in(outputs);
+    if (!embeddings) throw misfit(outputs);
+    if (needs_text_) answered.answer = TaskAnswer{.text = text_of_embeddings(*embeddings)};
+    return answered;
+  }
+  if (!has_subject(inputs)) return task_.is_guess ? classify(outputs, inputs) : answered;
+  if (has_stated_task()) require_no_nan(outputs);
+  if (add_answer(outputs, inputs, answered)) return answered;
+  if (task_.is_guess) return classify(outputs, inputs);
   throw misfit(outputs);
 }
 

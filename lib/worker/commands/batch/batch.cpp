@@ -1,6 +1,6 @@
-#include "commands/batch/group_runner.h"
 #include "commands/batch/item_threads.h"
 #include "commands/batch/joining.h"
+#include "commands/batch/later_calls.h"
 #include "commands/batch/memory_watch.h"
 #include "commands/batch/waiting_items.h"
 #include "commands/commands.h"
@@ -19,28 +19,11 @@ Job with_chunks_as_windows(Job job, const LoadedModel& model) {
   return job;
 }
 
-// Each further window counts as an item for the checks.
-void run_further_windows(BoundItem& item, ItemRunner& runner, const ResultEncoder& encoder,
-                         const BatchOptions& options) {
-  const std::optional<LongRecording>& recording = item.arguments.prepared.long_recording;
-  if (item.error || !recording) return;
-  const auto run_window = [&](const at::Tensor& samples) {
-    BoundItem window{item.sent, item.arguments, item.own, call_signature({samples}), {}, item.seed, item.magnitudes};
-    window.arguments.values.front() = samples;
-    runner.run(window);
-    item.checked = item.checked || window.checked;
-    if (window.error) throw Error(*window.error);
-    return window.outputs;
-  };
-  try {
-    const WindowedAnswer whole =
-        encoder.answerer().answer_in_windows({*recording, item.arguments.values.front().toTensor(), item.outputs,
-                                              run_window, encoder.saves_tensors() || options.needs_values});
-    item.transcript = whole.answer;
-    item.outputs = whole.outputs;
-  } catch (const Error& error) {
-    item.error = error;
-  }
+void require_one_call_a_text(const LoadedModel& model, const Job& job) {
+  const std::optional<Task> task = stated_task(model, job.answer.task).task;
+  if (task == Task::Entities || task == Task::Question || !job.text.classes.empty())
+    throw Error(ExitCode::BadInput, "--chunk and --carry-state are not for entities, questions or --classes",
+                "A long text goes to the model in windows, whose length --max-tokens sets.");
 }
 
 }  // namespace
@@ -61,9 +44,11 @@ void batch_model(const Job& job, Context& context) {
   const Job fitted = with_chunks_as_windows(job, model);
   context.enter(Stage::Inputs);
   ItemBinder binder(model, fitted, *device);
+  if (fitted.batch.chunk || fitted.batch.carry_state) require_one_call_a_text(model, fitted);
   CpuReference reference(model);
   if (!fitted.batch.carry_state && !fitted.batch.chunk) context.add(binder.try_padding(model, reference));
-  const ResultEncoder encoder(model, fitted);
+  const ResultEncoder encoder(model, fitted, context);
+  context.add(encoder.findings());
   ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, fitted, context).program, *device,
                     fitted, context);
   GroupRunner groups(runner, fitted.batch.size, report.findings);
@@ -78,6 +63,7 @@ void batch_model(const Job& job, Context& context) {
     if (group.empty()) break;
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
+    run_further_texts(group, binder, groups);
     for (BoundItem& item : group) {
       run_further_windows(item, runner, encoder, fitted.batch);
       if (cost && !item.error) cost->add(pieces_of(item, fitted.batch.chunk).front());

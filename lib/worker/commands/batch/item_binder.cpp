@@ -30,7 +30,7 @@ bool has_words(std::string_view table) {
 // A cut is about one item, so it goes into that item's line.
 void move_cuts_to_warnings(BoundItem& bound) {
   for (Finding& finding : std::exchange(bound.arguments.findings, {})) {
-    const bool is_cut = finding.kind == FindingKind::TextCut;
+    const bool is_cut = finding.kind == FindingKind::TextCut || finding.kind == FindingKind::RecordingCut;
     if (is_cut) finding.message = concat("item ", excerpt(bound.sent.id), ": ", finding.message);
     (is_cut ? bound.warnings : bound.arguments.findings).push_back(std::move(finding));
   }
@@ -81,13 +81,17 @@ ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
   ValueReader reader(maker, context_.preprocessing);
   shared_ = bind_given(model.schema(), job.inputs, reader, true);
   context_.column_orders = &column_orders_;
+  if (has_shared_text() && context_.task == Task::Embed)
+    throw Error(ExitCode::BadInput, "--text makes a pair with each item, and the model embeds one text at a time",
+                "--prefix goes before each item's text.");
 }
 
 Findings ItemBinder::try_padding(LoadedModel& model, CpuReference& cpu) {
   if (!context_.text->has_tokenizer()) return {};
   Findings findings;
   const auto bind_text = [&](const std::string& text) {
-    BoundItem trial{{.id = "0", .texts = {text}}};
+    const bool needs_pair = context_.task == Task::Question && !has_shared_text();
+    BoundItem trial{{.id = "0", .texts = needs_pair ? std::vector{text, text} : std::vector{text}}};
     fill(trial);
     return trial.arguments;
   };
@@ -95,13 +99,23 @@ Findings ItemBinder::try_padding(LoadedModel& model, CpuReference& cpu) {
   return findings;
 }
 
+// Only a batch's own --text is shared. Other commands that bind items have it for their one call.
+bool ItemBinder::has_shared_text() const { return job_.command == Command::Batch && !job_.text.texts.empty(); }
+
+std::vector<TextParts> ItemBinder::after_shared_text(const std::vector<TextParts>& own) const {
+  if (!has_shared_text()) return own;
+  if (own.size() > 1) throw Error(ExitCode::BadInput, "it has two texts, and --text gives a third");
+  return {parts_of(job_.text.texts).front(), own.front()};
+}
+
 Given ItemBinder::read_file_item(const std::string& path, ValueReader& reader) const {
-  const bool has_shared_ids = !shared_.empty() && shared_.front() && !is_named_like_prose(path);
+  const bool has_shared_ids =
+      !shared_.empty() && shared_.front() && !is_named_like_prose(path) && !job_.text.files_are_texts;
   if (has_shared_ids || !is_text_file(model_.schema(), context_, path))
     return bind_file(model_.schema(), shared_, DataFile(path), path, reader);
   const TextParts text = prose_in_file(path);
   Given given(shared_.size());
-  about(path, [&] { bind_texts(context_, {text}, shared_, given, reader); });
+  about(path, [&] { bind_texts(context_, after_shared_text({text}), shared_, given, reader); });
   return given;
 }
 
@@ -117,7 +131,7 @@ Given ItemBinder::read(const Item& item, ValueReader& reader) const {
   if (item.record.empty() && texts.empty()) return read_file_item(item.path, reader);
   Given given =
       item.record.empty() ? Given(shared_.size()) : bind_record(model_.schema(), parse_json(item.record), reader);
-  if (!texts.empty()) bind_texts(context_, texts, shared_, given, reader);
+  if (!texts.empty()) bind_texts(context_, after_shared_text(texts), shared_, given, reader);
   return given;
 }
 
@@ -144,6 +158,8 @@ void ItemBinder::fill(BoundItem& bound) const {
     }
     return given;
   });
+  if (has_shared_text() && !bound.arguments.prepared.text)
+    throw Error(ExitCode::BadInput, "it has no text to make a pair with --text");
   // A mask that was filled in has the item's own shape.
   for (size_t i = 0; i < shared_.size(); ++i) {
     const bool follows_item = !shared_[i] && !tensors_in(bound.arguments.values[i]).empty() &&
@@ -155,11 +171,31 @@ void ItemBinder::fill(BoundItem& bound) const {
   model_.require_accepted(pieces_of(bound, job_.batch.chunk).front());
   // `compare` hands one side's values to the other, and checks neither against the CPU.
   if (dtype_cast_ && job_.command != Command::Compare) clamp_own_values(bound, model_.schema(), *dtype_cast_);
+  finish(bound);
+}
+
+void ItemBinder::finish(BoundItem& bound) const {
   if (padding_) padding_->pad(bound);
   for (const size_t i : bound.own) {
     bound.signature += concat(i, ':', call_signature({bound.arguments.values[i]}));
     std::ranges::transform(tensors_in(bound.arguments.values[i]), std::back_inserter(bound.magnitudes), magnitude_of);
   }
+}
+
+BoundItem ItemBinder::further_call(const BoundItem& first, size_t index) const {
+  BoundItem call{.sent = {.index = first.sent.index, .id = first.sent.id, .suspect = first.sent.suspect},
+                 .arguments = first.arguments,
+                 .own = first.own,
+                 .seed = first.seed};
+  Stack& values = call.arguments.values;
+  values = first.arguments.prepared.calls->arguments_of(index, values);
+  try {
+    model_.require_accepted(values);
+    finish(call);
+  } catch (const Error& error) {
+    call.error = error;
+  }
+  return call;
 }
 
 BoundItem ItemBinder::bind(Item item) const {

@@ -23,13 +23,19 @@ class ItemBinder {
   // For any thread. What is wrong with the item is in the result.
   BoundItem bind(Item item) const;
 
+  // Another of the calls that an item's text takes, as an item of its own.
+  BoundItem further_call(const BoundItem& first, size_t index) const;
+
   // Tables that are bound after this take the order of this item's columns, unless an earlier call has set one.
   void learn_columns(const Item& item);
 
  private:
   Given read(const Item& item, ValueReader& reader) const;
   Given read_file_item(const std::string& path, ValueReader& reader) const;
+  bool has_shared_text() const;
+  std::vector<TextParts> after_shared_text(const std::vector<TextParts>& own) const;
   void fill(BoundItem& bound) const;
+  void finish(BoundItem& bound) const;
 
   const LoadedModel& model_;
   const Job& job_;

@@ -10,7 +10,7 @@ std::string save_for(const Item& item, const BatchOptions& options, const std::s
                      const std::function<std::string(const std::string& path)>& encode) {
   std::string path = (std::filesystem::path(options.output_dir) / (item.file_stem + ending)).string();
   const std::string bytes = encode(path);
-  const bool is_kept = item.keeps_files || (item.keeps_text && ending == ".txt");
+  const bool is_kept = item.keeps_files || (item.keeps_answer && (ending == ".txt" || ending == ".png"));
   std::error_code absent;
   if (!is_kept || !std::filesystem::exists(path, absent)) {
     write_whole_file(path, bytes);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "commands/batch/item_files.h"
 #include "commands/batch/joining.h"
+#include "commands/options.h"
 #include "data/formats/json_values.h"
 #include "protocol/answer_files.h"
 #include "protocol/codec.h"
@@ -23,25 +24,49 @@ Prepared as_fed(const BoundItem& bound, std::optional<int64_t> chunk) {
 
 }  // namespace
 
-ResultEncoder::ResultEncoder(LoadedModel& model, const Job& job)
+ResultEncoder::ResultEncoder(LoadedModel& model, const Job& job, const Progress& progress)
     : job_(job),
-      answerer_(model, job.labels, job.top, job.answer),
+      answerer_(model, answer_request(job), progress),
       media_(media_output(model, job.preprocessing, job.output_rate)) {}
 
-std::string ResultEncoder::ending() const { return '.' + job_.batch.format_of_tensors(); }
+Findings ResultEncoder::findings() const {
+  Findings findings = answerer_.findings();
+  if (answerer_.answers_with_picture() && job_.batch.output_dir.empty() && !job_.batch.needs_values) {
+    findings.push_back({.kind = FindingKind::PictureNotSaved,
+                        .severity = Severity::Warning,
+                        .message = "each answer is a picture, and none is saved",
+                        .hint = "--output-dir DIR saves them."});
+  }
+  return findings;
+}
+
+std::string ResultEncoder::ending() const {
+  const bool is_usual = job_.batch.output_format.empty();
+  return is_usual && answerer_.answers_with_picture() ? ".png" : '.' + job_.batch.format_of_tensors();
+}
 
 bool ResultEncoder::saves_tensors() const { return !job_.batch.output_dir.empty() && !is_named_like_answer(ending()); }
 
 bool ResultEncoder::draws(const Answered& answered) const {
-  return answered.draw && !job_.batch.output_dir.empty() && job_.batch.output_format == "png";
+  return answered.draw && !job_.batch.output_dir.empty() && (ending() == ".png" || ending() == ".jpg");
+}
+
+bool ResultEncoder::keeps_values(const Leaf& leaf, const Answered& answered, bool is_ranked) const {
+  const BatchOptions& options = job_.batch;
+  if (options.needs_values) return options.array_output.empty() || names_output(options.array_output, leaf.name);
+  // The logits behind an answer are many, and of little use. A reranker has only one.
+  const bool answer_is_enough =
+      answered.answer && leaf.value.toTensor().numel() != 1 && (answerer_.has_stated_task() || options.no_values);
+  const bool is_zero_shot = !job_.text.classes.empty();
+  return !answer_is_enough && !(is_ranked && (options.no_values || is_zero_shot));
 }
 
 // With the leaf's number, since two names may be alike once they are safe.
 std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, size_t index, const Answered& answered,
                                 Findings& findings) const {
   const Leaf& leaf = outputs[index];
-  MediaOutput media = with_rate_of(bound.arguments.info, media_);
-  media.answer = transcript_in(answered);
+  MediaOutput media = for_inputs(bound.arguments.info, bound.arguments.prepared, media_);
+  media.answer = answered.whole_answer();
   const std::string part = outputs.size() == 1 ? "" : concat('.', index, '-', safe_file_name(leaf.name));
   return save_for(bound.sent, job_.batch, part + ending(),
                   [&](const std::string& path) { return encode_outputs(path, {leaf}, media, findings); });
@@ -49,9 +74,6 @@ std::string ResultEncoder::save(const BoundItem& bound, const Leaves& outputs, s
 
 std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves& outputs, const Answered& answered,
                                             Findings& findings) const {
-  // The logits behind an answer are many, and of little use.
-  const bool answer_is_enough =
-      answered.answer && (answerer_.has_stated_task() || job_.batch.no_values) && !job_.batch.needs_values;
   std::vector<std::string> entries;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const c10::IValue& value = outputs[i].value;
@@ -61,7 +83,7 @@ std::string ResultEncoder::describe_outputs(const BoundItem& bound, const Leaves
     const bool is_empty_table = value.isTensor() && value.toTensor().numel() == 0 && job_.batch.output_format == "csv";
     if (value.isTensor() && saves_tensors() && !is_empty_table && !draws(answered)) {
       entry += R"(,"file":)" + json_string(save(bound, outputs, i, answered, findings));
-    } else if (value.isTensor() && !answer_is_enough && (!top || !job_.batch.no_values)) {
+    } else if (value.isTensor() && keeps_values(outputs[i], answered, top.has_value())) {
       entry += R"(,"values":)" + json_values(value.toTensor());
     }
     entries.push_back(entry + '}');
@@ -80,12 +102,12 @@ std::string ResultEncoder::line_of(const BoundItem& bound, Findings& findings) c
   std::string line = R"({"id":)" + bound.sent.id;
   if (answered.answer) line += R"(,"answer":)" + to_json_line(*answered.answer);
   if (draws(answered)) {
-    const auto draw = [&](const std::string& /*path*/) { return answered.draw(); };
+    const auto draw = [&](const std::string& path) { return encode_image(output_format_of(path), answered.draw()); };
     line += R"(,"picture":)" + json_string(save_for(bound.sent, job_.batch, ending(), draw));
   }
   if (is_named_like_answer(ending())) {
     const auto encode = [&](const std::string& path) {
-      return encode_answer(path, answered.answer.value_or(TaskAnswer()));
+      return encode_answer(path, answered.whole_answer().value_or(TaskAnswer()));
     };
     line += R"(,"file":)" + json_string(save_for(bound.sent, job_.batch, ending(), encode));
   }

@@ -10,13 +10,14 @@ namespace mpsrun {
 
 class ResultEncoder {
  public:
-  ResultEncoder(LoadedModel& model, const Job& job);
+  ResultEncoder(LoadedModel& model, const Job& job, const Progress& progress);
 
   // For any thread. Throws CannotWrite, which ends the batch: an error line would hide the item from --resume.
   ItemResult answer(const BoundItem& bound, Findings& findings) const;
 
   const Answerer& answerer() const { return answerer_; }
   bool saves_tensors() const;
+  Findings findings() const;
 
  private:
   std::string line_of(const BoundItem& bound, Findings& findings) const;
@@ -26,6 +27,7 @@ class ResultEncoder {
                    Findings& findings) const;
   std::string ending() const;
   bool draws(const Answered& answered) const;
+  bool keeps_values(const Leaf& leaf, const Answered& answered, bool is_ranked) const;
 
   const Job& job_;
   Answerer answerer_;

@@ -12,8 +12,7 @@ namespace {
 using Classes = std::vector<RankedClass>;
 
 // The only output that can be ranked, or else the only one that is named logits.
-Classes classes_of_one_item(const Answerer& ranker, const Leaves& outputs) {
-  const Answered answered = ranker.answer(outputs, {});
+Classes classes_of_one_item(const Answered& answered, const Leaves& outputs) {
   std::map<std::string, Classes> ranked;
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (const auto& top = answered.top.at(i); top && top->size() > 1) ranked[outputs[i].name] = *top;
@@ -40,8 +39,8 @@ std::string without_zero_fraction(const std::string& label) {
 
 }  // namespace
 
-bool has_right_label(const Answerer& ranker, const Leaves& outputs, const std::string& label) {
-  const Classes classes = classes_of_one_item(ranker, outputs);
+bool has_right_label(const Answered& answered, const Leaves& outputs, const std::string& label) {
+  const Classes classes = classes_of_one_item(answered, outputs);
   const std::string plain = without_zero_fraction(label);
   const auto folded = [](const std::string& text) { return in_normal_form(text, NormalForm::NfkcWithoutCase); };
   const std::string wanted = folded(plain);

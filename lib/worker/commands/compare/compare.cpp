@@ -71,8 +71,8 @@ std::string members_for(const Item& item, ComparedSide& first, ComparedSide& sec
                                         ? second.run_whole(second.bind(item), true)
                                         : ComparedSide::Whole{second.run(inputs_of_second(call, second, item))};
   if (!item.label.empty()) {
-    const Json are_right{first.has_right_label(one.outputs, item.label),
-                         second.has_right_label(other.outputs, item.label)};
+    const Json are_right{first.has_right_label(one.outputs, call.prepared, item.label),
+                         second.has_right_label(other.outputs, call.prepared, item.label)};
     return concat(R"("has_right_label":)", print_json(are_right), ',', agreement_members(one.outputs, other.outputs));
   }
   if (!one.transcript || !other.transcript) return agreement_members(one.outputs, other.outputs);

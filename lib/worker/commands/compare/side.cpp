@@ -19,7 +19,7 @@ ComparedSide::ComparedSide(OpenedSide& side, Context& context)
   const bool has_tokens = model_.file().facts().extra_files.contains("labels.json") ||
                           model_.file().facts().extra_files.contains("labels.txt");
   if (has_tokens && stated_task(model_, job_.answer.task).task == Task::Transcribe)
-    transcriber_.emplace(model_, "", std::nullopt, job_.answer);
+    transcriber_.emplace(model_, AnswerRequest{"", std::nullopt, job_.answer, {}}, context);
 }
 
 Call ComparedSide::bind(const Item& item) {
@@ -45,7 +45,9 @@ Leaves ComparedSide::call(const Stack& inputs) {
 Leaves ComparedSide::run(const Stack& inputs) { return without_ignored(call(inputs)); }
 
 ComparedSide::Whole ComparedSide::run_whole(const Call& whole, bool keeps_scores) {
-  const Leaves outputs = call(whole.inputs);
+  Leaves outputs = call(whole.inputs);
+  if (whole.prepared.calls)
+    outputs = whole.prepared.calls->run_rest(whole.inputs, outputs, [&](const Stack& inputs) { return call(inputs); });
   const std::optional<LongRecording>& recording = whole.prepared.long_recording;
   if (!transcriber_ && recording)
     throw Error(ExitCode::BadInput, job_.model + " carries no tokens, which a long recording needs");
@@ -70,9 +72,9 @@ Leaves ComparedSide::without_ignored(Leaves outputs) const {
   return outputs;
 }
 
-bool ComparedSide::has_right_label(const Leaves& outputs, const std::string& label) {
-  if (!ranker_) ranker_.emplace(model_, job_.labels, INT32_MAX, job_.answer);
-  return about(job_.model, [&] { return mpsrun::has_right_label(*ranker_, outputs, label); });
+bool ComparedSide::has_right_label(const Leaves& outputs, const Prepared& inputs, const std::string& label) {
+  if (!ranker_) ranker_.emplace(model_, AnswerRequest{job_.labels, INT32_MAX, job_.answer, job_.text}, context_);
+  return about(job_.model, [&] { return mpsrun::has_right_label(ranker_->answer(outputs, inputs), outputs, label); });
 }
 
 std::optional<TimedCall> ComparedSide::timed_call() {

@@ -38,7 +38,7 @@ class ComparedSide {
   // The same, with all windows of a long recording.
   Whole run_whole(const Call& whole, bool keeps_scores);
 
-  bool has_right_label(const Leaves& outputs, const std::string& label);
+  bool has_right_label(const Leaves& outputs, const Prepared& inputs, const std::string& label);
 
   // Of the first call that ran, through what gave its outputs. Nothing if none ran, or the device is emulated.
   std::optional<TimedCall> timed_call();

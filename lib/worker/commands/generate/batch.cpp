@@ -23,8 +23,7 @@ std::string save_answer(const Item& item, const Generated& generated, const Batc
                         const std::string& ending) {
   if (options.output_dir.empty()) return {};
   return save_for(item, options, ending, [&](const std::string& path) {
-    // Without the times of the generation, so that the same answer gives the same file.
-    if (ending == ".json") return concat(R"({"answer":)", to_json_line(generated.as_answer()), "}\n");
+    if (ending == ".json") return encode_answer_as_json(generated.as_answer());
     return encode_answer(path, generated.as_answer());
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "commands/context.h"
+#include "data/formats/expected_file.h"
 #include "device/device.h"
 #include "generation/language_model.h"
 #include "protocol/job.h"
@@ -10,7 +11,8 @@ namespace mpsrun {
 
 struct OpenedSide;
 
-void run_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context);
+void run_generation(const Job& job, const std::optional<Expected>& expected, const SharedDevice& device,
+                    LoadedModel& model, Context& context);
 void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context);
 void diff_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context);
 void check_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context);

@@ -14,12 +14,6 @@ namespace {
 
 constexpr const char* sample_prompt = "Once upon a time";
 
-std::string whole_text(const TextParts& parts) {
-  std::string text;
-  for (std::string part; !(part = parts()).empty();) text += part;
-  return text;
-}
-
 std::string recording_of(const Item& item) {
   if (!item.path.empty() && !item.row && item.record.empty() && item.texts.empty()) return item.path;
   const Json inputs = item.record.empty() ? Json() : parse_json(item.record);
@@ -48,11 +42,16 @@ bool is_named_like_conversation(const std::string& path) {
 }
 
 Prompt PromptReader::of_text(const std::string& text, const GenerationOptions& options) const {
-  return model_.prompt_of_text(text, options, job_.text.max_tokens);
+  return model_.prompt_of_text(job_.text.prefix.value_or("") + text, options, job_.text.max_tokens);
+}
+
+Prompt PromptReader::of_conversation(const Json& messages, const GenerationOptions& options) const {
+  if (job_.text.prefix) throw Error(ExitCode::BadInput, "--prefix is for a text, and not for a conversation");
+  return {model_.ids_of_conversation(read_conversation(messages), options)};
 }
 
 Prompt PromptReader::of_text_file(const std::string& path, const GenerationOptions& options) const {
-  if (!is_named_like_conversation(path)) {
+  if (job_.text.files_are_texts || !is_named_like_conversation(path)) {
     const std::string text = whole_text(prose_in_file(path));
     return about(path, [&] { return of_text(text, options); });
   }
@@ -60,8 +59,7 @@ Prompt PromptReader::of_text_file(const std::string& path, const GenerationOptio
   return about(path, [&] {
     Json json = parse_json_file(text, path);
     if (json.is_array() && json.size() == 1 && json.front().contains("messages")) json = Json(json.front());
-    return Prompt{
-        model_.ids_of_conversation(read_conversation(json.contains("messages") ? json.at("messages") : json), options)};
+    return of_conversation(json.contains("messages") ? json.at("messages") : json, options);
   });
 }
 
@@ -113,8 +111,7 @@ Prompt PromptReader::of_flags(const GenerationOptions& options, std::vector<Valu
 }
 
 Prompt PromptReader::of_text_item(const Item& item, const GenerationOptions& options) const {
-  if (!item.messages.empty())
-    return {model_.ids_of_conversation(read_conversation(parse_json(item.messages)), options)};
+  if (!item.messages.empty()) return of_conversation(parse_json(item.messages), options);
   if (item.row || !item.record.empty() || item.texts.size() + item.text_files.size() > 1)
     throw Error(ExitCode::BadInput, "the model takes one text, or a conversation",
                 R"(A record has "text" or "messages". For a table, --text-column names the prompt.)");
@@ -141,7 +138,7 @@ Prompt PromptReader::of_item(const Item& item, const GenerationOptions& options)
 Prompt PromptReader::of_item_as_text(const Item& item) const {
   GenerationOptions options = job_.generation;
   const std::string path = item.is_whole_call && !job_.inputs.empty() ? job_.inputs.front() : item.path;
-  options.raw = item.messages.empty() && !is_named_like_conversation(path);
+  options.raw = item.messages.empty() && (job_.text.files_are_texts || !is_named_like_conversation(path));
   if (options.raw) options.system.reset();
   return of_item(item, options);
 }

@@ -23,6 +23,7 @@ class PromptReader {
 
  private:
   Prompt of_text(const std::string& text, const GenerationOptions& options) const;
+  Prompt of_conversation(const Json& messages, const GenerationOptions& options) const;
   Prompt of_text_file(const std::string& path, const GenerationOptions& options) const;
   Prompt of_text_item(const Item& item, const GenerationOptions& options) const;
   Prompt of_recording(const std::string& path) const;

@@ -1,9 +1,12 @@
 #include <ATen/Parallel.h>
 
 #include "base/text.h"
+#include "base/whole_file.h"
 #include "commands/generate/setup.h"
+#include "commands/run/expectation.h"
 #include "device/host.h"
 #include "measure/diagnose/plain_move.h"
+#include "protocol/answer_files.h"
 #include "protocol/statistics.h"
 
 namespace mpsrun {
@@ -47,23 +50,34 @@ void require_plain_move(const GenerationSetup& setup, LoadedModel& model, const 
   require_moving(model, decoder_arguments(call, prompt.tokens, form.blank_caches(call.capacity), source));
 }
 
+void record(const TaskAnswer& answer, const std::string& path, Report& report) {
+  if (lowercase(path).ends_with(".json")) {
+    write_whole_file(path, encode_answer_as_json(answer));
+    report.saved = path;
+  } else {
+    report.findings.push_back({.kind = FindingKind::NothingRecorded,
+                               .message = "--update records a generated answer only in a .json file",
+                               .hint = R"(A case names one in "expect", or demands a text with "expect-answer".)"});
+  }
+}
+
 }  // namespace
 
-void run_generation(const Job& job, const SharedDevice& device, LoadedModel& model, Context& context) {
+void run_generation(const Job& job, const std::optional<Expected>& expected, const SharedDevice& device,
+                    LoadedModel& model, Context& context) {
   Report& report = context.report;
   if (!job.output.empty() && !lowercase(job.output).ends_with(".json"))
     throw Error(ExitCode::BadInput, concat("a generated answer cannot be saved as ", job.output),
                 "-o takes .txt, .json or -, and for a transcript .srt or .vtt.");
+  if (expected && !expected->answer)
+    throw Error(ExitCode::BadInput,
+                concat("--expect takes a generated answer as -o FILE.json saves it, and ", job.expect, " holds none"),
+                "--expect-answer names the text that must come out.");
   GenerationSetup setup(job, model, context);
   const Prompt prompt = setup.prompt_of_flags();
   if (job.reference_only) {
     generate_on_cpu(setup, prompt, 1);
     return;
-  }
-  if (job.update) {
-    report.findings.push_back({.kind = FindingKind::NothingRecorded,
-                               .message = "--update records no generated answer",
-                               .hint = "A case demands one with \"expect-answer\"."});
   }
   report.generation = {.prompt_tokens = std::ssize(prompt.text_ids())};
   std::unique_ptr<Generator> generator =
@@ -73,6 +87,8 @@ void run_generation(const Job& job, const SharedDevice& device, LoadedModel& mod
                    .seed = job.seed,
                    .checks = job.once ? TokenChecks::None : TokenChecks::FirstTokens,
                    .take_piece = [&](const AnswerPiece& piece) { context.send({.piece = piece}); }});
+  if (job.update) record(generated.as_answer(), job.expect, report);
+  if (expected) require_same_answer(expected->answer, generated.as_answer(), job.expect);
   Timings timings = report.timings.value_or(Timings());
   if (!generated.step_ms.empty()) timings.device = latency_of(generated.step_ms, 0);
   report.timings = timings;

@@ -21,7 +21,10 @@ void refuse_other_flags(const Job& job, SourceKind source) {
   for (const auto& [flag, is_given, hint] : std::vector<std::tuple<const char*, bool, const char*>>{
            {"--max-tokens", text.max_tokens && source != SourceKind::Text,
             "A prompt is never cut. --max-new-tokens limits the answer."},
-           {"--expect", !job.expect.empty() && !job.update, "--expect-answer names the text that must come out."},
+           {"--classes", !text.classes.empty(), ""},
+           {"--prompt", !text.prompt.empty(), "--text gives the prompt."},
+           {"--text in a batch", job.command == Command::Batch && !text.texts.empty(),
+            "--prefix goes before each item's text."},
            {"--top", job.top.has_value(), "--top-k limits the tokens that are sampled."},
            {"--labels", !job.labels.empty(), ""},
            {"--threshold", job.answer.threshold.has_value(), ""},
@@ -41,7 +44,8 @@ void refuse_other_flags(const Job& job, SourceKind source) {
 
 void refuse_flags_of_others(const Job& job, const LanguageModel& model) {
   const GenerationOptions& options = job.generation;
-  if (model.source_kind() == SourceKind::Other && !job.text.texts.empty())
+  const bool has_text = !job.text.texts.empty() || job.text.prefix;
+  if (model.source_kind() == SourceKind::Other && has_text)
     throw Error(ExitCode::BadInput, "the model takes no text", "-i names what it writes from, such as a photo.");
   if (model.source_kind() != SourceKind::Recording) {
     if (options.language || options.translates)
@@ -51,6 +55,7 @@ void refuse_flags_of_others(const Job& job, const LanguageModel& model) {
   const std::string preprocessing = job.preprocessing.empty() ? "" : "--" + job.preprocessing.begin()->first;
   for (const auto& [flag, is_given] :
        std::vector<std::pair<std::string, bool>>{{"--text", !job.text.texts.empty()},
+                                                 {"--prefix", job.text.prefix.has_value()},
                                                  {"--stop", !options.stops.empty()},
                                                  {preprocessing, !preprocessing.empty()}}) {
     if (is_given)

@@ -57,6 +57,7 @@ bool measure_on_built_in_sample(LoadedModel& model, const Job& job, Context& con
   const TemporaryFolder folder;
   OutputCost cost(model, job, context);
   if (hears) return measure_on(inputs_of({sample_recording(folder)}, binder), "recording", cost);
+  if (inputs.task == Task::Question) return measure_on(inputs_of(sample_pairs(), binder), "pair", cost);
   if (!measure_on(inputs_of(sample_sentences(), binder), "sentence", cost)) return false;
   if (!cost.gives_one_score()) return true;
   OutputCost of_pairs(model, job, context);

@@ -7,7 +7,7 @@
 #include "commands/generate/commands.h"
 #include "commands/quantize/output_cost.h"
 #include "commands/run/expectation.h"
-#include "commands/run/long_recording.h"
+#include "commands/run/further_calls.h"
 #include "commands/run/python_sample.h"
 #include "commands/run/race.h"
 #include "commands/run/speed.h"
@@ -24,19 +24,13 @@ void require_writable_outputs(const Job& job) {
   const std::string recorded = job.update ? job.expect : "";
   for (const std::string& path : {job.output, recorded}) {
     if (path.empty()) continue;
-    output_format_of(path);
+    if (output_format_of(path) == OutputFormat::Jpeg && path == recorded)
+      throw Error(ExitCode::BadInput,
+                  concat("a JPEG would not match what it was made from, so ", path, " cannot be expected"),
+                  "Name a .png file.");
     if (path == recorded) make_folder(std::filesystem::absolute(path).parent_path());
     require_writable(path);
   }
-}
-
-std::optional<Expected> read_expected_outputs(const Job& job) {
-  if (job.expect.empty() || job.update) return std::nullopt;
-  std::error_code unreadable;
-  if (job.in_suite && !std::filesystem::exists(job.expect, unreadable) && !unreadable)
-    throw Error(ExitCode::BadInput, concat("the expected outputs, ", job.expect, ", do not exist"),
-                "mpsrun test --update records them.");
-  return read_expected(job.expect);
 }
 
 Comparison with_more(const CheckedRun& run, const std::vector<LeafComparison>& more, const Criteria& criteria) {
@@ -48,21 +42,30 @@ Comparison with_more(const CheckedRun& run, const std::vector<LeafComparison>& m
   return comparison;
 }
 
+Answered answer_of(const WindowedAnswer& whole, const Answerer& answerer, const Prepared& inputs,
+                   const Comparison& with_cpu, const Job& job) {
+  try {
+    return whole.answer.text ? Answered{{}, whole.answer} : answerer.answer(whole.outputs, inputs);
+  } catch (const Error&) {
+    require_match(with_cpu, job.repair);  // A device's NaN is no fault of the input.
+    throw;
+  }
+}
+
 void report_answer(const Answered& answered, Report& report) {
   report.answer = answered.answer;
   for (size_t i = 0; report.outputs && i < answered.top.size(); ++i) (*report.outputs)[i].top = answered.top[i];
 }
 
-void save_picture(const std::string& path, const Answered& answered, Context& context) {
-  context.enter(Stage::Write);
-  write_whole_file(path, answered.draw());
-  context.report.saved = path;
-}
-
-void save(const std::string& path, const Leaves& outputs, const MediaOutput& media, Context& context) {
+void save(const std::string& path, const Leaves& outputs, const std::function<at::Tensor()>& draw,
+          const MediaOutput& media, Context& context) {
   if (path.empty()) return;
   context.enter(Stage::Write);
-  write_outputs(path, outputs, media, context.report.findings);
+  if (const OutputFormat format = output_format_of(path); draw && is_image(format)) {
+    write_whole_file(path, encode_image(format, draw()));
+  } else {
+    write_outputs(path, outputs, media, context.report.findings);
+  }
   context.report.saved = path;
 }
 
@@ -118,16 +121,17 @@ CheckedRun fastest_run(CheckedRun run, const Device* rival, LoadedModel& model, 
 void run_model(const Job& job, Context& context) {
   Report& report = context.report;
   require_writable_outputs(job);
-  const std::optional<Expected> expected = read_expected_outputs(job);
+  const std::optional<Expected> expected = read_expectation(job);
 
   const std::shared_ptr<const Device> device = open_reported_device(job.device, job, context);
   LoadedModel model = load_model(job, context);
   Timings& timings = report.timings.emplace(Timings{.load_ms = model.load_ms()});
   if (generates_text(model, job.answer.task)) {
-    run_generation(job, device, model, context);
+    run_generation(job, expected, device, model, context);
     return;
   }
-  const Answerer answerer(model, job.labels, job.top, job.answer);
+  const Answerer answerer(model, answer_request(job), context);
+  context.add(answerer.findings());
   const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
   if (job.reference_only) return;
   report_cost(model, call, job, context);
@@ -150,32 +154,26 @@ void run_model(const Job& job, Context& context) {
   timings.move_ms = run.first_call.move_ms;
   timings.first_call_ms = run.first_call.call_ms;
 
-  const auto [transcript, outputs] = call.prepared.long_recording
-                                         ? run_further_windows(run, call, model, answerer, job, context)
-                                         : WindowedAnswer{{}, run.outputs};
-  MediaOutput media = with_rate_of(report.inputs.value_or(std::vector<ValueInfo>()),
-                                   media_output(model, job.preprocessing, job.output_rate));
-  const Criteria& criteria = run.runner().criteria();
-  Comparison comparison = run.comparison;
-  if (expected) {
-    comparison = with_more(run, compare_with_expected(outputs, *expected, media, criteria, *run.noise), criteria);
-  } else if (call.prepared.is_example && model.quantized_weights().empty()) {
-    comparison = with_more(run, compare_with_python(model, run.outputs, criteria, *run.noise), criteria);
-  }
-  report.comparison = comparison;
-  const auto require_right_outputs = [&] {
-    require_match(comparison, job.repair, expected ? job.expect : "what Python gave at the export");
-  };
-
-  Answered answered;
-  try {
-    answered = transcript.text ? Answered{{}, transcript} : answerer.answer(outputs, call.prepared);
-  } catch (const Error&) {
-    require_right_outputs();  // A device's NaN is no fault of the input.
-    throw;
-  }
+  const WindowedAnswer whole = run_further_calls(run, call, model, answerer, job, context);
+  MediaOutput media = for_inputs(report.inputs.value_or(std::vector<ValueInfo>()), call.prepared,
+                                 media_output(model, job.preprocessing, job.output_rate));
+  const Answered answered = answer_of(whole, answerer, call.prepared, run.comparison, job);
   report_answer(answered, report);
-  media.answer = transcript_in(answered);
+  media.answer = answered.whole_answer();
+  // Boxes and tints are no outputs to expect.
+  const std::function<at::Tensor()> picture = answerer.answers_with_picture() ? answered.draw : nullptr;
+
+  const Criteria& criteria = run.runner().criteria();
+  std::vector<LeafComparison> more;
+  if (expected && !expected->is_answer_alone) {
+    const bool expects_picture = picture && expected->reshaping == OutputFormat::Png;
+    const Leaves outputs = expects_picture ? Leaves{{"picture", picture().permute({2, 0, 1})}} : whole.outputs;
+    more = compare_with_expected(outputs, *expected, media, criteria, *run.noise);
+  } else if (call.prepared.is_example && model.quantized_weights().empty() && model.options().method == "forward") {
+    more = compare_with_python(model, run.outputs, criteria, *run.noise);
+  }
+  const Comparison comparison = with_more(run, more, criteria);
+  report.comparison = comparison;
 
   if (job.strict) {
     context.enter(Stage::Device);
@@ -183,19 +181,20 @@ void run_model(const Job& job, Context& context) {
       throw strict_failure(model, *failure, device->with_libtorch());
   }
 
-  if (answered.draw && !job.output.empty() && output_format_of(job.output) == OutputFormat::Png) {
-    save_picture(job.output, answered, context);
-  } else {
-    save(job.output, outputs, media, context);
-  }
-  if (job.update && comparison.status != Status::Mismatch) save(job.expect, outputs, media, context);
+  save(job.output, whole.outputs, answered.draw, media, context);
+  if (job.update && comparison.status != Status::Mismatch) save(job.expect, whole.outputs, picture, media, context);
   if (job.update && job.expect.empty())
     report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
                                "--update records only the cases that name a file in \"expect\""});
 
   if (!job.once && !job.untimed) time_both(model, run, call, job, timings, context);
   model.file().require_unchanged();
-  require_right_outputs();
+  if (expected && run.comparison.status != Status::Mismatch) {
+    const bool differ = comparison.status == Status::Mismatch;
+    require_same_answer(expected_answer(*expected, whole.outputs, differ, answerer, call.prepared), media.answer,
+                        job.expect);
+  }
+  require_match(comparison, job.repair, expected ? job.expect : "what Python gave at the export");
 }
 
 }  // namespace mpsrun

@@ -8,6 +8,8 @@
 #include "data/formats/image.h"
 #include "data/formats/json_values.h"
 #include "data/formats/table.h"
+#include "protocol/answer_words.h"
+#include "protocol/codec.h"
 
 namespace mpsrun {
 namespace {
@@ -28,10 +30,13 @@ Leaves leaves_of_table(const Table& table) {
 }
 
 Expected from_json(const Json& json) {
-  if (is_saved_outputs(json)) return {std::nullopt, decode_saved_outputs(json), true, true};
-  if (json.contains("answer") && json.at("answer").is_object())
-    throw Error(ExitCode::BadInput, "it holds an answer, and no outputs",
-                "--expect-answer names the text that must come out.");
+  const bool has_answer = json.contains("answer") && json.at("answer").is_object();
+  const std::optional<TaskAnswer> answer =
+      has_answer ? std::optional(answer_from_json(json.at("answer"))) : std::nullopt;
+  if (is_saved_outputs(json)) return {std::nullopt, decode_saved_outputs(json), true, true, answer};
+  if (answer && !answer_lines(*answer))
+    throw Error(ExitCode::BadInput, "it holds no outputs, and its answer has no text, labels or entities");
+  if (answer) return {.reshaping = std::nullopt, .leaves = {}, .answer = answer, .is_answer_alone = true};
   if (!json.is_object()) return {std::nullopt, {{"", exact_tensor_from_json(json)}}, false};
   Leaves leaves;
   for (const auto& item : json.items())

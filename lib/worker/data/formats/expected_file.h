@@ -10,6 +10,8 @@ struct Expected {
   Leaves leaves;                          // Without names where the file gives none.
   bool has_dtypes = true;
   bool may_hold_plain_values = false;
+  std::optional<TaskAnswer> answer{};
+  bool is_answer_alone = false;
 };
 
 // Throws BadInput, naming the file.

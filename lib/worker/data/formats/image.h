@@ -40,5 +40,6 @@ at::Tensor decode_image(std::string_view bytes);
 
 // The pixels are uint8.
 std::string encode_png(const at::Tensor& pixels);
+std::string encode_jpeg(const at::Tensor& pixels);  // Throws BadInput for an alpha channel.
 
 }  // namespace mpsrun

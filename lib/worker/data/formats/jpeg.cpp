@@ -1,6 +1,7 @@
 #include <ATen/ops/empty.h>
 
 #include <cstdio>
+#include <cstdlib>
 // jpeglib.h needs FILE.
 #include <jerror.h>
 #include <jpeglib.h>
@@ -64,6 +65,40 @@ StoredImage decode_jpeg(std::string_view bytes) {
   }
   return {decoder.out_color_space == JCS_CMYK ? rgb_from_cmyk(pixels) : pixels, segment_starting(decoder, "Exif"),
           segment_starting(decoder, "http://ns.adobe.com/xap/1.0/")};
+}
+
+std::string encode_jpeg(const at::Tensor& pixels) {
+  constexpr int quality = 95;
+  const at::Tensor dense = pixels.contiguous();
+  if (dense.size(2) % 2 == 0) throw Error(ExitCode::BadInput, "a JPEG has no alpha channel", "Save it as .png.");
+  if (std::max(dense.size(0), dense.size(1)) > JPEG_MAX_DIMENSION)
+    throw Error(ExitCode::BadInput, concat("a JPEG has no side of more than ", JPEG_MAX_DIMENSION, " pixels"),
+                "Save it as .png.");
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct encoder{};
+  encoder.err = jpeg_std_error(&errors);
+  errors.error_exit = [](j_common_ptr) { throw Error(ExitCode::CannotWrite, "cannot make a JPEG"); };
+  jpeg_create_compress(&encoder);
+  const std::unique_ptr<jpeg_compress_struct, void (*)(j_compress_ptr)> owner(&encoder, jpeg_destroy_compress);
+  unsigned char* bytes = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&encoder, &bytes, &size);
+  encoder.image_height = dense.size(0);
+  encoder.image_width = dense.size(1);
+  encoder.input_components = static_cast<int>(dense.size(2));
+  encoder.in_color_space = dense.size(2) == 1 ? JCS_GRAYSCALE : JCS_RGB;
+  jpeg_set_defaults(&encoder);
+  jpeg_set_quality(&encoder, quality, TRUE);
+  // Colour keeps its full resolution, which the model may just have restored.
+  encoder.comp_info[0].h_samp_factor = encoder.comp_info[0].v_samp_factor = 1;
+  jpeg_start_compress(&encoder, TRUE);
+  while (encoder.next_scanline < encoder.image_height) {
+    JSAMPROW row = dense.data_ptr<uint8_t>() + encoder.next_scanline * dense.size(1) * dense.size(2);
+    jpeg_write_scanlines(&encoder, &row, 1);
+  }
+  jpeg_finish_compress(&encoder);
+  const std::unique_ptr<void, void (*)(void*)> written(bytes, std::free);
+  return {bytes, bytes + size};
 }
 
 }  // namespace mpsrun

@@ -56,7 +56,7 @@ at::Tensor as_rows(const at::Tensor& tensor) {
   return real.reshape({tensor.dim() == 0 ? 1 : tensor.size(0), -1});
 }
 
-at::Tensor as_image(const Leaf& leaf, double pixel_max, Findings& findings) {
+at::Tensor as_image(const Leaf& leaf, const MediaOutput& media, Findings& findings) {
   at::Tensor pixels = without_leading_ones(leaf.value.toTensor(), 2);
   if (pixels.dim() == 2) pixels = pixels.unsqueeze(0);
   if (pixels.dim() != 3 || pixels.numel() == 0 || pixels.is_complex() ||
@@ -64,7 +64,13 @@ at::Tensor as_image(const Leaf& leaf, double pixel_max, Findings& findings) {
     throw misfit(concat(leaf.name, " is ", describe_tensor(leaf.value.toTensor()),
                         ", which is not one image of 1, 3 or 4 channels"));
   if (is_channel_count(pixels.size(0))) pixels = pixels.permute({1, 2, 0});
-  double white = pixels.is_floating_point() ? pixel_max : 255;
+  if (pixels.is_floating_point() && pixels.size(2) == media.normalised_channels) {
+    findings.push_back({.kind = FindingKind::StillNormalised,
+                        .severity = Severity::Warning,
+                        .message = concat(leaf.name, " is saved as it is, although the photo went in normalised"),
+                        .hint = "If the model gives a picture like its input, --task image undoes --mean and --std."});
+  }
+  double white = pixels.is_floating_point() ? media.pixel_max : 255;
   if (pixels.scalar_type() == at::kBool) white = 1;
   const at::Tensor levels = pixels.to(at::kFloat).mul(255 / white);
   const auto outside = levels.numel() - levels.gt(-0.5).logical_and(levels.lt(255.5)).count_nonzero().item<int64_t>();
@@ -122,7 +128,8 @@ std::string encode(OutputFormat format, const Leaves& leaves, const MediaOutput&
     case OutputFormat::Torch: return encode_torch_save(leaves);
     case OutputFormat::JsonText: return encode_json(leaves, media.answer ? to_json_line(*media.answer) : "");
     case OutputFormat::Csv: return encode_csv(leaves);
-    case OutputFormat::Png: return encode_png(leaves.front().value.toTensor().round().to(at::kByte));
+    case OutputFormat::Png:
+    case OutputFormat::Jpeg: return encode_image(format, leaves.front().value.toTensor().round().to(at::kByte));
     case OutputFormat::Wav: break;
   }
   if (!media.sample_rate)
@@ -138,7 +145,7 @@ c10::IValue stored_value(OutputFormat format, const Leaf& leaf, const MediaOutpu
   }
   const at::Tensor& tensor = leaf.value.toTensor();
   if (format == OutputFormat::Csv) return as_rows(tensor);
-  if (format == OutputFormat::Png) return as_image(leaf, media.pixel_max, findings);
+  if (is_image(format)) return as_image(leaf, media, findings);
   if (format == OutputFormat::Wav) return as_audio(leaf);
   return holds(format, tensor.scalar_type()) ? tensor : widened(leaf, findings);
 }
@@ -149,12 +156,13 @@ OutputFormat output_format_of(const std::filesystem::path& path) {
   static const std::map<std::string, OutputFormat> formats{
       {".npy", OutputFormat::Npy},  {".npz", OutputFormat::Npz},   {".safetensors", OutputFormat::Safetensors},
       {".pt", OutputFormat::Torch}, {".pth", OutputFormat::Torch}, {".json", OutputFormat::JsonText},
-      {".csv", OutputFormat::Csv},  {".png", OutputFormat::Png},   {".wav", OutputFormat::Wav}};
+      {".csv", OutputFormat::Csv},  {".png", OutputFormat::Png},   {".wav", OutputFormat::Wav},
+      {".jpg", OutputFormat::Jpeg}, {".jpeg", OutputFormat::Jpeg}};
   const auto found = formats.find(lowercase(path.extension().string()));
   if (found != formats.end()) return found->second;
-  throw Error(
-      ExitCode::BadInput, concat("cannot tell a format from the name ", path.string()),
-      "End it in .npz, .npy, .safetensors, .pt, .json, .csv, .png or .wav; for an answer, in .txt, .srt or .vtt.");
+  throw Error(ExitCode::BadInput, concat("cannot tell a format from the name ", path.string()),
+              "End it in .npz, .npy, .safetensors, .pt, .json, .csv, .png, .jpg or .wav; for an answer, in .txt, .srt "
+              "or .vtt.");
 }
 
 Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& media, Findings& findings) {
@@ -169,7 +177,7 @@ Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& m
       left_out.push_back(leaf.name);
     }
   }
-  if (kept.size() > 1 && (format == OutputFormat::Npy || format == OutputFormat::Png || format == OutputFormat::Wav))
+  if (kept.size() > 1 && (format == OutputFormat::Npy || is_image(format) || format == OutputFormat::Wav))
     throw misfit(concat("the model returns ", kept.size(), " tensors, and that format holds one"));
   if (!left_out.empty()) {
     findings.push_back({.kind = FindingKind::OutputNotSaved,
@@ -178,6 +186,10 @@ Leaves as_stored(OutputFormat format, const Leaves& leaves, const MediaOutput& m
   }
   for (Leaf& leaf : kept) leaf.value = stored_value(format, leaf, media, findings);
   return kept;
+}
+
+std::string encode_image(OutputFormat format, const at::Tensor& pixels) {
+  return format == OutputFormat::Jpeg ? encode_jpeg(pixels) : encode_png(pixels);
 }
 
 std::string encode_outputs(const std::filesystem::path& path, const Leaves& leaves, const MediaOutput& media,

@@ -44,7 +44,7 @@ PreparedMedia first_window(const std::shared_ptr<const Recording>& sound, const 
 }  // namespace
 
 PreparedMedia prepare_audio(const Descriptor& file, const AudioOptions& options, const TensorHint& hint) {
-  if (hint.windows && wanted_channels(options, hint) == 1)
+  if (hint.windows && !options.most_samples && wanted_channels(options, hint) == 1)
     return first_window(std::make_shared<Recording>(file, options.sample_rate), *hint.windows, hint);
   Audio audio = decode_audio(file, options.sample_rate);
   const int64_t channels = audio.samples.size(0);
@@ -61,7 +61,18 @@ PreparedMedia prepare_audio(const Descriptor& file, const AudioOptions& options,
     audio = resampled(audio, wanted);
     steps += concat(", resampled to ", wanted, " Hz");
   }
-  return {in_form_of(hint, audio.samples), steps, false, audio.rate};
+  const int64_t kept = std::min(audio.samples.size(1), options.most_samples.value_or(INT64_MAX));
+  PreparedMedia media{in_form_of(hint, audio.samples.narrow(1, 0, kept).contiguous()), steps, false, audio.rate};
+  if (kept == audio.samples.size(1)) return media;
+  const auto seconds = [&](int64_t count) {
+    return format_number(static_cast<double>(count) / static_cast<double>(audio.rate), 5);
+  };
+  media.findings = {
+      {.kind = FindingKind::RecordingCut,
+       .severity = Severity::Warning,
+       .message = concat("the recording was cut from ", seconds(audio.samples.size(1)), " s to ", seconds(kept)),
+       .hint = "The answer is for its start alone."}};
+  return media;
 }
 
 at::Tensor resampled_input(const at::Tensor& samples, int64_t from, int64_t to) {

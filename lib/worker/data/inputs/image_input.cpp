@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "data/formats/image.h"
+#include "data/inputs/image_padding.h"
 #include "data/inputs/media.h"
 
 namespace mpsrun {
@@ -87,9 +88,21 @@ at::Tensor in_color(const at::Tensor& pixels, const std::string& color) {
   return like(rgb.narrow(2, 0, 1).mul(0.299).add(rgb.narrow(2, 1, 1), 0.587).add(rgb.narrow(2, 2, 1), 0.114), pixels);
 }
 
+// As DPT's processor does.
+std::vector<int64_t> sides_with_same_aspect(int64_t height, int64_t width, const ImageOptions& options) {
+  const double of_height = static_cast<double>(options.resize.front()) / static_cast<double>(height);
+  const double of_width = static_cast<double>(options.resize.back()) / static_cast<double>(width);
+  const double scale = std::abs(1 - of_width) < std::abs(1 - of_height) ? of_width : of_height;
+  const int64_t multiple = options.side_multiple.value_or(1);
+  const auto scaled = [&](int64_t side) {
+    return std::max<int64_t>(std::llrint(scale * static_cast<double>(side) / static_cast<double>(multiple)), 1) *
+           multiple;
+  };
+  return {scaled(height), scaled(width)};
+}
+
 // As Hugging Face's processors round them.
-std::vector<int64_t> resized_sides(int64_t height, int64_t width, const ImageOptions& options) {
-  if (options.resize.size() != 1) return options.resize;
+std::vector<int64_t> sides_for_shorter(int64_t height, int64_t width, const ImageOptions& options) {
   const auto shorter = static_cast<double>(std::min(height, width));
   const auto longer = static_cast<double>(std::max(height, width));
   auto side = static_cast<double>(options.resize.front());
@@ -97,7 +110,14 @@ std::vector<int64_t> resized_sides(int64_t height, int64_t width, const ImageOpt
     side = static_cast<double>(*options.max_side) * shorter / longer;
   const int64_t short_side = std::max<int64_t>(std::llrint(side), 1);
   const auto long_side = static_cast<int64_t>(short_side == std::min(height, width) ? longer : side * longer / shorter);
-  std::vector sides = height < width ? std::vector{short_side, long_side} : std::vector{long_side, short_side};
+  return height < width ? std::vector{short_side, long_side} : std::vector{long_side, short_side};
+}
+
+std::vector<int64_t> resized_sides(int64_t height, int64_t width, const ImageOptions& options) {
+  if (options.resize.size() == 2)
+    return options.keeps_aspect ? sides_with_same_aspect(height, width, options) : options.resize;
+  std::vector<int64_t> sides =
+      options.resize.empty() ? std::vector{height, width} : sides_for_shorter(height, width, options);
   if (const auto multiple = options.side_multiple) {
     for (int64_t& length : sides) length = std::max(length - length % *multiple, *multiple);
   }
@@ -145,14 +165,8 @@ Photo geometry_of(const at::Tensor& whole, const at::Tensor& scaled, const at::T
           .width = whole.size(1),
           .seen = {start(1), start(0), in_photo(1, kept.size(1)), in_photo(0, kept.size(0))},
           .input_height = kept.size(0),
-          .input_width = kept.size(1)};
-}
-
-double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels, double usual) {
-  if (values.size() > 1 && std::ssize(values) != channels)
-    throw Error(ExitCode::BadInput,
-                concat("--mean and --std need one number, or one for each of ", count_of(channels, "channel")));
-  return values.empty() ? usual : values[values.size() == 1 ? 0 : channel];
+          .input_width = kept.size(1),
+          .steps = options};
 }
 
 // Channels first.
@@ -170,21 +184,32 @@ std::string listed(const std::vector<double>& values) {
 }
 
 // As the flags that repeat it.
-std::string describe(const at::Tensor& pixels, const ImageOptions& options) {
-  std::string text = concat(pixels.size(0), 'x', pixels.size(1), " pixels, with --color ", options.color);
+std::string describe(const Photo& photo) {
+  const ImageOptions& options = photo.steps;
+  std::string text = concat(photo.height, 'x', photo.width, " pixels, with --color ", options.color);
   if (!options.resize.empty())
     text += concat(" --resize ", format_shape(options.resize), " --interpolation ", options.interpolation);
   if (options.max_side) text += concat(" --max-side ", *options.max_side);
+  if (options.keeps_aspect) text += " --keep-aspect yes";
   if (options.side_multiple) text += concat(" --side-multiple ", *options.side_multiple);
   if (!options.crop.empty()) text += " --crop " + format_shape(options.crop);
   if (!options.crop_rounding.empty()) text += " --crop-rounding " + options.crop_rounding;
   text += concat(" --pixel-max ", options.pixel_max.value_or(1));
   if (!options.mean.empty()) text += " --mean " + listed(options.mean);
   if (!options.deviation.empty()) text += " --std " + listed(options.deviation);
-  return concat(text, " --layout ", options.layout);
+  const bool is_padded = photo.padded_height > photo.input_height || photo.padded_width > photo.input_width;
+  return concat(text, " --layout ", options.layout,
+                is_padded ? concat(", padded to ", photo.padded_height, 'x', photo.padded_width) : "");
 }
 
 }  // namespace
+
+double for_channel(const std::vector<double>& values, int64_t channel, int64_t channels, double usual) {
+  if (values.size() > 1 && std::ssize(values) != channels)
+    throw Error(ExitCode::BadInput,
+                concat("--mean and --std need one number, or one for each of ", count_of(channels, "channel")));
+  return values.empty() ? usual : values[values.size() == 1 ? 0 : channel];
+}
 
 PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, const TensorHint& hint, bool alone) {
   const bool assumed = complete(options, hint, alone);
@@ -192,17 +217,19 @@ PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, cons
       hint.dtype == at::kByte && !options.pixel_max && options.mean.empty() && options.deviation.empty();
   if (as_bytes) options.pixel_max = 255;
   at::Tensor image = in_color(pixels, options.color);
-  if (!options.resize.empty())
+  if (!options.resize.empty() || options.side_multiple)
     image = resized(image, resized_sides(image.size(0), image.size(1), options), options.interpolation);
   const at::Tensor scaled = image;
   if (!options.crop.empty()) image = cropped(image, options);
-  const Photo photo = geometry_of(pixels, scaled, image, options);
+  Photo photo = geometry_of(pixels, scaled, image, options);
+  image = padded_image(image, options, hint);
+  photo.padded_height = image.size(0);
+  photo.padded_width = image.size(1);
   image = normalised(image, options);
   if (as_bytes) image = image.round().to(at::kByte);
   if (hint.dtype && c10::isFloatingType(*hint.dtype)) image = image.to(*hint.dtype);
   if (options.layout.ends_with("hwc")) image = image.permute({1, 2, 0}).contiguous();
-  return {options.layout.starts_with('n') ? image.unsqueeze(0) : image, describe(pixels, options), assumed,
-          std::nullopt, photo};
+  return {options.layout.starts_with('n') ? image.unsqueeze(0) : image, describe(photo), assumed, std::nullopt, photo};
 }
 
 }  // namespace mpsrun

@@ -1,15 +1,20 @@
 // What became of a photo, a recording or a text on its way to the model. Answers and padding need to know.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "protocol/preprocessing.h"
+
 namespace mpsrun {
 
 class Recording;
+struct TextCalls;
 
 // In pixels of the upright photo.
 struct Region {
@@ -17,6 +22,11 @@ struct Region {
   double top = 0;
   double width = 0;
   double height = 0;
+
+  // Top, bottom, left and right, in whole pixels.
+  std::array<int64_t, 4> edges() const {
+    return {std::llround(top), std::llround(top + height), std::llround(left), std::llround(left + width)};
+  }
 };
 
 struct Photo {
@@ -26,6 +36,9 @@ struct Photo {
   Region seen{};             // What the model got of it,
   int64_t input_height = 0;  // at this size.
   int64_t input_width = 0;
+  int64_t padded_height = 0;  // With what was added below and to the right.
+  int64_t padded_width = 0;
+  ImageOptions steps{};
 };
 
 // The parameters that a text fills.
@@ -47,6 +60,8 @@ struct LongRecording {
 struct Prepared {
   std::optional<Photo> photo{};  // The first.
   std::optional<TextSlots> text{};
+  bool is_pair = false;
+  std::shared_ptr<const TextCalls> calls{};  // Of a text in windows, or with classes. The arguments are the first's.
   bool has_recording = false;
   int64_t recording_rows = 1;  // Its channels, where they may pass for the items of a batch.
   int64_t sample_rate = 0;

@@ -3,6 +3,7 @@
 
 #include <c10/core/ScalarType.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,6 +40,8 @@ struct TensorHint {
   bool feeds_detr = false;        // It gives classes and boxes for a fixed number of queries.
   bool feeds_transcriber = false;
   std::optional<WindowLimit> windows;
+  // Only for a model from picture to picture, whose photos are padded until this holds.
+  std::function<bool(const std::vector<int64_t>& shape)> takes_shape;
 
   // What it gets if the model is given a text.
   std::optional<TextRole> role;

@@ -69,6 +69,13 @@ TextSlots TextBinder::slots_among(const std::vector<size_t>& open) const {
   return slots;
 }
 
+// As sentence-transformers counts it: with the special tokens, but for one at its end.
+int64_t TextBinder::prompt_length() const {
+  if (framing_.prompt.empty()) return 0;
+  const TokenIds ids = tokenizer().encode(parts_of({framing_.prompt}), most_tokens()).ids;
+  return std::ssize(ids) - (!ids.empty() && tokenizer().is_special(ids.back()) ? 1 : 0);
+}
+
 at::Tensor TextBinder::input_for(size_t parameter, const TextSlots& slots, const Tokens& tokens) const {
   const TensorHint hint = hint_of(parameter);
   const int64_t count = std::ssize(tokens.ids);
@@ -79,6 +86,7 @@ at::Tensor TextBinder::input_for(size_t parameter, const TextSlots& slots, const
   if (parameter == slots.ids) return as_row(at::tensor(tokens.ids, at::kLong));
   if (hint.role == TextRole::Types) return as_row(at::tensor(tokens.type_ids, at::kLong));
   if (hint.role == TextRole::Positions) return as_row(at::arange(count).add(hint.first_position));
+  if (hint.role == TextRole::PromptLength) return at::full({1}, prompt_length(), hint.role_dtype);
   if (hint.role != TextRole::Lengths) return as_row(at::full({count}, hint.role == TextRole::Mask ? 1 : 0, at::kLong));
   // A model that was traced with it has said how many dimensions it has.
   const std::vector<int64_t> shape(hint.dtype ? hint.traced_shape.size() : 1, 1);
@@ -174,20 +182,28 @@ at::Tensor TextBinder::padded_input(const at::Tensor& input, size_t parameter, c
     case TextRole::Types: return filled_with(tokenizer().padding().type_id);
     // The tokens keep their positions, on either side.
     case TextRole::Positions: return filled_with(std::max<int64_t>(hint.first_position - 1, 0));
-    case TextRole::Lengths: break;
+    case TextRole::Lengths:
+    case TextRole::PromptLength: break;
   }
   return input;
 }
 
-void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, Given& given,
-                      ValueReader& reader) const {
-  const Tokens tokens = tokenizer().encode(framing_.apply(texts), most_tokens());
-  if (tokens.ids.empty()) throw Error(ExitCode::BadInput, "its text has no tokens");
+Tokens TextBinder::tokens_of(const std::vector<TextParts>& texts, PairCut cut) const {
+  return tokenizer().encode(framing_.apply(texts), most_tokens(), cut);
+}
+
+TextSlots TextBinder::slots_left_by(const Given& shared, const Given& given) const {
   std::vector<size_t> open;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (!given[i] && !shared[i] && c10::TensorType::get()->isSubtypeOf(*parameters_[i].type())) open.push_back(i);
   }
   TextSlots slots = slots_among(open);
+  slots.pads_left = pads_left(slots).value_or(false);
+  return slots;
+}
+
+TextCall TextBinder::call_of(const Tokens& tokens, const TextSlots& slots) const {
+  if (tokens.ids.empty()) throw Error(ExitCode::BadInput, "its text has no tokens");
   const int64_t largest_id = std::ranges::max(tokens.ids);
   if (const auto rows = hint_of(slots.ids).embedding_rows; rows && largest_id >= *rows)
     throw Error(ExitCode::BadInput,
@@ -197,29 +213,57 @@ void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, 
   const int64_t count = std::ssize(tokens.ids);
   const int64_t length = required_length(slots, count);
   const bool pads = length > count;
-  const std::optional<bool> is_left = pads_left(slots);
-  if (pads && !is_left)
+  if (pads && !pads_left(slots))
     throw Error(ExitCode::BadInput,
                 concat("the text must be padded to ", length, " tokens, and mpsrun cannot tell on which side"),
                 "--pad-side left or --pad-side right says so.");
-  slots.pads_left = is_left.value_or(false);
-  std::vector<std::string> names;
+  TextCall call{Given(parameters_.size()), std::max(length, count), pads && slots.pads_left ? length - count : 0};
   for (const size_t i : slots.all) {
     at::Tensor input = input_for(i, slots, tokens);
     const bool is_positions = hint_of(i).role == TextRole::Positions;
     if (pads) input = is_positions ? padded_positions(input, i, slots, length) : padded_input(input, i, slots, length);
-    given[i] = input;
-    names.push_back(parameters_[i].name());
+    call.inputs[i] = input;
   }
-  Findings findings;
-  if (tokens.uncut_length > tokens.ids.size()) {
-    findings.push_back({.kind = FindingKind::TextCut,
-                        .severity = Severity::Warning,
-                        .message = concat("the text was cut from ", tokens.has_more ? "at least " : "",
-                                          tokens.uncut_length, " tokens to ", count),
-                        .hint = count == rules_.most ? "The model takes no more." : "--max-tokens sets where."});
+  return call;
+}
+
+Findings TextBinder::cut_of(const Tokens& tokens) const {
+  const int64_t count = std::ssize(tokens.ids);
+  if (tokens.uncut_length <= tokens.ids.size()) return {};
+  return {{.kind = FindingKind::TextCut,
+           .severity = Severity::Warning,
+           .message = concat("the text was cut from ", tokens.has_more ? "at least " : "", tokens.uncut_length,
+                             " tokens to ", count),
+           .hint = count == rules_.most ? "The model takes no more." : "--max-tokens sets where."}};
+}
+
+void TextBinder::note_first(const TextCall& call, const TextSlots& slots, const std::string& detail,
+                            const Findings& findings, Given& given, ValueReader& reader) const {
+  for (const size_t i : slots.all) given[i] = call.inputs[i];
+  reader.note_text(slots, texts_of(slots.all, [&](size_t i) { return parameters_[i].name(); }), detail, findings);
+}
+
+void TextBinder::bind(const std::vector<TextParts>& texts, const Given& shared, Given& given,
+                      ValueReader& reader) const {
+  const Tokens tokens = tokens_of(texts);
+  const TextSlots slots = slots_left_by(shared, given);
+  note_first(call_of(tokens, slots), slots, count_of(tokens.ids.size(), "token"), cut_of(tokens), given, reader);
+  reader.prepared().is_pair = texts.size() == 2;
+}
+
+void TextBinder::bind_calls(const std::vector<Tokens>& calls, std::optional<TextWindows> windows, const Given& shared,
+                            Given& given, ValueReader& reader) const {
+  const TextSlots slots = slots_left_by(shared, given);
+  const auto bound = std::make_shared<TextCalls>(TextCalls{{}, std::move(windows)});
+  Findings cut;
+  for (const Tokens& tokens : calls) {
+    bound->all.push_back(call_of(tokens, slots));
+    if (cut.empty()) cut = cut_of(tokens);
   }
-  reader.note_text(slots, names, count_of(count, "token"), findings);
+  std::string detail = count_of(calls.front().ids.size(), "token");
+  if (calls.size() > 1) detail += concat(", for the first of ", calls.size(), bound->windows ? " windows" : " classes");
+  note_first(bound->all.front(), slots, detail, cut, given, reader);
+  reader.prepared().calls = bound;
 }
 
 Stack TextBinder::call_for(const TokenIds& ids) const {

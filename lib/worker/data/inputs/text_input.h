@@ -3,8 +3,7 @@
 
 #include <mutex>
 
-#include "data/inputs/bind.h"
-#include "data/text/tokenizer.h"
+#include "data/inputs/text_calls.h"
 #include "protocol/options.h"
 
 namespace mpsrun {
@@ -35,8 +34,17 @@ class TextBinder {
 
   bool has_tokenizer() const { return load_ != nullptr; }
 
+  const Tokenizer& tokenizer() const;
+
+  // One text or a pair, after its prompt, and cut to what the model takes.
+  Tokens tokens_of(const std::vector<TextParts>& texts, PairCut cut = PairCut::Longer) const;
+
   // Fills each parameter that `given` and `shared` leave open, by its role. One that needs a value must have a role.
   void bind(const std::vector<TextParts>& texts, const Given& shared, Given& given, ValueReader& reader) const;
+
+  // The same with the first of several calls. The reader gets them all.
+  void bind_calls(const std::vector<Tokens>& calls, std::optional<TextWindows> windows, const Given& shared,
+                  Given& given, ValueReader& reader) const;
 
   // The call with `length` tokens, of which masks and lengths hide those that are added.
   Stack padded(Stack values, const TextSlots& slots, int64_t length) const;
@@ -47,7 +55,12 @@ class TextBinder {
   Stack call_for(const TokenIds& ids) const;
 
  private:
-  const Tokenizer& tokenizer() const;
+  TextSlots slots_left_by(const Given& shared, const Given& given) const;
+  TextCall call_of(const Tokens& tokens, const TextSlots& slots) const;
+  Findings cut_of(const Tokens& tokens) const;
+  void note_first(const TextCall& call, const TextSlots& slots, const std::string& detail, const Findings& findings,
+                  Given& given, ValueReader& reader) const;
+  int64_t prompt_length() const;
   TensorHint hint_of(size_t parameter) const;
   TextSlots slots_among(const std::vector<size_t>& open) const;
   at::Tensor input_for(size_t parameter, const TextSlots& slots, const Tokens& tokens) const;

@@ -14,6 +14,7 @@ enum class TextRole : uint8_t {
   Types,
   Lengths,
   Positions,
+  PromptLength,  // The tokens that a pooling leaves out.
 };
 
 inline bool is_mask(TextRole role) {

@@ -242,6 +242,7 @@ at::Tensor ValueReader::read_media(const DataFile& file, const std::string& name
     prepared_.sample_rate = *media.sample_rate;
     prepared_.recording_seconds = static_cast<double>(media.tensor.size(-1)) / static_cast<double>(*media.sample_rate);
   }
+  add(media.findings);
   if (media.long_recording) prepared_.long_recording = media.long_recording;
   if (media.photo && !prepared_.photo) {
     prepared_.photo = media.photo;

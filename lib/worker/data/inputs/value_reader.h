@@ -38,7 +38,8 @@ class ValueReader {
   void note_text(const TextSlots& slots, const std::vector<std::string>& names, const std::string& detail,
                  const Findings& findings);
 
-  const Prepared& prepared() const { return prepared_; }
+  Prepared& prepared() { return prepared_; }
+  void add(const Findings& findings) { add_new(findings_, findings); }
 
   // Says where the leaf of this name came from, and what was done to it.
   void describe_origin(ValueInfo& info) const;

@@ -26,6 +26,13 @@ uint64_t end_of_prose(FileWindow& file, uint64_t start) {
 
 }  // namespace
 
+std::string whole_text(const TextParts& parts) {
+  std::string text;
+  const TextParts next = parts;
+  for (std::string part; !(part = next()).empty();) text += part;
+  return text;
+}
+
 std::vector<TextParts> parts_of(const std::vector<std::string>& texts) {
   std::vector<TextParts> all;
   all.reserve(texts.size());

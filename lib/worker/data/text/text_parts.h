@@ -10,6 +10,8 @@ namespace mpsrun {
 // Each call gives some more bytes, and none at the end. A copy goes on from where it was made. Throws BadInput.
 using TextParts = std::function<std::string()>;
 
+std::string whole_text(const TextParts& parts);
+
 // The texts must outlive them.
 std::vector<TextParts> parts_of(const std::vector<std::string>& texts);
 

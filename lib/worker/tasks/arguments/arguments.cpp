@@ -14,6 +14,7 @@
 #include "tasks/arguments/graph_hints.h"
 #include "tasks/arguments/input_dtypes.h"
 #include "tasks/arguments/model_tokenizer.h"
+#include "tasks/arguments/prompt_choice.h"
 #include "tasks/arguments/task.h"
 #include "tasks/arguments/text_roles.h"
 #include "tasks/arguments/usage_hint.h"
@@ -68,6 +69,7 @@ class Completer {
     const TensorHint& hint = maker_.hint(name);
     if (!hint.role && is_mask_name(name))
       throw Error(ExitCode::BadInput, concat("mpsrun cannot tell what the mask ", name, " means"), role_hint(name));
+    if (hint.role == TextRole::PromptLength) return at::full({shape->front()}, 0, hint.role_dtype);
     if (!hint.role || (!is_mask(*hint.role) && hint.role != TextRole::Types)) return std::nullopt;
     return at::full(*shape, hint.role == TextRole::Mask ? 1 : 0, hint.role_dtype);
   }
@@ -278,6 +280,19 @@ void add_window_limit(const LoadedModel& model, const InputOptions& options, Ten
   limit.most_samples = size.max.value_or(INT64_MAX);
 }
 
+// Inputs with one shape in the example, such as two frames, are taken to keep one.
+void add_accepted_shapes(const LoadedModel& model, const std::optional<Example>& example, TensorHints& hints) {
+  for (const c10::Argument& parameter : parameters_of(model.schema())) hints.try_emplace(parameter.name());
+  for (auto& entry : hints) {
+    entry.second.takes_shape = [&model, example, own = entry.second.traced_shape](const Shape& shape) {
+      const auto resized = [&](const at::Tensor& tensor) {
+        return tensor.sizes() == own ? at::full({}, 0, tensor.scalar_type()).expand(shape) : tensor;
+      };
+      return !example || !model.source().objection_to(map_tensors(example->arguments, resized));
+    };
+  }
+}
+
 bool takes_example(const LoadedModel& model, const InputOptions& options, bool has_missing) {
   // A sample's mask or state would not suit an input that was given.
   if (!options.text.texts.empty()) return false;
@@ -320,15 +335,19 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
   for (auto& entry : hints) {
     entry.second.feeds_detr = is_detr;
     entry.second.feeds_transcriber = task == Task::Transcribe;
-    if (task == Task::Detect || task == Task::Segment) entry.second.feeds_classifier = false;
+    if (task == Task::Detect || task == Task::Segment || task == Task::Depth || task == Task::Image)
+      entry.second.feeds_classifier = false;
   }
+  if (task == Task::Image) add_accepted_shapes(model, example, hints);
   if (task == Task::Transcribe) add_window_limit(model, options, hints);
   return {options,
           hints,
           preprocessing_of(model, options.preprocessing),
           example,
-          text_binder_for(model, hints, options.text, stated.framing),
-          task};
+          text_binder_for(model, hints, options.text, chosen_framing(stated, options.text)),
+          task,
+          unchosen_prompts(stated, options.text),
+          is_photo_tower(model)};
 }
 
 Arguments complete_arguments(const LoadedModel& model, const InputContext& context, uint64_t seed,

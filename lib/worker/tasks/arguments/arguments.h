@@ -40,6 +40,8 @@ struct InputContext {
   std::optional<Example> example_shapes;
   std::shared_ptr<const TextBinder> text;
   std::optional<Task> task{};
+  Findings about_prompts{};  // For a call that has a text.
+  bool is_photo_tower = false;
   const ColumnOrders* column_orders = nullptr;
 };
 

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "tasks/arguments/sample_padding.h"
 #include "tasks/arguments/sequence_first.h"
+#include "tasks/arguments/task.h"
 #include "tasks/arguments/token_uses.h"
 
 namespace mpsrun {
@@ -12,6 +13,7 @@ namespace {
 constexpr const char* carried_name = "tokenizer.json";
 
 std::function<Tokenizer()> loader_of(const LoadedModel& model, const std::string& path) {
+  if (is_photo_tower(model)) return nullptr;
   if (!path.empty()) {
     const std::string text = read_file(path, ExitCode::BadInput);
     return [tokenizer = about(path, [&] { return Tokenizer(text); })] { return tokenizer; };

@@ -25,6 +25,15 @@ Spelling parse_spelling(const Json& json) {
   return spelling;
 }
 
+TextTower parse_text_tower(const Json& json) {
+  const auto number_at = [&](const char* key) {
+    if (!json.contains(key) || !json.at(key).is_number())
+      throw Error(ExitCode::BadInput, concat("its text_tower has no number as its ", key));
+    return json.at(key).get<double>();
+  };
+  return {number_at("scale"), number_at("bias")};
+}
+
 // It may come from a later release, or from elsewhere, so what is not known is ignored.
 ModelTask parse_task(std::string_view text) {
   const Json json = parse_json(text);
@@ -37,6 +46,9 @@ ModelTask parse_task(std::string_view text) {
   if (text_at("scores") == "sigmoid") parsed.scores = Scores::Sigmoid;
   if (text_at("scores") == "none") parsed.scores = Scores::AsGiven;
   parsed.framing = {text_at("prompt"), text_at("empty_second_text") == "dropped"};
+  const Json prompts = json.contains("prompts") ? json.at("prompts") : Json();
+  for (const auto& prompt : prompts.items()) parsed.prompts[prompt.key()] = text_of(prompt.value());
+  if (json.contains("text_tower")) parsed.text_tower = parse_text_tower(json.at("text_tower"));
   if (const auto most = parse_integer(text_at("most_detections")); most && *most > 0) parsed.most_detections = *most;
   parsed.clips_boxes = text_at("boxes") != "unclipped";
   const auto count_at = [&](const char* key) -> std::optional<int64_t> {
@@ -59,6 +71,15 @@ ModelTask parse_task(std::string_view text) {
 }  // namespace
 
 bool is_whisper(const LoadedModel& model) { return model.file().facts().extra_files.contains("speech.json"); }
+
+bool has_text_tower(const ModelFile& file) {
+  const auto& files = file.facts().extra_files;
+  return files.contains("task.json") && Json::parse(files.at("task.json"), nullptr, false).contains("text_tower");
+}
+
+bool is_photo_tower(const LoadedModel& model) {
+  return has_text_tower(model.file()) && model.options().method != TextTower::program;
+}
 
 ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag) {
   ModelTask found = model.parse_extra_file("task.json", parse_task);

@@ -1,6 +1,8 @@
 // What a model is for, as --task, its task.json or its graph says.
 #pragma once
 
+#include <map>
+
 #include "data/text/text_parts.h"
 #include "graph/import/loaded_model.h"
 #include "protocol/options.h"
@@ -23,11 +25,20 @@ struct Spelling {
 // Whether padding behind a mask changes a text's outputs, as `export` has found it.
 enum class Padding : uint8_t { Unstated, Harmless, Harmful };
 
+// Of a model like CLIP, whose main program embeds photos. A class's logit is its cosine, times `scale`, plus `bias`.
+struct TextTower {
+  static constexpr const char* program = "text";
+  double scale = 1;
+  double bias = 0;
+};
+
 struct ModelTask {
   std::optional<Task> task{};
   bool is_guess = false;  // Only the graph suggests it.
   Scores scores = Scores::Unstated;
   TextFraming framing{};
+  std::map<std::string, std::string> prompts{};  // By name.
+  std::optional<TextTower> text_tower{};
   int64_t most_detections = 100;  // Where each class has a score of its own.
   bool clips_boxes = true;        // To the photo.
   Spelling spelling{};
@@ -40,6 +51,11 @@ struct ModelTask {
 };
 
 bool is_whisper(const LoadedModel& model);
+
+bool has_text_tower(const ModelFile& file);
+
+// Whether this program is the one for photos of a model like CLIP.
+bool is_photo_tower(const LoadedModel& model);
 
 // Both throw BadModelFile if the task.json is malformed. The first does not guess.
 ModelTask stated_task(const LoadedModel& model, std::optional<Task> flag);

@@ -24,6 +24,7 @@ std::optional<TextRole> role_by_name(const std::string& name) {
       {std::regex("(src_)?key_padding_mask"), TextRole::PaddingMask},
       {std::regex("(token_|input_)?(type|segment)(s|_ids)"), TextRole::Types},
       {std::regex("((input|src|source|seq|sequence|text|token|valid|x)_)?(lengths?|lens?)"), TextRole::Lengths},
+      {std::regex("prompt_length"), TextRole::PromptLength},
       {std::regex("positions|(position|pos)_ids"), TextRole::Positions}};
   for (const auto& [pattern, role] : names) {
     if (std::regex_match(name, pattern)) return role;

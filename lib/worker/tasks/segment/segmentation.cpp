@@ -38,10 +38,9 @@ std::optional<at::Tensor> classes_of_pixels(const Leaves& outputs, const Photo& 
   if (label_count > 0 && std::cmp_not_equal(label_count, std::max<int64_t>(logits.size(1), 2)))
     throw Error(ExitCode::BadInput, concat("there are ", count_of(label_count, "label"), ", and ", found->name, " has ",
                                            logits.size(1), " classes"));
-  const Region& seen = photo.seen;
+  const auto [top, bottom, left, right] = photo.seen.edges();
   at::Tensor classes = at::full({photo.height, photo.width}, unseen_class, at::kInt);
-  const at::Tensor part = classes.slice(0, std::llround(seen.top), std::llround(seen.top + seen.height))
-                              .slice(1, std::llround(seen.left), std::llround(seen.left + seen.width));
+  const at::Tensor part = classes.slice(0, top, bottom).slice(1, left, right);
   if (part.numel() > 0) part.copy_(likeliest_classes(logits, part.size(0), part.size(1)));
   return classes;
 }

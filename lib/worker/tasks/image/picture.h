@@ -1,0 +1,13 @@
+// The output of a model from picture to picture, with the steps of its input undone.
+#pragma once
+
+#include "data/inputs/prepared.h"
+#include "data/tensor/nested.h"
+
+namespace mpsrun {
+
+// The first output that is one image in the photo's layout, as uint8 of height x width x channels: without its padding
+// and its normalisation. Nothing if there is none. Throws BadInput if those cannot be undone.
+std::optional<at::Tensor> picture_in(const Leaves& outputs, const Photo& photo);
+
+}  // namespace mpsrun
