@@ -29,14 +29,14 @@ class Mpsrun:
             raise RefusalError(f"mpsrun ends with {done.returncode} on its export", code=FAILS_ON_CPU)
         return json.loads(done.stdout)
 
-    def batch(self, items: dict[str, dict[str, Any]], *flags: object) -> dict[str, Line]:
+    def batch(self, items: dict[str, dict[str, Any]], *flags: object, output_format: str = "npy") -> dict[str, Line]:
         """The line of each record, on the CPU. The keys are words for the items."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         records = folder / "items.jsonl"
         records.write_text("".join(json.dumps({"id": name, **item}) + "\n" for name, item in items.items()))
         # The library is the judge. mpsrun's own check would object to two boxes of equal score that change places.
         plain = ["-d", "cpu", "--ignore-output", "output", "--output-dir", folder / "outputs"]
-        report = self.report("batch", self.model, records, *plain, *flags)
+        report = self.report("batch", self.model, records, *plain, "--output-format", output_format, *flags)
         lines = {line["id"]: line for line in report.get("results", [])}
         for name in items:
             if "outputs" not in lines.get(name, {}):
@@ -51,6 +51,14 @@ class Mpsrun:
         path = self.scratch / f"{type(probe).__name__}.pt2"
         torch.export.save(torch.export.export(probe, (sample,), dynamic_shapes=[sizes]), path, extra_files=extras)
         return Mpsrun(self.program, path, self.scratch)
+
+
+def picture_in(line: Line) -> Tensor:
+    return levels_of(require("PIL.Image", "pillow").open(line["picture"]))
+
+
+def levels_of(picture: Any) -> Tensor:
+    return torch.from_numpy(require("numpy").array(picture)).int()
 
 
 def outputs_in(line: Line) -> list[Tensor]:

@@ -48,13 +48,22 @@ def classify_task(classes: int, problem_type: str | None) -> dict[str, Any]:
     return {"task": "classify", "scores": "sigmoid" if is_each_alone else "softmax"}
 
 
+def free_sizes(flags: Flags) -> list[tuple[int, int]]:
+    if "pad-multiple" in flags:
+        return [
+            (height // 32 * flags["pad-multiple"], width // 32 * flags["pad-multiple"]) for height, width in FREE_SIZES
+        ]
+    multiple = flags.get("side-multiple", 1)
+    return [(height - height % multiple, width - width % multiple) for height, width in FREE_SIZES]
+
+
 def image_subject(model: nn.Module, task: dict[str, Any], flags: Flags, oracle: PhotoOracle) -> Subject:
     require_known_filter(flags)
     photo = oracle.pixels(made_up_photo(371, 502))
-    has_fixed_size = "crop" in flags or isinstance(flags.get("resize"), list)
+    has_fixed_size = "crop" in flags or (isinstance(flags.get("resize"), list) and "keep-aspect" not in flags)
     first, other = (
         nn.functional.interpolate(torch.cat([photo, photo.flip(2), photo.flip(3)][:count]), size, mode="area")
-        for count, size in enumerate([photo.shape[2:]] * 2 if has_fixed_size else FREE_SIZES, 2)
+        for count, size in enumerate([photo.shape[2:]] * 2 if has_fixed_size else free_sizes(flags), 2)
     )
     flags = {"preprocess": "none", "layout": "nchw", **flags}
     return Subject(model, task, {"pixel_values": first}, {"pixel_values": other}, preprocessing=flags)
@@ -112,12 +121,13 @@ def timm_labels(config: dict[str, Any], model: Any) -> list[str]:
 def from_timm(repository: Repository, config: dict[str, Any]) -> Loaded:
     timm, data = require("timm"), require("timm.data", "timm")
     model = timm.create_model(f"{'local-dir' if repository.is_folder else 'hf-hub'}:{repository.name}", pretrained=True)
-    if not model.num_classes:
-        raise RefusalError(f"{repository.name} gives image features, and has no classes")
     steps = data.resolve_model_data_config(model)
     flags, transform = flags_of_timm(steps), data.create_transform(**steps)
     mode = "L" if flags["color"] == "gray" else "RGB"
-    oracle = photo_libraries.PlainClassifier("timm", model, lambda photo: transform(photo.convert(mode)))
+    kind = photo_libraries.PlainClassifier if model.num_classes else photo_libraries.TransformOracle
+    oracle = kind("timm", model, lambda photo: transform(photo.convert(mode)))
+    if not model.num_classes:
+        return image_subject(ImageModel(model), {"task": "embed"}, flags, oracle), oracle
     task = classify_task(model.num_classes, config.get("problem_type"))
     subject = image_subject(ImageModel(model), task, flags, oracle)
     subject.labels = timm_labels(config, model)

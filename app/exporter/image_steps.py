@@ -15,9 +15,15 @@ def sides_in(size: Any) -> list[int] | None:
 
 
 def geometry_of_processor(processor: Any) -> Flags:
-    size = processor.size if getattr(processor, "do_resize", False) else {}
+    size = (processor.size if getattr(processor, "do_resize", False) else None) or {}
     if size.get("max_height"):
         raise RefusalError("its preprocessing resizes to max_height and max_width, which is not supported")
+    if type(processor).__name__.startswith("GLPN"):
+        return {"side-multiple": processor.do_resize and processor.size_divisor}
+    if sides_in(size) and (multiple := getattr(processor, "ensure_multiple_of", None)):  # DPT's
+        if processor.keep_aspect_ratio:
+            return {"resize": sides_in(size), "keep-aspect": True, "side-multiple": multiple}
+        return {"resize": [round(size[side] / multiple) * multiple for side in ("height", "width")]}
     shorter, fraction = size.get("shortest_edge"), getattr(processor, "crop_pct", None)
     if shorter and fraction:  # ConvNeXt's, which crops only below 384.
         return {"resize": int(shorter / fraction), "crop": shorter} if shorter < 384 else {"resize": [shorter] * 2}
@@ -43,7 +49,7 @@ def flags_of_processor(processor: Any) -> Flags:
     flags = {name: value for name, value in geometry_of_processor(processor).items() if value}
     if "crop" in flags:
         flags["crop-rounding"] = "down"
-    resample = processor.resample
+    resample = 2 if processor.resample is None else processor.resample
     flags["interpolation"] = PILLOW_FILTERS.get(resample, getattr(resample, "value", resample))
     flags["color"] = "bgr" if getattr(processor, "do_flip_channel_order", False) else "rgb"
     flags["pixel-max"] = 255 * processor.rescale_factor if getattr(processor, "do_rescale", False) else 255

@@ -24,10 +24,10 @@ class Oracle(ABC):
             )
 
     def require_equal(self, found: Any, right: Any, item: str) -> None:
-        if isinstance(right, list) and len(found) == len(right):
-            for found_part, right_part in zip(found, right, strict=True):
+        if isinstance(right, list):
+            for found_part, right_part in zip(found, right, strict=False):
                 self.require_equal(found_part, right_part, item)
-        elif found != right:
+        if found != right:
             self.require_none(f"{found!r:.100} in place of {right!r:.100}", item)
 
 

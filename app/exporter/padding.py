@@ -7,7 +7,7 @@ from typing import Any
 
 from agreement import Reference
 from subject import Subject
-from torch import nn
+from torch import Tensor, nn
 from tracing import Inputs, outputs_of
 from trial_texts import TrialTexts
 
@@ -32,7 +32,16 @@ def padded(inputs: Inputs, length: int, settings: dict[str, Any]) -> Inputs:
     added = length - inputs["input_ids"].size(1)
     sides = (added, 0) if settings["direction"] == "Left" else (0, added)
     fillers = {"input_ids": settings["pad_id"], "attention_mask": 0, "token_type_ids": settings["pad_type_id"]}
-    return {name: nn.functional.pad(tensor, sides, value=fillers[name]) for name, tensor in inputs.items()}
+    return inputs | {
+        name: nn.functional.pad(inputs[name], sides, value=fillers[name]) for name in fillers if name in inputs
+    }
+
+
+def without_padding(output: Tensor, right: Tensor, settings: dict[str, Any]) -> Tensor:
+    """For an output with a value for each token."""
+    if output.dim() < 2 or output.size(1) <= right.size(1):
+        return output
+    return output[:, -right.size(1) :] if settings["direction"] == "Left" else output[:, : right.size(1)]
 
 
 def is_padding_harmless(subject: Subject, texts: TrialTexts, program: Any) -> bool:
@@ -46,6 +55,8 @@ def is_padding_harmless(subject: Subject, texts: TrialTexts, program: Any) -> bo
                 found = outputs_of(exported, padded(alone, target, settings))
             except (AssertionError, IndexError, RuntimeError):
                 return False
-            if reference.difference(found):
+            if reference.difference(
+                [without_padding(*pair, settings) for pair in zip(found, reference.outputs, strict=True)]
+            ):
                 return False
     return True

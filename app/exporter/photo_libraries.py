@@ -127,13 +127,13 @@ class TransformOracle(PhotoOracle):
     def pixels(self, photo: Any) -> Tensor:
         return self.transform(photo).unsqueeze(0)
 
+    def outputs(self, photo: Any, pixels: Tensor) -> list[Tensor]:
+        return [self.model(pixels)]
+
 
 class PlainClassifier(TransformOracle):
     def flags(self, subject: Subject) -> list[object]:
         return ["--top", 5]
-
-    def outputs(self, photo: Any, pixels: Tensor) -> list[Tensor]:
-        return [self.model(pixels)]
 
     def require_answer(self, photo: Any, line: Line, subject: Subject) -> None:
         logits, top = outputs_in(line)[0][0], line["outputs"][0].get("top", [])

@@ -18,14 +18,14 @@ from oracle import Oracle
 from subject import Subject, require
 from torch import Tensor, nn
 
-# Width and height. The last two only go through the preprocessing.
+# Width and height. Those that an oracle does not run only go through the preprocessing.
 SIZES = {
     "a wide photo": (1010, 401),
     "a tall photo": (371, 402),
     "a small photo": (53, 171),
     "a panorama": (1603, 371),
+    "a square photo": (64, 64),
 }
-RUN_PHOTOS = 2
 MOST_LEVELS_OFF, MOST_LEVELS_OFF_ON_AVERAGE = 2.5, 0.5
 
 
@@ -72,15 +72,22 @@ def compared_pixels(
         photo.save(paths[name], compress_level=0)
     sample = next(iter(subject.sample.values())) if subject.sample else pixels_of(photos["a wide photo"])
     probe = mpsrun.with_probe(Pixels(), sample, {"preprocess.json": subject.extra_files()["preprocess.json"]})
-    lines = probe.batch({name: {"inputs": {"photo": path}} for name, path in paths.items()})
+    task = ["--task", "image"] if subject.task["task"] == "image" else []
+    lines = probe.batch({name: {"inputs": {"photo": path}} for name, path in paths.items()}, *task)
     tried = [TriedPhoto(name, photo, paths[name], outputs_in(lines[name])[0]) for name, photo in photos.items()]
     for each in tried:
         oracle.require_none(pixel_difference(each.pixels, pixels_of(each.photo), subject.preprocessing), each.name)
     return tried
 
 
+def records_of_photos(subject: Subject, tried: list[TriedPhoto]) -> dict[str, dict[str, Any]]:
+    (parameter,) = subject.sample
+    return {each.name: {"inputs": {parameter: each.path}} for each in tried}
+
+
 class PhotoOracle(Oracle):
     model: Any
+    run_photos: tuple[str, ...] = ("a wide photo", "a tall photo")
 
     @abstractmethod
     def pixels(self, photo: Any) -> Tensor: ...
@@ -88,7 +95,6 @@ class PhotoOracle(Oracle):
     @abstractmethod
     def outputs(self, photo: Any, pixels: Tensor) -> list[Tensor]: ...
 
-    @abstractmethod
     def require_answer(self, photo: Any, line: Line, subject: Subject) -> None:
         """That the library makes the line's answer from the line's outputs."""
 
@@ -96,10 +102,15 @@ class PhotoOracle(Oracle):
         return ["--threshold", 0] if subject.task["task"] == "detect" else []
 
     def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
-        (parameter,) = subject.sample
-        tried = compared_pixels(self, self.pixels, subject, mpsrun)[:RUN_PHOTOS]
-        lines = mpsrun.batch({each.name: {"inputs": {parameter: each.path}} for each in tried}, *self.flags(subject))
+        tried = [each for each in compared_pixels(self, self.pixels, subject, mpsrun) if each.name in self.run_photos]
+        lines = mpsrun.batch(records_of_photos(subject, tried), *self.flags(subject))
         for each in tried:
             reference = Reference(self.model, partial(self.outputs, each.photo, each.pixels), rtol=1e-4)
             self.require_none(reference.difference(outputs_in(lines[each.name])), each.name)
             self.require_answer(each.photo, lines[each.name], subject)
+        self.compare_further(subject, mpsrun, tried, lines)
+
+    def compare_further(
+        self, subject: Subject, mpsrun: Mpsrun, tried: list[TriedPhoto], lines: dict[str, Line]
+    ) -> None:
+        """For an answer that takes another run."""

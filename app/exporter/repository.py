@@ -82,11 +82,15 @@ class Repository:
         return self.load_with(getattr(require("transformers"), kind).from_pretrained, **options)
 
     def load_model(self, kind: str, dtype: str = "float32", **options: Any) -> Any:
-        """transformers would fill in missing weights with random numbers."""
+        return self.load_model_and_pooler(kind, dtype, **options)[0]
+
+    def load_model_and_pooler(self, kind: str, dtype: str = "float32", **options: Any) -> tuple[Any, bool]:
+        """With whether the pooler's weights are missing. transformers would fill in any others with random numbers."""
         model, info = self.load(kind, dtype=dtype, output_loading_info=True, **options)
         # No sentence model and no decoder uses a pooler.
-        missing = sorted(key for key in info["missing_keys"] if not key.startswith(("pooler.", "encoder.pooler.")))
-        missing = [key for key in missing if not key.endswith("masked_spec_embed")]  # Only training uses it.
+        of_pooler = {key for key in info["missing_keys"] if key.startswith(("pooler.", "encoder.pooler."))}
+        # Only training uses it.
+        missing = sorted(key for key in {*info["missing_keys"]} - of_pooler if not key.endswith("masked_spec_embed"))
         if missing:
             raise RefusalError(f"{self.name} has no weights for {', '.join(missing[:3])}", code=BAD_MODEL_FILE)
-        return model
+        return model, bool(of_pooler)

@@ -1,14 +1,16 @@
 """Embedders and rerankers, as sentence-transformers loads them."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 from oracle import Loaded
 from pooling import Pooling
 from repository import Repository
+from static_embeddings import static_subject
 from subject import BAD_MODEL_FILE, RefusalError, labels_of, require
-from text_models import TextModel, scores_of, text_subject, trial_texts_for
+from text_models import PromptedTextModel, TextModel, scores_of, text_subject, trial_texts_for
 from text_oracle import EmbedderOracle, RerankerOracle
 from torch import Tensor, nn
 
@@ -55,11 +57,15 @@ def require_activation_of_torch(name: str | None, owner: str) -> None:
 def require_known_modules(repository: Repository) -> None:
     for index, module in enumerate(repository.json("modules.json") or []):
         kind, folder = module["type"].rpartition(".")[2], module["path"]
-        is_known = kind in LATER_MODULES if index else kind == "Transformer" and not folder
+        is_known = (
+            kind in LATER_MODULES if index else kind == "StaticEmbedding" or (kind == "Transformer" and not folder)
+        )
         if not is_known or not module["type"].startswith("sentence_transformers."):
             raise RefusalError(f"its module {module['type']} is not supported")
-        if kind == "Transformer":
-            repository.fetch("sentence_bert_config.json")
+        if index == 0:
+            repository.fetch(
+                "sentence_bert_config.json" if kind == "Transformer" else str(Path(folder, "tokenizer.json"))
+            )
             continue
         config = repository.json(f"{folder}/config.json")
         if config is None and kind != "Normalize":
@@ -78,11 +84,23 @@ def stated_limit(transformer: Any) -> int:
     return int(settings.get("max_length") or transformer.tokenizer.model_max_length)
 
 
+def is_static(model: Any) -> bool:
+    return type(model[0]).__name__ == "StaticEmbedding"
+
+
+def prompts_of(model: Any) -> dict[str, Any]:
+    """The library names two empty ones for any model."""
+    prompts = {name: prompt or "" for name, prompt in model.prompts.items()}
+    return {"prompts": prompts} if any(prompts.values()) else {}
+
+
 def load_library_model(repository: Repository, kind: str) -> Any:
     if kind not in ("SentenceTransformer", "CrossEncoder"):
         raise RefusalError(f"{repository.name} is a {kind} of sentence-transformers, which is not supported")
     require_known_modules(repository)
-    saved = (repository.json(SETTINGS) or {}).get("activation_fn") or saved_activation(repository.json("config.json"))
+    saved = (repository.json(SETTINGS) or {}).get("activation_fn") or saved_activation(
+        repository.json("config.json") or {}
+    )
     require_activation_of_torch(saved, "its scores")
     repository.fetch_tokenizer()
     library = require("sentence_transformers", "sentence-transformers")
@@ -91,7 +109,8 @@ def load_library_model(repository: Repository, kind: str) -> Any:
         raise RefusalError(f"this export needs sentence-transformers 6, and not {library.__version__}", hint)
     model = repository.load_with(getattr(library, kind), device="cpu", model_kwargs={"dtype": torch.float32})
     # sentence-transformers does not tell which weights it lacked.
-    repository.load_model(type(model[0].model).__name__, config=model[0].model.config)
+    if not is_static(model):
+        repository.load_model(type(model[0].model).__name__, config=model[0].model.config)
     return model.float().eval()
 
 
@@ -106,22 +125,29 @@ def reranker_task(model: Any) -> tuple[dict[str, str], list[str]]:
 
 def load(repository: Repository, kind: str) -> Loaded:
     model = load_library_model(repository, kind)
+    prompt = model.prompts.get(model.default_prompt_name) or ""
+    if is_static(model):
+        _, *later = model
+        subject, texts = static_subject(model, [*later, Feature("sentence_embedding", model.truncate_dim)], prompt)
+        subject.task |= prompts_of(model)
+        return subject, EmbedderOracle(model, texts)
     transformer = model[0]
     stated = stated_limit(transformer)
-    prompt = model.prompts.get(model.default_prompt_name) or ""
     texts = trial_texts_for(repository, transformer.model, transformer.tokenizer, prompt)
-    prompt_length = transformer.preprocess(["a"], prompt=prompt).get("prompt_length", 0)
+    if any(getattr(module, "include_prompt", True) is False for module in model):
+        texts.prompt_length = transformer.preprocess(["a"], prompt=prompt).get("prompt_length", 0)
+    wrapper = TextModel if texts.prompt_length is None else PromptedTextModel
     # A reranker's activation is among its modules.
     modules = [module for module in model if module is not getattr(model, "activation_fn", None)]
-    steps = [Pooling(step, prompt_length) if type(step).__name__ == "Pooling" else step for step in modules]
+    steps = [Pooling(step) if type(step).__name__ == "Pooling" else step for step in modules]
     if kind == "CrossEncoder":
-        wrapped = TextModel(*steps, Feature("scores"), model.activation_fn)
+        wrapped = wrapper(*steps, Feature("scores"), model.activation_fn)
         task, labels = reranker_task(model)
     elif any(isinstance(step, Pooling) for step in steps):
-        wrapped = TextModel(*steps, Feature("sentence_embedding", model.truncate_dim))
+        wrapped = wrapper(*steps, Feature("sentence_embedding", model.truncate_dim))
         task, labels = {"task": "embed"}, []
     else:
         raise RefusalError("it has no pooling among its modules")
-    subject = text_subject(wrapped, transformer.model, task, texts, stated)
+    subject = text_subject(wrapped, transformer.model, task | prompts_of(model), texts, stated)
     subject.labels = labels
     return subject, (RerankerOracle if kind == "CrossEncoder" else EmbedderOracle)(model, texts)

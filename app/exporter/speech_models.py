@@ -1,29 +1,37 @@
-"""Speech recognition with CTC."""
+"""Speech recognition with CTC, and classifiers of sound."""
 
 from typing import Any
 
 import torch
 from oracle import Loaded
 from repository import Repository
-from speech_oracle import SpeechOracle
-from subject import RefusalError, Subject
+from sound_features import Standardized, features_of
+from speech_oracle import SoundOracle, SpeechOracle
+from subject import RefusalError, Subject, labels_of
 from tokenizer_files import CLEAN_UP
 from torch import Tensor, nn
 
 
-class Transcriber(nn.Module):
+class SoundModel(nn.Module):
     """It takes the samples as a recording has them."""
 
-    def __init__(self, model: nn.Module, standardizes: bool) -> None:
+    def __init__(self, model: nn.Module, features: nn.Module) -> None:
         super().__init__()
-        self.model, self.standardizes = model, standardizes
+        self.model, self.features = model, features
 
     def forward(self, samples: Tensor) -> Any:
-        if self.standardizes:
-            samples = (samples - samples.mean(1, keepdim=True)) / (
-                samples.var(1, correction=0, keepdim=True) + 1e-7
-            ).sqrt()
-        return self.model(samples).logits
+        return self.model(self.features(samples)).logits
+
+
+def sound_subject(model: nn.Module, features: nn.Module, task: dict[str, Any], rate: int) -> Subject:
+    samples = ({"samples": torch.randn(count, length) / 10} for count, length in [(2, rate), (3, rate // 2)])
+    return Subject(
+        SoundModel(model, features),
+        task,
+        next(samples),
+        next(samples),
+        preprocessing={"sample-rate": rate, "channels": 1},
+    )
 
 
 def spelling_of(tokenizer: Any) -> dict[str, Any]:
@@ -59,15 +67,19 @@ def transcriber(repository: Repository) -> Loaded:
         raise RefusalError(f"it takes features from {type(extractor).__name__}, and not the samples of a recording")
     model = repository.load_model("AutoModelForCTC")
     tokens = tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
-    rate = extractor.sampling_rate
     ratio = getattr(model.config, "inputs_to_logits_ratio", None)
-    frame_length = {"samples_per_frame": ratio} if ratio else {}
-    subject = Subject(
-        Transcriber(model, extractor.do_normalize),
-        {"task": "transcribe", **spelling_of(tokenizer), **frame_length},
-        {"samples": torch.randn(2, rate) / 10},
-        {"samples": torch.randn(3, rate // 2) / 10},
-        labels=[token.lower() for token in tokens] if getattr(tokenizer, "do_lower_case", False) else tokens,
-        preprocessing={"sample-rate": rate, "channels": 1},
-    )
+    task = {"task": "transcribe", **spelling_of(tokenizer), **({"samples_per_frame": ratio} if ratio else {})}
+    features = Standardized() if extractor.do_normalize else nn.Identity()
+    subject = sound_subject(model, features, task, extractor.sampling_rate)
+    subject.labels = [token.lower() for token in tokens] if getattr(tokenizer, "do_lower_case", False) else tokens
     return subject, SpeechOracle(model, extractor, tokenizer)
+
+
+def classifier(repository: Repository) -> Loaded:
+    extractor = repository.load("AutoFeatureExtractor")
+    features, model = features_of(extractor), repository.load_model("AutoModelForAudioClassification")
+    subject = sound_subject(model, features, {"task": "classify", "scores": "softmax"}, extractor.sampling_rate)
+    subject.labels = labels_of(model.config)
+    if hasattr(features, "most_samples"):
+        subject.preprocessing["max-samples"] = features.most_samples
+    return subject, SoundOracle(model, extractor)

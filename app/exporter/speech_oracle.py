@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from agreement import Reference
 from binary import Mpsrun, outputs_in
-from oracle import Oracle
+from oracle import Oracle, classes_in, classes_of_pipeline
 from subject import Subject, require
 from torch import Tensor, nn
 
@@ -31,6 +31,44 @@ def write_recording(path: Path, samples: Tensor, rate: int) -> str:
         recording.setparams((1, 2, rate, 0, "NONE", ""))
         recording.writeframes(samples.numpy().tobytes())
     return str(path)
+
+
+def made_up_recordings(
+    seconds: dict[str, float], rate: int, mpsrun: Mpsrun
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """With the records that name their files."""
+    recordings = {name: made_up_speech(length, rate) for name, length in seconds.items()}
+    return recordings, {
+        name: {"inputs": {"samples": write_recording(mpsrun.scratch / f"{name}.wav", samples, rate)}}
+        for name, samples in recordings.items()
+    }
+
+
+class SoundOracle(Oracle):
+    name = "transformers' pipeline"
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        self.model, self.rate = model, extractor.sampling_rate
+        self.pipeline = require("transformers").AudioClassificationPipeline(
+            model=model, feature_extractor=extractor, device="cpu"
+        )
+
+    def classes(self, samples: Tensor) -> tuple[list[str], Tensor]:
+        return classes_of_pipeline(self.pipeline((samples / FULL_SCALE).numpy(), top_k=self.model.config.num_labels))
+
+    def scores(self, samples: Tensor) -> list[Tensor]:
+        return [self.classes(samples)[1]]
+
+    def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
+        most = subject.preprocessing.get("max-samples")
+        seconds = SECONDS | ({"a recording past its limit": most / self.rate + 1} if most else {})
+        recordings, records = made_up_recordings(seconds, self.rate, mpsrun)
+        for name, line in mpsrun.batch(records, "--top", len(subject.labels)).items():
+            labels, scores = classes_in(line)
+            self.require_equal(labels, self.classes(recordings[name])[0], name)
+            self.require_none(
+                Reference(self.model, partial(self.scores, recordings[name]), rtol=1e-4).difference([scores]), name
+            )
 
 
 class Tokens(nn.Module):
@@ -64,11 +102,7 @@ class SpeechOracle(Oracle):
         return str(self.pipeline.postprocess([{"tokens": tokens.reshape(1, -1).long()}])["text"])
 
     def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
-        recordings = {name: made_up_speech(seconds, self.rate) for name, seconds in SECONDS.items()}
-        records = {
-            name: {"inputs": {"samples": write_recording(mpsrun.scratch / f"{name}.wav", samples, self.rate)}}
-            for name, samples in recordings.items()
-        }
+        recordings, records = made_up_recordings(SECONDS, self.rate, mpsrun)
         for name, line in mpsrun.batch(records).items():
             reference = Reference(self.model, partial(self.logits, recordings[name]), rtol=1e-4)
             self.require_none(reference.difference(outputs_in(line)), name)

@@ -75,6 +75,24 @@ def with_unused_positions(_embeddings: nn.Module, arguments: Any, options: dict[
     return arguments, options | {"position_ids": torch.zeros_like(options["input_ids"])}
 
 
+def always_interpolated(interpolate: Any, *arguments: Any) -> Any:
+    """DINOv2 skips that for the size of its training, and an export would then take every size but that one."""
+    with mock.patch.object(torch.jit, "is_tracing", lambda: True):
+        return interpolate(*arguments)
+
+
+@contextmanager
+def any_size_of_photo(model: Any) -> Iterator[None]:
+    """For Depth Anything, whose head also fixes the size with int()."""
+    embeddings = model.backbone.embeddings
+    interpolate = partial(always_interpolated, embeddings.interpolate_pos_encoding)
+    with (
+        mock.patch.object(embeddings, "interpolate_pos_encoding", interpolate),
+        mock.patch.object(sys.modules[type(model).__module__], "int", torch.sym_int, create=True),
+    ):
+        yield
+
+
 @contextmanager
 def stand_ins(model: nn.Module) -> Iterator[None]:
     with ExitStack() as patches:
@@ -90,6 +108,11 @@ def stand_ins(model: nn.Module) -> Iterator[None]:
             config: Any = getattr(part, "config", None)
             if hasattr(part, "classification_head") and getattr(config, "is_encoder_decoder", False):
                 patches.enter_context(mock.patch.object(part, "forward", partial(classify_last_end_token, part)))
+            if type(part).__name__ == "DepthAnythingForDepthEstimation":
+                patches.enter_context(any_size_of_photo(part))
+            # Its photos come in whole windows. Each layer's padding would add to the formula of their size.
+            if type(part).__name__ == "Swin2SRModel":
+                patches.enter_context(mock.patch.object(nn.functional, "pad", lambda tensor, *_: tensor))
             if getattr(part, "position_biased_input", None) is False:
                 patches.enter_context(part.register_forward_pre_hook(with_unused_positions, with_kwargs=True))
         yield

@@ -35,7 +35,7 @@ class Subject:
     sources: list[Path] = field(default_factory=list)  # The files that it was loaded from.
     findings: list[dict[str, str]] = field(default_factory=list)
     files: dict[str, Any] = field(default_factory=dict)  # Further JSON that the file carries.
-    export: Callable[["Subject"], Programs] | None = None  # For a model that has no samples.
+    export: Callable[["Subject"], Programs] | None = None  # For a model that has no samples, or several programs.
 
     def has_batch(self) -> bool:
         """Whether the first dimension is meant to be dynamic."""

@@ -9,14 +9,20 @@ from typing import Any
 import torch
 from oracle import Loaded
 from padding import is_padding_harmless
+from pooling import SKIPPED_TOKENS
 from repository import Repository
 from subject import BAD_MODEL_FILE, RefusalError, Subject, labels_of
-from text_oracle import ClassifierOracle
+from text_oracle import ClassifierOracle, EntailmentOracle
 from torch import Tensor, nn
 from trial_texts import TrialTexts, affordable_length
 
 SAMPLE = ["A cat sleeps on a warm laptop, and nobody wakes it.", "It rained."]
 OTHER_SAMPLE = ["Yes.", "No, thank you.", "Well."]
+
+
+def named_inputs(input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None) -> dict[str, Tensor]:
+    types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
+    return {"input_ids": input_ids, "attention_mask": attention_mask, **types}
 
 
 class TextModel(nn.Module):
@@ -27,8 +33,16 @@ class TextModel(nn.Module):
         self.steps = nn.Sequential(*steps)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Any:
-        types = {} if token_type_ids is None else {"token_type_ids": token_type_ids}
-        return self.steps({"input_ids": input_ids, "attention_mask": attention_mask, **types})
+        return self.steps(named_inputs(input_ids, attention_mask, token_type_ids))
+
+
+class PromptedTextModel(TextModel):
+    """Its pooling leaves the tokens of a prompt out, and prompts differ in length."""
+
+    def forward(  # type: ignore[override]
+        self, input_ids: Tensor, attention_mask: Tensor, prompt_length: Tensor, token_type_ids: Tensor | None = None
+    ) -> Any:
+        return self.steps(named_inputs(input_ids, attention_mask, token_type_ids) | {SKIPPED_TOKENS: prompt_length})
 
 
 class Logits(nn.Module):
@@ -57,7 +71,7 @@ def most_tokens(model: Any, stated: int, texts: TrialTexts) -> int | None:
     # Relative and rotary positions have no end.
     if positions > texts.affordable:
         return limit or positions
-    inputs = texts.inputs_of_length(positions + 1)
+    inputs = {name: tensor for name, tensor in texts.inputs_of_length(positions + 1).items() if name in texts.names}
     # Some models give no position to a token with the id of padding.
     inputs["input_ids"][:, 1:-1] = inputs["input_ids"].max()
     try:
@@ -112,13 +126,17 @@ def trial_texts_for(repository: Repository, model: Any, tokenizer: Any, prompt: 
     return TrialTexts(tokenizer, names, prompt, affordable_length(model), known_ids)
 
 
-def text_subject(wrapped: TextModel, model: Any, task: dict[str, str], texts: TrialTexts, stated: int) -> Subject:
+def text_subject(wrapped: TextModel, model: Any, task: dict[str, Any], texts: TrialTexts, stated: int) -> Subject:
     """It sets the limit of `texts`, and of the library's tokenizer if the model cannot take the `stated` one."""
     model.config.use_cache = False
     texts.limit = most_tokens(model, stated, texts)
     if texts.limit and texts.limit < stated:
         texts.tokenizer.model_max_length = texts.limit
-    sample = texts.inputs(SAMPLE, positions_of(model))
+    return subject_with_samples(wrapped, task, texts, positions_of(model))
+
+
+def subject_with_samples(wrapped: TextModel, task: dict[str, Any], texts: TrialTexts, most: int | None) -> Subject:
+    sample = texts.inputs(SAMPLE, most)
     other_sample = texts.inputs(OTHER_SAMPLE, sample["input_ids"].size(1) - 1)
     subject = Subject(wrapped, task | ({"prompt": texts.prompt} if texts.prompt else {}), sample, other_sample)
     subject.tokenizer = tokenizer_file(texts.tokenizer, texts.limit)
@@ -148,4 +166,5 @@ def classifier(repository: Repository) -> Loaded:
         task["empty_second_text"] = "dropped"
     subject = text_subject(wrapped, model, task, texts, tokenizer.model_max_length)
     subject.labels = labels
-    return subject, ClassifierOracle(model, texts)
+    finds_entailment = len(labels) > 1 and any(label.lower().startswith("entail") for label in labels)
+    return subject, (EntailmentOracle if finds_entailment else ClassifierOracle)(model, texts)

@@ -7,12 +7,18 @@ from typing import Any
 import torch
 from agreement import Reference
 from binary import Line, Mpsrun, outputs_in
-from oracle import Oracle, classes_in, classes_of_pipeline
+from oracle import Oracle, by_label, classes_in, classes_of_pipeline
 from subject import RefusalError, Subject, require
 from torch import Tensor
-from trial_texts import TrialTexts
+from trial_texts import PROSE, TrialTexts
 
 Items = dict[str, list[str]]
+
+TRIAL_CLASSES = ["travel", "the weather", "a café"]
+
+
+def records_of(items: Items) -> dict[str, dict[str, Any]]:
+    return {name: {"text": texts if len(texts) > 1 else texts[0]} for name, texts in items.items()}
 
 
 class TextOracle(Oracle):
@@ -28,10 +34,12 @@ class TextOracle(Oracle):
     def answer_in(self, line: Line, subject: Subject) -> list[Tensor]:
         return outputs_in(line)
 
+    def flags(self, subject: Subject) -> list[object]:
+        return ["--top", len(subject.labels)] if subject.labels else []
+
     def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
         items = self.items()
-        records = {name: {"text": texts if len(texts) > 1 else texts[0]} for name, texts in items.items()}
-        lines = mpsrun.batch(records, *(["--top", len(subject.labels)] if subject.labels else []))
+        lines = mpsrun.batch(records_of(items), *self.flags(subject))
         for name, texts in items.items():
             reference = Reference(self.model, partial(self.answer, texts))
             self.require_none(reference.difference(self.answer_in(lines[name], subject)), name)
@@ -50,8 +58,18 @@ class EmbedderOracle(TextOracle):
     def items(self) -> Items:
         return self.texts.singles()
 
-    def answer(self, texts: list[str]) -> list[Tensor]:
-        return [self.model.encode(texts, convert_to_tensor=True, show_progress_bar=False)]
+    def answer(self, texts: list[str], prompt: str | None = None) -> list[Tensor]:
+        return [self.model.encode(texts, prompt=prompt, convert_to_tensor=True, show_progress_bar=False)]
+
+    def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
+        super().compare(subject, mpsrun)
+        # Each prompt takes the same way, so one stands for all.
+        prompt = max(subject.task.get("prompts", {}).values(), key=len, default="query: ")
+        item = f"prose after the prompt {prompt!r}"
+        line = mpsrun.batch({item: {"text": PROSE}}, "--prefix", prompt)[item]
+        self.require_none(
+            Reference(self.model, partial(self.answer, [PROSE], prompt)).difference(outputs_in(line)), item
+        )
 
 
 class RerankerOracle(TextOracle):
@@ -96,3 +114,18 @@ class ClassifierOracle(TextOracle):
         labels, scores = classes_in(line)
         self.require_equal(labels, self.classes(["a"])[0], line["id"])
         return [scores]
+
+
+class EntailmentOracle(ClassifierOracle):
+    def zero_shot_scores(self) -> list[Tensor]:
+        pipeline = require("transformers").ZeroShotClassificationPipeline(
+            model=self.model, tokenizer=self.texts.tokenizer, device="cpu"
+        )
+        answer = pipeline(PROSE, TRIAL_CLASSES)
+        return [by_label([*zip(answer["labels"], answer["scores"], strict=True)])[1]]
+
+    def compare(self, subject: Subject, mpsrun: Mpsrun) -> None:
+        super().compare(subject, mpsrun)
+        item = "prose with zero-shot classes"
+        line = mpsrun.batch({item: {"text": PROSE}}, "--classes", ",".join(TRIAL_CLASSES))[item]
+        self.require_none(Reference(self.model, self.zero_shot_scores).difference([classes_in(line)[1]]), item)

@@ -8,7 +8,7 @@ import torch
 from agreement import Reference
 from stand_ins import stand_ins
 from subject import FAILS_ON_CPU, RefusalError, Subject, first_line
-from torch import Tensor
+from torch import Tensor, nn
 
 Inputs = dict[str, Tensor]
 
@@ -16,6 +16,11 @@ Inputs = dict[str, Tensor]
 def outputs_of(model: Any, inputs: Inputs) -> list[Tensor]:
     result = model(*inputs.values())
     return list(result.values()) if isinstance(result, dict) else [result]
+
+
+def with_length(rows: Tensor, length: int, filler: float) -> Tensor:
+    """Pads or cuts them. An export would take only lengths on its sample's side of a branch."""
+    return nn.functional.pad(rows, (0, length), value=filler)[:, :length]
 
 
 def first_item(inputs: Inputs) -> Inputs:

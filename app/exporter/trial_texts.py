@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 PROSE = (
@@ -45,6 +46,7 @@ class TrialTexts:
     def __init__(self, tokenizer: Any, names: list[str], prompt: str, affordable: int, known_ids: int) -> None:
         self.tokenizer, self.names, self.prompt, self.affordable = tokenizer, names, prompt, affordable
         self.limit: int | None = None  # Where a text is cut.
+        self.prompt_length: int | None = None  # For a model that takes it.
         self.shortest = self.length_of("a")
         # The model's own words, since a cut would not show among unknown ones.
         chance = random.Random(0)
@@ -87,7 +89,10 @@ class TrialTexts:
             return_attention_mask=True,
             return_tensors="pt",
         )
-        return {name: encoded[name] for name in self.names}
+        inputs = {name: encoded[name] for name in self.names[:2]}
+        if self.prompt_length is not None:
+            inputs["prompt_length"] = torch.full([len(texts)], self.prompt_length)
+        return inputs | {name: encoded[name] for name in self.names[2:]}
 
     def spelling_tokens(self, second: str | None = None) -> dict[str, str]:
         """Texts that spell special and added tokens: as many as it takes for no token to be cut off."""

@@ -8,28 +8,13 @@ from encoder_decoders import export_both, subject_of
 from language_models import load_generator
 from oracle import Loaded
 from repository import Repository
+from sound_features import LogMel
 from source_oracles import WhisperOracle
 from speech_oracle import FULL_SCALE, made_up_speech
 from subject import Programs, RefusalError, Subject, require
 from torch import Tensor, nn
 
-DECADES_KEPT = 8
 THRESHOLDS = ("no_speech_threshold", "logprob_threshold", "compression_ratio_threshold")
-
-
-class LogMel(nn.Module):
-    """What is far below the `loudest` level of a recording is raised. So it also gives each frame's own level."""
-
-    def __init__(self, extractor: Any) -> None:
-        super().__init__()
-        self.hop = extractor.hop_length
-        self.window = nn.Buffer(torch.hann_window(extractor.n_fft))
-        self.filters = nn.Buffer(torch.from_numpy(extractor.mel_filters).float().T.contiguous())
-
-    def forward(self, samples: Tensor, loudest: Tensor) -> tuple[Tensor, Tensor]:
-        spectrum = torch.stft(samples, len(self.window), self.hop, window=self.window, return_complex=True)
-        levels = (self.filters @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
-        return (torch.maximum(levels, loudest - DECADES_KEPT) + 4) / 4, levels.amax(1)
 
 
 def export_log_mel(extractor: Any) -> Any:
