@@ -36,6 +36,26 @@ def exported_once(name):
     return file
 
 
+def exported_architecture(name):
+    """A fixture with the folder of one of the survey's models. Its one export is each test's model.pt2."""
+    folders = []
+
+    @pytest.fixture
+    def folder(tmp_path_factory):
+        from tiny_architectures import ARCHITECTURES
+
+        if not folders:
+            path = tmp_path_factory.mktemp(name)
+            ARCHITECTURES[name].save(path)
+            export(path)
+            shutil.copy("model.pt2", path)
+            folders.append(path)
+        shutil.copy(folders[0] / "model.pt2", ".")
+        return folders[0]
+
+    return folder
+
+
 def carried_task():
     with zipfile.ZipFile("model.pt2") as archive:
         return json.loads(archive.read(next(name for name in archive.namelist() if name.endswith("/task.json"))))
