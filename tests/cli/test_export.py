@@ -116,6 +116,10 @@ def test_reranking():
     pair = ["Where do cats sleep?", "A cat sleeps on a warm laptop."]
     found = run("reranker.pt2", "--text", pair[0], "--text", pair[1]).outputs["output"]["preview"]
     np.testing.assert_allclose(found, CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([pair]), 1e-4)
+    passages = [text.replace("\n", " ") for text in SENTENCES]
+    wanted = CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([(pair[0], passage) for passage in passages])
+    rows = csv.DictReader(Path("ranks.csv").read_text().splitlines())
+    np.testing.assert_allclose([float(row["score"]) for row in rows], wanted, 1e-4)
 
 
 def test_photo_classes(pipeline):
@@ -229,7 +233,7 @@ def test_other_outputs_for_the_sample_are_a_mismatch():
     ("config", "code", "named"),
     [
         ({"architectures": ["LlavaForConditionalGeneration"]}, 2, "text generation from another kind of input"),
-        ({"architectures": ["BertForTokenClassification"]}, 2, "token classification"),
+        ({"architectures": ["BertForMultipleChoice"]}, 2, "multiple choice"),
         (
             {"architectures": ["OwnForCTC"], "model_type": "own", "auto_map": {"AutoModel": "own.Own"}},
             2,
