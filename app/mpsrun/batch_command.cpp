@@ -24,8 +24,6 @@ Report perform_batch(const Request& request, BatchRequest items, const LogSink& 
   items.shows_progress =
       isatty(STDERR_FILENO) != 0 && !lines_on_terminal && !presentation.quiet && !presentation.verbose;
   Job job = with_cutting(request.job, items);
-  if (job.text.texts.size() > 1)
-    throw Error(ExitCode::BadInput, "a batch takes one --text, which is the first of each item's pair");
   job.batch.needs_values = is_named_like_array(items.results);
   job.answer.needs_cues = is_named_like_subtitles('.' + job.batch.output_format);
   if (job.batch.needs_values && (job.batch.no_values || !job.batch.output_dir.empty()))

@@ -22,7 +22,8 @@ Job job_of_side(Job job, const std::string& model, const std::string& flags) {
   add_device_option(side, job);
   add_engine_option(side, job);
   add_adaptation_options(side, job);
-  for (const char* shared : {"--input", "--text", "--seed", "--macos"}) side.remove_option(side.get_option(shared));
+  for (const char* shared : {"--input", "--text", "--classes", "--seed", "--macos"})
+    side.remove_option(side.get_option(shared));
   try {
     app.parse("side " + flags);
   } catch (const CLI::ParseError& error) {
@@ -36,8 +37,6 @@ Job job_of_side(Job job, const std::string& model, const std::string& flags) {
 Report perform_comparison(const Request& request, CompareRequest compare, const LogSink& log) {
   Job job = with_cutting(request.job, compare.items);
   const Job shared = job;
-  if (!job.text.texts.empty() && !compare.items.sources.empty())
-    throw Error(ExitCode::BadInput, "give --text or sources, and not both");
   for (size_t i = 0; i < compare.models.size(); ++i)
     job.compared.push_back(job_of_side(shared, compare.models.at(i), compare.flags.at(i)));
   compare.items.shows_progress =
@@ -73,6 +72,7 @@ void add_compare_command(CLI::App& app, Request& request) {
       ->needs("--label-column")
       ->group("Items");
   add_input_options(compare, job);
+  add_task_option(compare, job, "Inputs");
   compare
       .add_flag("--raw", job.generation.raw,
                 "A language model takes a text without its chat template, here as with this flag")

@@ -57,6 +57,14 @@ void add_timing_options(CLI::App& command, Job& job) {
       ->group("Timing");
 }
 
+void add_task_option(CLI::App& command, Job& job, const std::string& group) {
+  std::vector<std::pair<std::string, std::optional<Task>>> tasks;
+  tasks.reserve(task_names.size());
+  for (size_t i = 0; i < task_names.size(); ++i) tasks.emplace_back(task_names.at(i), static_cast<Task>(i));
+  add_choice(command, "--task", job.answer.task, tasks, "How outputs become an answer (default: the model's own)")
+      ->group(group);
+}
+
 void add_presentation_options(CLI::App& command, Job& job) {
   const std::string group = "Outputs";
   command.add_option("--labels", job.labels, "The names of the classes, one a line or as JSON")
@@ -66,11 +74,7 @@ void add_presentation_options(CLI::App& command, Job& job) {
       ->type_name("K")
       ->check(at_least(1))
       ->group(group);
-  std::vector<std::pair<std::string, std::optional<Task>>> tasks;
-  tasks.reserve(task_names.size());
-  for (size_t i = 0; i < task_names.size(); ++i) tasks.emplace_back(task_names.at(i), static_cast<Task>(i));
-  add_choice(command, "--task", job.answer.task, tasks, "How outputs become an answer (default: the model's own)")
-      ->group(group);
+  add_task_option(command, job, group);
   add_fraction(command, "--threshold", job.answer.threshold, "The least score of a detection (default: 0.5)")
       ->group(group);
   command.add_option("--output-rate", job.output_rate, "The sample rate of a WAV output (default: the input's)")
@@ -129,6 +133,9 @@ Job with_cutting(Job job, const BatchRequest& items) {
   const Cutting& cutting = items.cutting;
   if (job.text.files_are_texts && (cutting.lines || cutting.takes_rows() || std::ranges::count(items.sources, "-") > 0))
     throw Error(ExitCode::BadInput, "--text-files takes whole files, and neither lines, rows nor standard input");
+  job.text.is_shared = !job.text.texts.empty() && !items.sources.empty();
+  if (job.text.is_shared && job.text.texts.size() > 1)
+    throw Error(ExitCode::BadInput, "items share one --text, which is the first of each one's pair");
   job.text.items_are_texts = cutting.lines || !cutting.text_columns.empty();
   return job;
 }

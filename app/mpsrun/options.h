@@ -42,6 +42,7 @@ void add_cutting_options(CLI::App& command, Cutting& cutting);
 Job with_cutting(Job job, const BatchRequest& items);
 void add_device_option(CLI::App& command, Job& job,
                        const std::string& help = "auto (default), mps, cuda[:N], cpu or mps-emulated");
+void add_task_option(CLI::App& command, Job& job, const std::string& group);
 void add_presentation_options(CLI::App& command, Job& job);
 void add_engine_option(CLI::App& command, Job& job);
 void add_weight_options(CLI::App& command, Job& job, const std::string& group);

@@ -165,6 +165,23 @@ def test_clip_refuses_what_would_mislead(clip):
     assert "--method text" in batch("model.pt2", "records.jsonl", code=2).report["results"][0]["error"]["hint"]
 
 
+def test_compare_judges_the_classes_and_not_the_embedding(clip):
+    classifier, photo = pipeline("zero-shot-image-classification", clip), written_photo()
+
+    def winner(template):
+        return classifier(photo, candidate_labels=[*"abcdef"], hypothesis_template=template)[0]["label"]
+
+    other = next(
+        template for letter in "ghijklmn" if winner(template := letter + "{}") != winner("This is a photo of {}.")
+    )
+    flags = ["photo.png", "--classes", "a,b,c,d,e,f", "-d", DEVICE, "--min-agreement", 1]
+    mpsrun("compare", "model.pt2", "model.pt2", *flags)
+    result = mpsrun("compare", "model.pt2", "model.pt2", *flags, "--flags-b", f"--class-template {other}", code=1)
+    assert [(output["name"], output["rows_agreeing"]) for output in result.report["compare"]["outputs"]] == [
+        ("classes", 0)
+    ]
+
+
 def test_fix_keeps_both_towers(clip):
     mpsrun("fix", Path("model.pt2").rename("original.pt2"), "-o", "model.pt2")
     library_answers.towers(clip, lambda *flags: run("model.pt2", *flags, device="mps-emulated").report)

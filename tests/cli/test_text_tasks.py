@@ -166,6 +166,8 @@ def test_one_query_reranks_a_list(reranker):
     rows = csv.DictReader(Path("scores.csv").read_text().splitlines())
     assert [float(row["score"]) for row in rows] == pytest.approx(right, abs=1e-5)
     assert "--text was" in batch("model.pt2", *flags, "--text", "Who?", "--resume", code=2).complaint
+    compared = mpsrun("compare", "model.pt2", "model.pt2", "passages.txt", "--lines", "--text", QUESTION, "-d", DEVICE)
+    assert compared.report["batch"]["items"] == len(PASSAGES)
     assert "gives a third" in lines_for([["a", "b"]], "--text", QUESTION, code=2)[0]["error"]["message"]
     printed = invoke("model.pt2", "-d", DEVICE, "--once", "--text", QUESTION, "--text", TEXT, "-o", "-").stdout
     assert float(printed) == pytest.approx(right[0], abs=1e-5)

@@ -59,6 +59,7 @@ void fields(Is<TextOptions> auto& options, auto&& field) {
   field("class_template", options.class_template);
   field("multi_label", options.multi_label);
   field("files_are_texts", options.files_are_texts);
+  field("is_shared", options.is_shared);
   field("items_are_texts", options.items_are_texts);
 }
 

@@ -47,6 +47,7 @@ struct TextOptions {
   std::string class_template;         // Empty for the usual one.
   bool multi_label = false;
   bool files_are_texts = false;  // Whatever their names.
+  bool is_shared = false;        // The one text is the first of a pair with each item's.
   bool items_are_texts = false;  // A flag cuts a batch's sources into texts.
 };
 

@@ -184,9 +184,13 @@ bool Answerer::find_in_text(const Leaves& outputs, const TextCalls& calls, Answe
   return answered.answer.has_value();
 }
 
+Leaves Answerer::scores_of_classes(const Leaves& outputs, const Prepared& inputs) const {
+  return zero_shot_ ? Leaves{{"classes", zero_shot_->probabilities(outputs, inputs)}} : outputs;
+}
+
 Answered Answerer::classify(const Leaves& outputs, const Prepared& inputs) const {
   if (zero_shot_) {
-    const Leaves scores{{"", zero_shot_->probabilities(outputs, inputs)}};
+    const Leaves scores = scores_of_classes(outputs, inputs);
     require_no_nan(scores);
     Answered answered{Ranking(zero_shot_->classes(), top_.value_or(INT32_MAX), true).rank(scores, {Scores::AsGiven})};
     answered.top.resize(outputs.size());

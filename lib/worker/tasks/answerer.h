@@ -31,6 +31,9 @@ class Answerer {
   // Most tasks need a photo, a recording or a text among the inputs. The outputs of a text's several calls are joined.
   Answered answer(const Leaves& outputs, const Prepared& inputs) const;
 
+  // The probabilities of --classes as the only output, or without that flag the outputs as they are.
+  Leaves scores_of_classes(const Leaves& outputs, const Prepared& inputs) const;
+
   WindowedAnswer answer_in_windows(const WindowedCall& windows) const;
 
   // Whether a flag or the file names the task.

@@ -81,7 +81,7 @@ ItemBinder::ItemBinder(LoadedModel& model, const Job& job, const Device& device)
   ValueReader reader(maker, context_.preprocessing);
   shared_ = bind_given(model.schema(), job.inputs, reader, true);
   context_.column_orders = &column_orders_;
-  if (has_shared_text() && context_.task == Task::Embed)
+  if (job_.text.is_shared && context_.task == Task::Embed)
     throw Error(ExitCode::BadInput, "--text makes a pair with each item, and the model embeds one text at a time",
                 "--prefix goes before each item's text.");
 }
@@ -90,7 +90,7 @@ Findings ItemBinder::try_padding(LoadedModel& model, CpuReference& cpu) {
   if (!context_.text->has_tokenizer()) return {};
   Findings findings;
   const auto bind_text = [&](const std::string& text) {
-    const bool needs_pair = context_.task == Task::Question && !has_shared_text();
+    const bool needs_pair = context_.task == Task::Question && !job_.text.is_shared;
     BoundItem trial{{.id = "0", .texts = needs_pair ? std::vector{text, text} : std::vector{text}}};
     fill(trial);
     return trial.arguments;
@@ -99,11 +99,8 @@ Findings ItemBinder::try_padding(LoadedModel& model, CpuReference& cpu) {
   return findings;
 }
 
-// Only a batch's own --text is shared. Other commands that bind items have it for their one call.
-bool ItemBinder::has_shared_text() const { return job_.command == Command::Batch && !job_.text.texts.empty(); }
-
 std::vector<TextParts> ItemBinder::after_shared_text(const std::vector<TextParts>& own) const {
-  if (!has_shared_text()) return own;
+  if (!job_.text.is_shared) return own;
   if (own.size() > 1) throw Error(ExitCode::BadInput, "it has two texts, and --text gives a third");
   return {parts_of(job_.text.texts).front(), own.front()};
 }
@@ -158,7 +155,7 @@ void ItemBinder::fill(BoundItem& bound) const {
     }
     return given;
   });
-  if (has_shared_text() && !bound.arguments.prepared.text)
+  if (job_.text.is_shared && !bound.arguments.prepared.text)
     throw Error(ExitCode::BadInput, "it has no text to make a pair with --text");
   // A mask that was filled in has the item's own shape.
   for (size_t i = 0; i < shared_.size(); ++i) {

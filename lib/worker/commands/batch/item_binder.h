@@ -32,7 +32,6 @@ class ItemBinder {
  private:
   Given read(const Item& item, ValueReader& reader) const;
   Given read_file_item(const std::string& path, ValueReader& reader) const;
-  bool has_shared_text() const;
   std::vector<TextParts> after_shared_text(const std::vector<TextParts>& own) const;
   void fill(BoundItem& bound) const;
   void finish(BoundItem& bound) const;

@@ -70,16 +70,17 @@ std::string members_for(const Item& item, ComparedSide& first, ComparedSide& sec
   const ComparedSide::Whole other = call.prepared.depends_on_model()
                                         ? second.run_whole(second.bind(item), true)
                                         : ComparedSide::Whole{second.run(inputs_of_second(call, second, item))};
+  const auto agreement = [&] {
+    return agreement_members(first.judged(one.outputs, call.prepared), second.judged(other.outputs, call.prepared));
+  };
   if (!item.label.empty()) {
     const Json are_right{first.has_right_label(one.outputs, call.prepared, item.label),
                          second.has_right_label(other.outputs, call.prepared, item.label)};
-    return concat(R"("has_right_label":)", print_json(are_right), ',', agreement_members(one.outputs, other.outputs));
+    return concat(R"("has_right_label":)", print_json(are_right), ',', agreement());
   }
-  if (!one.transcript || !other.transcript) return agreement_members(one.outputs, other.outputs);
+  if (!one.transcript || !other.transcript) return agreement();
   const std::string words = word_error_members(*one.transcript, *other.transcript);
-  return have_same_shapes(one.outputs, other.outputs)
-             ? concat(words, ',', agreement_members(one.outputs, other.outputs))
-             : words;
+  return have_same_shapes(one.outputs, other.outputs) ? concat(words, ',', agreement()) : words;
 }
 
 ItemResult compare_on(const Item& item, ComparedSide& first, ComparedSide& second) {

@@ -72,9 +72,18 @@ Leaves ComparedSide::without_ignored(Leaves outputs) const {
   return outputs;
 }
 
+const Answerer& ComparedSide::ranker() {
+  return ranker_ ? *ranker_
+                 : ranker_.emplace(model_, AnswerRequest{job_.labels, INT32_MAX, job_.answer, job_.text}, context_);
+}
+
+Leaves ComparedSide::judged(const Leaves& outputs, const Prepared& inputs) {
+  if (job_.text.classes.empty()) return outputs;
+  return about(job_.model, [&] { return ranker().scores_of_classes(outputs, inputs); });
+}
+
 bool ComparedSide::has_right_label(const Leaves& outputs, const Prepared& inputs, const std::string& label) {
-  if (!ranker_) ranker_.emplace(model_, AnswerRequest{job_.labels, INT32_MAX, job_.answer, job_.text}, context_);
-  return about(job_.model, [&] { return mpsrun::has_right_label(ranker_->answer(outputs, inputs), outputs, label); });
+  return about(job_.model, [&] { return mpsrun::has_right_label(ranker().answer(outputs, inputs), outputs, label); });
 }
 
 std::optional<TimedCall> ComparedSide::timed_call() {

@@ -38,6 +38,9 @@ class ComparedSide {
   // The same, with all windows of a long recording.
   Whole run_whole(const Call& whole, bool keeps_scores);
 
+  // What is compared of them: under --classes, the probabilities of those.
+  Leaves judged(const Leaves& outputs, const Prepared& inputs);
+
   bool has_right_label(const Leaves& outputs, const Prepared& inputs, const std::string& label);
 
   // Of the first call that ran, through what gave its outputs. Nothing if none ran, or the device is emulated.
@@ -48,6 +51,7 @@ class ComparedSide {
   ComparedModel describe() const { return describe_side(job_, *device_, model_); }
 
  private:
+  const Answerer& ranker();
   Leaves call(const Stack& inputs);
   Leaves without_ignored(Leaves outputs) const;
 

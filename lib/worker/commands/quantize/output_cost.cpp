@@ -82,7 +82,7 @@ OutputCost::OutputCost(LoadedModel& model, const Job& job, Context& context)
       quantized_(model),
       seed_(job.seed),
       keeps_state_(!state_in(model).empty()),
-      has_classes_(stated_task(model, job.answer.task).task != Task::Embed) {}
+      has_classes_(stated_task(model, job.answer.task).task != Task::Embed && job.text.classes.empty()) {}
 
 void OutputCost::add(const Stack& inputs) {
   if (tried_++ >= most_items_measured) return;
