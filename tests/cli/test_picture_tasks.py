@@ -100,6 +100,11 @@ def test_what_cannot_be_undone_is_refused(save):
     grey = save(traced(lambda x: x[:, :1], torch.ones(1, 3, 8, 8)))
     assert "one for each of 1 channel" in run(grey, *IMAGE, *IMAGENET, code=2).complaint
     assert "--task image" in run(grey, "-i", "photo.png", "--pad-multiple", 8, code=2).complaint
+    two = save(traced(lambda x: (x + 1, x * 2), torch.ones(1, 3, 8, 8)))
+    assert "could be the picture" in run(two, *IMAGE, code=2).complaint
+    assert "could be the depth" in run(two, "-i", "photo.png", "--task", "depth", "--color", "gray", code=2).complaint
+    from_bytes = save(traced(lambda x: x / 255, torch.ones(1, 3, 8, 8, dtype=torch.uint8)))
+    assert "1 or 255" in run(from_bytes, *IMAGE, code=2).complaint
     assert "NaN" in run(save(traced(lambda x: (x - 2).log(), torch.ones(1, 3, 8, 8))), *IMAGE, code=2).complaint
 
 

@@ -62,7 +62,8 @@ void require_no_nan(const Leaves& outputs) {
 bool estimate_depth(const Leaves& outputs, const Photo& photo, Answered& answered) {
   const std::optional<at::Tensor> depths = depths_in(outputs, photo);
   if (!depths) return false;
-  require_no_nan({{"", depths->mul(0)}});  // An infinite depth leaves no scale.
+  if (!depths->isfinite().all().item<bool>())
+    throw Error(ExitCode::BadInput, "a depth is infinite, so its picture has no scale");
   answered.answer = TaskAnswer{.picture = PictureSize{photo.height, photo.width}, .depth = range_of_depths(*depths)};
   answered.draw = [map = *depths, photo] { return picture_of_depths(map, photo); };
   return true;

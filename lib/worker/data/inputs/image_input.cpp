@@ -223,6 +223,7 @@ PreparedMedia prepare_image(const at::Tensor& pixels, ImageOptions options, cons
   if (!options.crop.empty()) image = cropped(image, options);
   Photo photo = geometry_of(pixels, scaled, image, options);
   image = padded_image(image, options, hint);
+  photo.is_in_bytes = as_bytes;
   photo.padded_height = image.size(0);
   photo.padded_width = image.size(1);
   image = normalised(image, options);

@@ -39,6 +39,7 @@ struct Photo {
   int64_t padded_height = 0;  // With what was added below and to the right.
   int64_t padded_width = 0;
   ImageOptions steps{};
+  bool is_in_bytes = false;
 };
 
 // The parameters that a text fills.

@@ -7,7 +7,8 @@
 
 namespace mpsrun {
 
-// The first output of one height x width, scaled to the part of the photo that the model saw. Nothing if there is none.
+// The output of one height x width, scaled to the part of the photo that the model saw. Nothing if there is none.
+// Throws BadInput if no name tells which of several it is.
 std::optional<at::Tensor> depths_in(const Leaves& outputs, const Photo& photo);
 
 DepthRange range_of_depths(const at::Tensor& depths);

@@ -42,15 +42,24 @@ at::Tensor as_levels(const at::Tensor& planes, const ImageOptions& steps) {
 }  // namespace
 
 std::optional<at::Tensor> picture_in(const Leaves& outputs, const Photo& photo) {
+  Leaves images;
   for (const Leaf& leaf : outputs) {
-    const std::optional<at::Tensor> padded = planes_in(leaf.value, photo.steps.layout);
-    if (!padded) continue;
-    at::Tensor planes = without_padding(*padded, 1, photo.input_height, photo.padded_height);
-    planes = without_padding(planes, 2, photo.input_width, photo.padded_width);
-    planes = about(leaf.name, [&] { return as_levels(planes, photo.steps); });
-    return (photo.steps.color == "bgr" && planes.size(0) == 3 ? planes.flip(0) : planes).permute({1, 2, 0});
+    if (const auto planes = planes_in(leaf.value, photo.steps.layout)) images.push_back({leaf.name, *planes});
   }
-  return std::nullopt;
+  if (images.empty()) return std::nullopt;
+  const std::string& name = images.front().name;
+  const c10::IValue& image = images.front().value;
+  if (images.size() > 1)
+    throw Error(ExitCode::BadInput, concat("both ", name, " and ", images[1].name, " could be the picture"),
+                "Export a model that returns one of them.");
+  if (photo.is_in_bytes && image.toTensor().is_floating_point())
+    throw Error(ExitCode::BadInput,
+                concat("the model takes bytes and ", name, " is floating, so its white may be 1 or 255"),
+                "Export a model that returns uint8. Without --task image, -o takes 1 for white.");
+  at::Tensor planes = without_padding(image.toTensor(), 1, photo.input_height, photo.padded_height);
+  planes = without_padding(planes, 2, photo.input_width, photo.padded_width);
+  planes = about(name, [&] { return as_levels(planes, photo.steps); });
+  return (photo.steps.color == "bgr" && planes.size(0) == 3 ? planes.flip(0) : planes).permute({1, 2, 0});
 }
 
 }  // namespace mpsrun
