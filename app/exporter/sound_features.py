@@ -81,6 +81,7 @@ class FilterBank(nn.Module):
         self.scale: float = 2 * extractor.std if extractor.do_normalize else 1
 
     def forward(self, samples: Tensor) -> Tensor:
+        torch._check(samples.size(1) >= FRAME)
         frames = with_length(samples, self.most_samples, 0).unfold(1, FRAME, HOP)
         levels = ((frames @ self.spectrum).square() @ self.filters).clamp(min=torch.finfo(torch.float32).eps).log()
         return (levels.masked_fill(self.frame_ends > samples.size(1), 0) - self.mean) / self.scale

@@ -210,3 +210,11 @@ def test_a_sound_that_is_cut_says_so(listener):
         file.writeframes(np.random.default_rng(0).integers(-999, 999, 2 * 3 * 44_100, np.int16).tobytes())
     (finding,) = batch("model.pt2", "long.wav").report["results"][0]["findings"]
     assert "cut from 3 s to 2.015" in finding["message"]
+
+
+@pytest.mark.parametrize("samples", [0, 399])
+def test_a_sound_without_one_frame_is_refused(listener, samples):
+    with wave.open("short.wav", "wb") as file:
+        file.setparams((1, 2, 16_000, 0, "NONE", ""))
+        file.writeframes(b"\1\1" * samples)
+    assert "top" not in json.dumps(run("model.pt2", "-i", "short.wav", code=2).report)

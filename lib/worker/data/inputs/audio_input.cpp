@@ -61,6 +61,7 @@ PreparedMedia prepare_audio(const Descriptor& file, const AudioOptions& options,
     audio = resampled(audio, wanted);
     steps += concat(", resampled to ", wanted, " Hz");
   }
+  if (options.most_samples && audio.samples.size(1) == 0) throw Error(ExitCode::BadInput, "it has no samples");
   const int64_t kept = std::min(audio.samples.size(1), options.most_samples.value_or(INT64_MAX));
   PreparedMedia media{in_form_of(hint, audio.samples.narrow(1, 0, kept).contiguous()), steps, false, audio.rate};
   if (kept == audio.samples.size(1)) return media;
