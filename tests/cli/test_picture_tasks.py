@@ -166,6 +166,9 @@ def test_clip_refuses_what_would_mislead(clip):
     assert "two or more" in run("model.pt2", "-i", "photo.png", "--classes", "cat", code=2).complaint
     assert "longer than" in run("model.pt2", "-i", "photo.png", "--classes", "a," + "b " * 70, code=2).complaint
     assert "for a photo" in run("model.pt2", "--text", "a cat", "--classes", "cat,dog", code=2).complaint
+    assert "--classes" in run("model.pt2", "-i", "photo.png", "--text", "a cat", code=2).complaint
+    assert "takes none" in run("model.pt2", "-i", "photo.png", "--classes", "a,b", "--prefix", "a", code=2).complaint
+    assert "two towers" in mpsrun("fix", "model.pt2", "-o", "fixed.pt", code=2).complaint
     Path("records.jsonl").write_text('{"text": "a cat"}\n')
     assert "--method text" in batch("model.pt2", "records.jsonl", code=2).report["results"][0]["error"]["hint"]
 

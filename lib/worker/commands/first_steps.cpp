@@ -21,6 +21,9 @@ OpenedModel open_program_for(const Job& job, const Progress& progress) {
   OpenedModel opened = open_model(options, progress);
   const bool may_switch = has_texts && job.method == "forward" && job.command != Command::Fix;
   if (!may_switch || !has_text_tower(opened.file)) return opened;
+  if (!job.text.texts.empty() && !job.inputs.empty())
+    throw Error(ExitCode::BadInput, "the model embeds a photo or a text, and not both in one call",
+                "--classes ranks texts for a photo.");
   options.method = TextTower::program;
   return open_model(options, progress);
 }

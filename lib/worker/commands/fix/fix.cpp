@@ -8,6 +8,7 @@
 #include "graph/adapt/fix/fixed_file.h"
 #include "graph/adapt/hazards.h"
 #include "measure/diagnose/plain_move.h"
+#include "tasks/arguments/task.h"
 
 namespace mpsrun {
 namespace {
@@ -32,6 +33,9 @@ void write_fixed_torchscript(LoadedModel& model, const FixDevices& devices, cons
   if (generates && !model.source().other_methods().empty())
     throw Error(ExitCode::BadInput, concat(job.model, " has several programs, and TorchScript would hold only one"),
                 "Give -o a name that ends in .pt2. --method encoder fixes only that one.");
+  if (has_text_tower(model.file()))
+    throw Error(ExitCode::BadInput, concat(job.model, " has two towers, and TorchScript would hold only one"),
+                "Give -o a name that ends in .pt2.");
   const Call call = bind_and_run_reference(model, input_options(job), false, context);
   if (generates && !job.quantize.empty()) GenerationSetup(without_prompt(job), model, context).report_cost();
   if (!generates) report_cost(model, call, job, context);

@@ -331,6 +331,11 @@ InputContext input_context(LoadedModel& model, const InputOptions& options) {
   add_text_roles(model, options.text.roles, hints);
   const ModelTask stated = task_of(model, options.task);
   const std::optional<Task> task = stated.task;
+  const bool has_tokenizer =
+      !options.text.tokenizer.empty() || model.file().facts().extra_files.contains("tokenizer.json");
+  if (options.text.prefix && (!has_tokenizer || is_photo_tower(model)))
+    throw Error(ExitCode::BadInput, "--prefix goes before a text, and this call takes none",
+                options.text.classes.empty() ? "" : "--class-template sets the sentence for each class.");
   const bool is_detr = task == Task::Detect && looks_like_detr(model.module(), model.graph());
   for (auto& entry : hints) {
     entry.second.feeds_detr = is_detr;
