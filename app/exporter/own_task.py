@@ -33,12 +33,16 @@ if "pixel_values" in parameters:
     print("Photos will be stretched to the sample's size. If the processor crops, give mpsrun --resize and --crop.")
     steps = {"resize": sample["pixel_values"].shape[2:], "mean": processor.image_mean, "std": processor.image_std}
     files["preprocess.json"] = json.dumps({key: value for key, value in steps.items() if value})
-if model.main_input_name in ("input_values", "input_features"):
+standardizes = False
+if (sound := model.main_input_name) in ("input_values", "input_features"):
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     recordings = [*torch.randn(2, extractor.sampling_rate).numpy()]
-    features = extractor(recordings, sampling_rate=extractor.sampling_rate, return_tensors="pt")
-    sample[model.main_input_name] = features[model.main_input_name]
-    dimensions[model.main_input_name] = [0, 1]
+    sample[sound] = extractor(recordings, sampling_rate=extractor.sampling_rate, return_tensors="pt")[sound]
+    if sample[sound].dim() == 2:
+        dimensions[sound], standardizes = [0, 1], extractor.do_normalize
+        files["preprocess.json"] = json.dumps({"sample-rate": extractor.sampling_rate, "channels": 1})
+    else:
+        print(f"The file will take the features of {type(extractor).__name__}, as a .npy file, and no recording.")
 if "decoder_input_ids" in parameters:
     sample["decoder_input_ids"] = torch.zeros(2, 3, dtype=torch.long)
     dimensions["decoder_input_ids"] = [0, 1]
@@ -51,6 +55,9 @@ class OwnTask(torch.nn.Module):
         self.model = model
 
     def forward(self, **inputs: torch.Tensor) -> Any:
+        if standardizes:
+            variance, mean = torch.var_mean(inputs[sound], 1, correction=0, keepdim=True)
+            inputs[sound] = (inputs[sound] - mean) / (variance + 1e-7).sqrt()
         return {key: value for key, value in self.model(**inputs).items() if isinstance(value, torch.Tensor)}
 
 

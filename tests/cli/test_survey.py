@@ -10,7 +10,7 @@ import pytest
 import transformers
 from exporting import export
 from harness import DEVICE, run
-from library_answers import TEXT, written_photo, written_recording
+from library_answers import OF_PHOTO, TEXT, written_photo, written_recording
 from subject import RefusalError
 from survey_architectures import outcome_here
 from tiny_architectures import PATCHES, SQUARE, WAVES, save_photo, save_sound, save_text, word_pieces
@@ -53,14 +53,21 @@ def test_a_refusal_names_a_script_that_works_for_text(monkeypatch):
     np.testing.assert_allclose(np.load("logits.npy"), right.detach(), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["photo", "sound"])
-def test_that_script_takes_photos_and_recordings_too(monkeypatch, kind):
-    if kind == "photo":
-        save_photo("ViTForMaskedImageModeling", "ViT", SQUARE, Path("model"), **PATCHES, encoder_stride=8)
-        written_photo()
-    else:
-        save_sound("Wav2Vec2ForAudioFrameClassification", "Wav2Vec2", {}, Path("model"), **WAVES)
-        written_recording()
+def test_that_script_takes_a_photo(monkeypatch):
+    save_photo("ViTForMaskedImageModeling", "ViT", SQUARE, Path("model"), **PATCHES, encoder_stride=8)
     follow_refusal(monkeypatch)
-    (output,) = run("model.pt2", "-i", "photo.png" if kind == "photo" else "sound.wav").report["outputs"]
-    assert output["shape"] == ([1, 3, 32, 32] if kind == "photo" else [1, 312, 5])
+    inputs = transformers.AutoImageProcessor.from_pretrained("model")(written_photo(), return_tensors="pt")
+    right = transformers.AutoModelForMaskedImageModeling.from_pretrained("model")(**inputs).reconstruction
+    run("model.pt2", "-i", "photo.png", "-o", "out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), right.detach(), atol=OF_PHOTO * right.abs().max().item())
+
+
+@pytest.mark.usefixtures("without_tf32")
+def test_that_script_standardizes_a_recording(monkeypatch):
+    options = WAVES | {"feat_extract_norm": "layer", "conv_bias": True}
+    save_sound("Wav2Vec2ForAudioFrameClassification", "Wav2Vec2", {}, Path("model"), **options)
+    follow_refusal(monkeypatch)
+    inputs = transformers.AutoFeatureExtractor.from_pretrained("model")(written_recording(), return_tensors="pt")
+    right = transformers.AutoModelForAudioFrameClassification.from_pretrained("model")(**inputs).logits
+    run("model.pt2", "-i", "sound.wav", "-o", "out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), right.detach(), atol=1e-3)
