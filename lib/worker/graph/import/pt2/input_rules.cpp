@@ -69,7 +69,7 @@ Range along(const Line& line, const Range& range) {
 }  // namespace
 
 InputRules::InputRules(const Program& program, std::vector<UserInput> inputs)
-    : parameters_(program.parameters), inputs_(std::move(inputs)) {
+    : parameters_(program.parameters), has_keywords_(program.has_keywords), inputs_(std::move(inputs)) {
   Leaves example;
   for (const UserInput& input : inputs_) example.push_back({input.name, input.example()});
   example_ = variables_of(example);
@@ -228,8 +228,15 @@ std::string InputRules::hint_for_export(const Variables& variables) const {
     }
   }
   if (!varargs.empty()) entries.push_back(concat("\"args\": (", join(varargs), ",)"));
-  return concat("Export it with dynamic_shapes={", join(entries),
-                "}, from an example in which those sizes are at least 2.");
+  // A file does not tell which of its names come from those.
+  const bool may_be_starred = has_keywords_ || std::ranges::any_of(parameters_.keys, [](const std::string& name) {
+                                return name.ends_with("_0") && name != "args_0";
+                              });
+  return concat(
+      "Export it with dynamic_shapes={", join(entries), "}, from an example in which those sizes are at least 2.",
+      may_be_starred
+          ? "\nWhat forward takes as *xs goes into a tuple under \"xs\", and as **kw into a dict under \"kw\"."
+          : "");
 }
 
 std::optional<Problem> InputRules::misfit_of_guard(const Guard& guard, const Variables& variables) const {

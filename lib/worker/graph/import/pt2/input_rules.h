@@ -49,6 +49,7 @@ class InputRules {
   std::optional<Problem> misfit_of_guard(const Guard& guard, const Variables& variables) const;
 
   Tree parameters_;
+  bool has_keywords_;
   std::vector<UserInput> inputs_;
   std::vector<SizeRule> sizes_;
   std::vector<Guard> guards_;

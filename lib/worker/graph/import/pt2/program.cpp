@@ -300,7 +300,9 @@ Program program_of(const Document& document) {
     return tree_of(parse_document(call.at(key).get<std::string>()).at(1),
                    module.value("treespec_namedtuple_fields", Document::object()));
   };
-  program.parameters = parameters_of(tree_at("in_spec"), call.value("forward_arg_names", Document()));
+  const Tree inputs = tree_at("in_spec");
+  program.has_keywords = !inputs.children.at(1).children.empty();
+  program.parameters = parameters_of(inputs, call.value("forward_arg_names", Document()));
   program.results = tree_at("out_spec");
 
   const auto bound = [](const Document& value) {

@@ -81,6 +81,7 @@ struct Program {
   std::vector<Role> input_roles;
   std::vector<Role> output_roles;
   Tree parameters;  // Their names are its keys.
+  bool has_keywords = false;
   Tree results;
   std::map<std::string, Range> ranges;              // By symbol.
   std::vector<std::string> guards;                  // Python expressions about the inputs.
