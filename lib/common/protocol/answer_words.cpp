@@ -24,7 +24,8 @@ size_t start_of_difference(std::string_view was, std::string_view is) {
 }
 
 std::vector<std::string> offsets_in(const TaskAnswer& answer) {
-  if (answer.start && answer.end) return {concat(*answer.start, " to ", *answer.end)};
+  const auto shown = [](std::optional<int64_t> offset) { return offset ? concat(*offset) : "?"; };
+  if (answer.start || answer.end) return {concat(shown(answer.start), " to ", shown(answer.end))};
   return texts_of(answer.entities.value_or(std::vector<Entity>()),
                   [](const Entity& entity) { return concat(entity.start, " to ", entity.end); });
 }

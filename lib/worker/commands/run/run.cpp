@@ -13,6 +13,7 @@
 #include "commands/run/speed.h"
 #include "device/host.h"
 #include "measure/diagnose/plain_move.h"
+#include "protocol/answer_files.h"
 #include "tasks/answerer.h"
 #include "tasks/media_output.h"
 
@@ -24,6 +25,8 @@ void require_writable_outputs(const Job& job) {
   const std::string recorded = job.update ? job.expect : "";
   for (const std::string& path : {job.output, recorded}) {
     if (path.empty()) continue;
+    if (path == recorded && is_named_like_answer(path))
+      throw Error(ExitCode::BadInput, concat("an answer is expected from a .json file, and not from ", path));
     if (output_format_of(path) == OutputFormat::Jpeg && path == recorded)
       throw Error(ExitCode::BadInput,
                   concat("a JPEG would not match what it was made from, so ", path, " cannot be expected"),
