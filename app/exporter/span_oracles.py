@@ -3,6 +3,7 @@
 So two labels or spans that are as good as equal cannot fail a right export.
 """
 
+import sys
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from agreement import Reference
 from binary import Line, Mpsrun, outputs_in
 from photo_libraries import score_difference
-from subject import Subject, require
+from subject import RefusalError, Subject, require
 from text_oracle import Items, TextOracle, records_of
 from torch import Tensor
 from trial_texts import PROSE, TrialTexts
@@ -19,7 +20,22 @@ from trial_texts import PROSE, TrialTexts
 OVERLAP, QUESTION_WINDOW, MOST_TOKENS_IN_ANSWER = 128, 384, 15
 
 
+def require_whole_windows(tokenizer: Any) -> None:
+    """tokenizers 0.23.1 and 0.23.2 lose all but the first windows, which would look like a fault of the export."""
+    encode = partial(tokenizer, PROSE, add_special_tokens=False, verbose=False)
+    windows = encode(truncation=True, max_length=8, return_overflowing_tokens=True)["input_ids"]
+    if sum(map(len, windows)) < len(encode()["input_ids"]):
+        raise RefusalError(
+            f"tokenizers {require('tokenizers').__version__} drops the end of a long text, so it cannot check this",
+            f"{sys.executable} -m pip install 'tokenizers>=0.23.3,<1'",
+        )
+
+
 class SpanOracle(TextOracle):
+    def __init__(self, model: Any, texts: TrialTexts) -> None:
+        super().__init__(model, texts)
+        require_whole_windows(texts.tokenizer)
+
     @abstractmethod
     def require_answer(self, texts: list[str], line: Line) -> None: ...
 

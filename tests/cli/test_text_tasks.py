@@ -11,12 +11,14 @@ import pytest
 import torch
 from batching import batch
 from building import exported, scripted
-from exporting import exported_architecture
+from exporting import export, exported_architecture
 from harness import DEVICE, invoke, mpsrun, run
 from library_answers import CLASSES, LONG_TEXT, QUESTION, TEXT, pipeline
 from sentence_transformers import SentenceTransformer
+from subject import RefusalError
 from tiny_architectures import TAGS, byte_pairs, trained_tokenizer, word_pieces
 from torch import nn
+from transformers import PreTrainedTokenizerBase
 
 PASSAGES = [TEXT, LONG_TEXT, "Zoë.", LONG_TEXT[::-1], "=Ada left; at dawn"]
 
@@ -47,6 +49,20 @@ def test_entities_of_a_long_text_are_the_pipelines(tagger):
     assert "windows" in result.inputs["input_ids"]["detail"]
     assert "text_cut" not in result.kinds
     assert result.report["answer"]["entities"][-1]["end"] > len(LONG_TEXT) - 20
+
+
+def test_a_library_that_loses_windows_is_named_and_not_the_export(tagger, monkeypatch):
+    encode = PreTrainedTokenizerBase.__call__
+
+    def with_two_windows(tokenizer, *texts, **options):
+        encoded = encode(tokenizer, *texts, **options)
+        if options.get("return_overflowing_tokens"):
+            del encoded["input_ids"][2:]
+        return encoded
+
+    monkeypatch.setattr(PreTrainedTokenizerBase, "__call__", with_two_windows)
+    with pytest.raises(RefusalError, match=r"tokenizers \S+ drops the end"):
+        export(tagger)
 
 
 def test_entities_in_groups_and_in_a_table(tagger):
