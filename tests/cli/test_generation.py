@@ -188,7 +188,7 @@ def test_a_top_label_is_an_answer_too(save):
     flags = [save(torch.export.export(torch.nn.Identity(), (torch.ones(1, 2),))), "-i", "[[0, 3]]"]
     assert invoke(*flags, "-d", "cpu", "--labels", "labels.txt", "-o", "-").stdout == "dog\n"
     run(*flags, "--labels", "labels.txt", "--expect-answer", "dog")
-    assert "'dog', not 'cat'" in run(*flags, "--labels", "labels.txt", "--expect-answer", "cat", code=1).complaint
+    assert "was cat, is dog" in run(*flags, "--labels", "labels.txt", "--expect-answer", "cat", code=1).complaint
     run(*flags, "--expect-answer", "dog", code=2)
 
 

@@ -189,5 +189,6 @@ def test_embeddings_are_one_matrix_that_survives_a_resume(model):
     Path("out.npy.jsonl").write_text(json.dumps(lines_of("out.npy.jsonl")[0]) + '\n{"id":"the","outp')
     assert batch(*flags, "--array-output", "0", "--resume", code=2).report["batch"]["resumed"] == 1
     np.testing.assert_allclose(np.load("out.npy"), whole, 1e-5, 1e-6)
-    assert "--max-tokens" in batch(*flags, "--resume", "--max-tokens", 3, code=2).complaint
-    assert "make no array" in batch(*flags, "--array-output", "1", "--resume", code=2).complaint
+    assert "--max-tokens" in batch(*flags, "--array-output", "0", "--resume", "--max-tokens", 3, code=2).complaint
+    assert '--array-output was "0"' in batch(*flags, "--array-output", "1", "--resume", code=2).complaint
+    assert "make no array" in batch(*flags[:2], "--results", "other.npy", "--array-output", "1", code=2).complaint
