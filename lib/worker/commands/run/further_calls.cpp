@@ -47,7 +47,8 @@ WindowedAnswer run_further_calls(const CheckedRun& run, const Call& first, Loade
   std::set<std::string> checked_shapes{call_signature(first.inputs)};
   const auto run_call = [&](const Stack& inputs) {
     model.require_accepted(inputs);
-    const bool has_turn = ++index % calls_between_checks == 0 || (has_further_texts && index < calls_between_checks);
+    ++index;
+    const bool has_turn = index % calls_between_checks == 0 || (has_further_texts && index < calls_between_checks);
     const bool is_due = checked_shapes.insert(call_signature(inputs)).second || has_turn;
     context.enter(stage_of_work_on(session.runner().device()));
     if (job.once || !is_due) return session.call(inputs, job.seed);
