@@ -3,8 +3,8 @@
 #include <map>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/wording.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

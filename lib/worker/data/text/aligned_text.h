@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/unicode.h"
 #include "data/text/pattern.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 

@@ -2,9 +2,9 @@
 #include <queue>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/wording.h"
 #include "data/text/components.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

@@ -1,7 +1,7 @@
 #include "base/file.h"
 #include "base/limits.h"
+#include "base/unicode.h"
 #include "data/text/components.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

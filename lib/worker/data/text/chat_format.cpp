@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/wording.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "data/text/unicode.h"
+#include "base/unicode.h"
 
 namespace mpsrun {
 namespace {

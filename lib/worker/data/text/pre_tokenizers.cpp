@@ -3,8 +3,8 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "data/text/components.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "base/text.h"
-#include "data/text/unicode.h"
+#include "base/unicode.h"
 
 namespace mpsrun {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/wording.h"
 #include "data/text/token_stream.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

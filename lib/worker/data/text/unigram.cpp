@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/unicode.h"
 #include "data/text/components.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "data/text/pattern.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include "base/unicode.h"
 #include "data/text/components.h"
-#include "data/text/unicode.h"
 
 namespace mpsrun {
 namespace {

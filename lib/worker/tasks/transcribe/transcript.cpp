@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "data/text/unicode.h"
+#include "base/unicode.h"
 
 namespace mpsrun {
 namespace {
