@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "base/unicode.h"
 #include "base/wording.h"
 
 namespace mpsrun {
@@ -51,6 +52,10 @@ std::optional<std::vector<std::string>> answer_lines(const TaskAnswer& answer) {
                   [](const Entity& entity) { return concat(entity.label, ' ', on_one_line(entity.text)); });
 }
 
+bool are_same_words(std::string_view one, std::string_view other) {
+  return one == other || in_normal_form(one, NormalForm::Nfc) == in_normal_form(other, NormalForm::Nfc);
+}
+
 std::string describe_change(std::string_view was, std::string_view is) {
   const size_t start = start_of_difference(was, is);
   const auto shown = [&](std::string_view text) {
@@ -68,7 +73,7 @@ std::optional<std::string> change_of_answer(const TaskAnswer& earlier, const Tas
     std::ranges::sort(*was);
     std::ranges::sort(is);
   }
-  if (*was != is) return describe_change(join(*was, "; "), join(is, "; "));
+  if (!std::ranges::equal(*was, is, are_same_words)) return describe_change(join(*was, "; "), join(is, "; "));
   const std::vector<std::string> offsets = offsets_in(earlier);
   if (offsets.empty() || offsets == offsets_in(answer)) return std::nullopt;
   return describe_change("at " + join(offsets, "; "), "at " + join(offsets_in(answer), "; "));

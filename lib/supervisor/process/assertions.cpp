@@ -40,7 +40,8 @@ void require_answer(const std::string& expected, const Report& report) {
   const bool is_list = answer.entities || answer.detections || answer.segments;
   const std::string wanted = is_list ? join(split_lines(trim(expected)), "; ") : std::string(trim(expected));
   for (const std::string& found : is_list ? std::vector{join(*lines, "; ")} : *lines) {
-    if (trim(found) != wanted) throw Error(ExitCode::Mismatch, "the answer " + describe_change(wanted, trim(found)));
+    if (!are_same_words(trim(found), wanted))
+      throw Error(ExitCode::Mismatch, "the answer " + describe_change(wanted, trim(found)));
   }
 }
 
