@@ -55,6 +55,18 @@ def test_an_answer_alone_can_be_expected(classifier):
         assert "answer" in run(classifier, "-i", CAT, *LABELS, "--expect", "answer.json", code=2).complaint
 
 
+def test_an_accent_may_be_typed_in_either_form(classifier):
+    Path("labels.txt").write_text("cafe\u0301\ndog\nespresso\n")
+    Path("answer.json").write_text('{"answer": {"labels": ["café"]}}')
+    run(classifier, "-i", CAT, *LABELS, "--expect", "answer.json", "--expect-answer", "café")
+    run(classifier, "-i", CAT, *LABELS, "--expect-answer", "cafe", code=1)
+
+
+def test_a_damaged_score_is_named(classifier):
+    Path("answer.json").write_text('{"answer": {"text": "cat", "score": "n/a"}}')
+    assert '"n/a" is not a number' in run(classifier, "-i", CAT, "--expect", "answer.json", code=2).complaint
+
+
 def test_a_suite_records_and_demands_generated_text():
     case = {"model": str(ROOT / "models/speller.pt2"), "text": "12", "expect": "said.json", "device": DEVICE}
     Path("suite.json").write_text(json.dumps({"cases": [case]}))

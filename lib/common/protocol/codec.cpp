@@ -46,6 +46,14 @@ Json write(const T& value) {
   }
 }
 
+// NaN and the infinities are written as text.
+double read_number(const Json& json) {
+  if (json.is_number()) return json.get<double>();
+  const std::optional<double> number = json.is_string() ? parse_decimal(json.get<std::string>()) : std::nullopt;
+  if (!number) throw Error(ExitCode::BadInput, print_json(json) + " is not a number");
+  return *number;
+}
+
 PlainValue read_plain_value(const Json& json) {
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_integer()) return json.get<int64_t>();
@@ -68,7 +76,7 @@ void read(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, PlainValue>) {
     value = read_plain_value(json);
   } else if constexpr (std::is_same_v<T, double>) {
-    value = json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
+    value = read_number(json);
   } else {
     // The library would cast a fraction, however large.
     if (json.is_number_float()) throw Error(ExitCode::BadInput, print_json(json) + " is not a whole number");
