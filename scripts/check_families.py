@@ -3,30 +3,20 @@
 A tiny model of each is exported, and generates past a growth of its caches, on both engines.
 """
 
-import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 import transformers
+from surveying import MPSRUN, first_words, survey
 from tiny_language_models import greedy_tokens, save_language_model, tiny_model
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-ROOT = Path(__file__).parents[1]
-sys.path.append(str(ROOT / "app/exporter"))
-MPSRUN = str(ROOT / "build/bin/mpsrun")
 PROMPT = ("The owl hunts at night, and the mice hide. " * 6)[:248]
 NEW_TOKENS = 16
-
-
-def first_words(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
 
 
 def outcome_in(folder: Path, family: str, device: str) -> tuple[str, str]:
@@ -60,27 +50,16 @@ def outcome_in(folder: Path, family: str, device: str) -> tuple[str, str]:
     return "works", "; ".join(remarks)
 
 
-def outcome_of(family: str, device: str) -> tuple[str, str]:
+def outcome_of(family: str, device: str) -> str:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         outcome, remark = outcome_in(Path(folder), family, device)
     print(f"{family:28}{outcome:13}{remark.replace(folder, 'it')}", flush=True)
-    return outcome, remark
+    return outcome
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", default=list(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES))
-    parser.add_argument("--device", default="mps-emulated")
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
-    with ProcessPoolExecutor(options.jobs) as pool:
-        outcomes = pool.map(outcome_of, options.families, [options.device] * len(options.families))
-        counts = Counter(outcome for outcome, _ in outcomes)
-    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    counts = survey(__doc__, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, outcome_of)
     sys.exit(1 if counts["WRONG"] else 0)
 
 

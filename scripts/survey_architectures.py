@@ -4,22 +4,18 @@ A tiny model of each is exported, and answers one messy input on both engines.
 check_families.py does those that generate.
 """
 
-import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
-from check_families import MPSRUN, first_words
 from library_answers import CHECKS
+from surveying import MPSRUN, first_words, survey
 from tiny_architectures import ARCHITECTURES
 
 
@@ -74,17 +70,7 @@ def outcome_of(name: str, device: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(ARCHITECTURES))
-    parser.add_argument("--device", default="mps-emulated")
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_DISABLE_PROGRESS_BARS="1")
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
-    with ProcessPoolExecutor(options.jobs) as pool:
-        counts = Counter(pool.map(partial(outcome_of, device=options.device), options.names))
-    print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
+    counts = survey(__doc__, ARCHITECTURES, outcome_of)
     sys.exit(1 if counts["WRONG"] or counts["fails"] else 0)
 
 
