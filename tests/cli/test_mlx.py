@@ -11,7 +11,7 @@ import torch
 from awkward_models import CASES
 from batching import assert_as_in_python, batch, folder_of, records, values_of
 from building import exported, scripted, traced
-from harness import DEVICE, MPSRUN, assert_saved, diff, invoke, line_of, mpsrun, run
+from harness import DEVICE, MPSRUN, REAL_DEVICE, assert_saved, diff, invoke, line_of, mpsrun, run
 from torch import nn
 from torch.nn import functional
 
@@ -74,6 +74,26 @@ def test_fusion_leaves_fewer_kernels_and_the_same_outputs(save, monkeypatch):
     # The second makes sure that the output is contiguous.
     assert run(*flags, device="cpu").report["optimization"]["kernels_after"] == 2
     assert_saved("out.npz", chain(x), 1e-6)
+
+
+@pytest.mark.parametrize("function", [lambda x: x**4, lambda x: x**-1, lambda x: x.remainder(0.7), torch.exp2])
+def test_what_metal_would_fuse_with_a_fast_function_is_a_kernel_of_its_own(save, monkeypatch, function):
+    def chain(x):
+        return function(x * 2 - 1).tanh() + 1
+
+    x = torch.randn(4, 5)
+    monkeypatch.delenv("MLX_DISABLE_COMPILE")
+    result = run(save(traced(chain, x)), "-i", save(x), *MLX, "-o", "out.npz", device=REAL_DEVICE)
+    # One before it, one after it, and one that makes the output contiguous.
+    assert result.report["optimization"]["kernels_after"] == 4
+    assert_saved("out.npz", chain(x))
+
+
+def test_log1p_keeps_its_digits_in_a_fused_kernel(save, monkeypatch):
+    x = torch.tensor([1e-30, 1e-9, -3e-8, 2e-7, 1e-4, -0.999, -1, -2, 3e38, torch.inf, torch.nan, 0])
+    monkeypatch.delenv("MLX_DISABLE_COMPILE")
+    run(save(traced(torch.log1p, x)), "-i", save(x), *MLX, "--once", "-o", "out.npy", device=REAL_DEVICE)
+    np.testing.assert_allclose(np.load("out.npy"), x.log1p(), rtol=1e-6)
 
 
 def test_a_chain_with_more_operands_than_metal_takes_is_not_fused(save, monkeypatch):

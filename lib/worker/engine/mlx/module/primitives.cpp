@@ -23,7 +23,7 @@ bool is_reshape(const Array& primitive) {
 }
 
 bool is_view(const Array& primitive) {
-  static const std::set<std::string_view> others{"AsStrided", "Broadcast", "Slice", "Split", "Transpose"};
+  static const std::set<std::string_view> others{"AsStrided", "Broadcast", "Depends", "Slice", "Split", "Transpose"};
   return is_reshape(primitive) || others.contains(maker_of(primitive));
 }
 

@@ -23,6 +23,9 @@ bool is_update(const Array& primitive);
 bool is_reshape(const Array& primitive);
 bool is_view(const Array& primitive);
 
+// MLX's own flip is a view with negative strides, which Metal's kernels have often read wrongly.
+inline Array flipped(const Array& array, const std::vector<int>& axes) { return mx::contiguous(mx::flip(array, axes)); }
+
 // One result of each primitive that these arrays still need, after those that it reads.
 Arrays primitives_towards(const Arrays& results);
 

@@ -4,6 +4,7 @@
 
 #include "engine/mlx/module/handlers.h"
 #include "engine/mlx/module/long_sums.h"
+#include "engine/mlx/module/precise_functions.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -29,7 +30,7 @@ Array elu(Call& call, const Array& x, double alpha, double scale, double input_s
 
 Array softplus(Call& call, const Array& x) {
   const Array beta = call.wide("beta");
-  return mx::where(x * beta > call.wide("threshold"), x, mx::log1p(mx::exp(x * beta)) / beta);
+  return mx::where(x * beta > call.wide("threshold"), x, precise_log1p(mx::exp(x * beta)) / beta);
 }
 
 Array hard_sigmoid(Call& call, const Array& x) { return between(call, x + call.scalar(3), 0, 6) / call.scalar(6); }
@@ -54,10 +55,10 @@ std::map<std::string, Activation> activations() {
        [](Call& call, const Array& x) { return mx::where(mx::abs(x) <= call.wide("lambd"), call.scalar(0), x); }},
       {"gelu", gelu},
       {"silu", [](Call& /*call*/, const Array& x) { return x * mx::sigmoid(x); }},
-      {"mish", [](Call& /*call*/, const Array& x) { return x * mx::tanh(mx::log1p(mx::exp(x))); }},
+      {"mish", [](Call& /*call*/, const Array& x) { return x * mx::tanh(precise_log1p(mx::exp(x))); }},
       {"softplus", softplus},
       {"log_sigmoid",
-       [](Call& call, const Array& x) { return mx::minimum(x, call.scalar(0)) - mx::log1p(mx::exp(-mx::abs(x))); }},
+       [](Call& call, const Array& x) { return mx::minimum(x, call.scalar(0)) - precise_log1p(mx::exp(-mx::abs(x))); }},
       {"elu",
        [](Call& call, const Array& x) {
          return elu(call, x, call.number("alpha"), call.number("scale"), call.number("input_scale"));

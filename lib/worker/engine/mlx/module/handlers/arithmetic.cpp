@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "engine/mlx/module/handlers.h"
+#include "engine/mlx/module/precise_functions.h"
 #include "engine/mlx/module/products.h"
 
 namespace mpsrun::lowering {
@@ -10,11 +11,9 @@ namespace {
 
 using UnaryFunction = Array (*)(const Array&, mx::StreamOrDevice);
 
-// With the divisor's sign. In a fused kernel, Metal would take its fast fmod, which is not exact.
+// With the divisor's sign.
 Array floored_remainder(const Array& a, const Array& b) {
-  if (!is_floating(a.dtype())) return mx::remainder(a, b);
-  const Arrays both = mx::broadcast_arrays({a, b});
-  return mx::contiguous(mx::remainder(mx::contiguous(both[0]), mx::contiguous(both[1])));
+  return is_floating(a.dtype()) ? precise_remainder(a, b) : mx::remainder(a, b);
 }
 
 // Of floats, with the dividend's sign.
@@ -105,7 +104,7 @@ Array power(Call& call) {
   if (exponent == 3) return x * x * x;
   refuse_unless(is_floating(call.dtype()), "MLX treats a negative power of an integer in another way");
   if (exponent == 0.5) return mx::sqrt(x);
-  return exponent == -0.5 ? mx::rsqrt(x) : mx::power(x, call.wide("exponent"));
+  return exponent == -0.5 ? mx::rsqrt(x) : precise_power(x, call.wide("exponent"));
 }
 
 Array clamped(Call& call) {
@@ -141,10 +140,9 @@ void add_functions_of_one_number(Handlers& handlers) {
       {"asinh", mx::arcsinh},    {"atan arctan", mx::arctan},
       {"atanh", mx::arctanh},    {"ceil", mx::ceil},
       {"cos", mx::cos},          {"cosh", mx::cosh},
-      {"erf", mx::erf},          {"erfinv", mx::erfinv},
-      {"exp", mx::exp},          {"expm1", mx::expm1},
-      {"floor", mx::floor},      {"log", mx::log},
-      {"log10", mx::log10},      {"log1p", mx::log1p},
+      {"erf", mx::erf},          {"exp", mx::exp},
+      {"expm1", mx::expm1},      {"floor", mx::floor},
+      {"log", mx::log},          {"log10", mx::log10},
       {"log2", mx::log2},        {"neg negative", mx::negative},
       {"rsqrt", mx::rsqrt},      {"sigmoid special_expit", mx::sigmoid},
       {"sin", mx::sin},          {"sinh", mx::sinh},
@@ -154,13 +152,15 @@ void add_functions_of_one_number(Handlers& handlers) {
   for (const auto& entry : functions)
     handlers.add_elementwise(entry.first,
                              [function = entry.second](Call& call) { return function(call.wide("self"), {}); });
+  handlers.add_elementwise("erfinv", [](Call& call) { return precise_erfinv(call.wide("self")); });
+  handlers.add_elementwise("log1p", [](Call& call) { return precise_log1p(call.wide("self")); });
   handlers.add_elementwise("reciprocal", [](Call& call) { return call.scalar(1) / call.wide("self"); });
   // Metal cannot fuse the rounding of an integer.
   handlers.add_elementwise("round", [](Call& call) {
     return is_floating(call.dtype()) ? mx::round(call.wide("self")) : call.array("self");
   });
   handlers.add_elementwise("frac", [](Call& call) { return call.wide("self") - mx::trunc(call.wide("self")); });
-  handlers.add_elementwise("exp2", [](Call& call) { return mx::power(call.scalar(2), call.wide("self")); });
+  handlers.add_elementwise("exp2", [](Call& call) { return precise_power(call.scalar(2), call.wide("self")); });
   handlers.add_elementwise("deg2rad",
                            [](Call& call) { return call.wide("self") * call.scalar(std::numbers::pi / 180); });
   handlers.add_elementwise("rad2deg",
@@ -191,7 +191,7 @@ void add_arithmetic(Handlers& handlers) {
   handlers.add_elementwise("atan2 arctan2",
                            [](Call& call) { return mx::arctan2(call.wide("self"), call.wide("other")); });
   handlers.add_elementwise("logaddexp",
-                           [](Call& call) { return mx::logaddexp(call.wide("self"), call.wide("other")); });
+                           [](Call& call) { return precise_logaddexp(call.wide("self"), call.wide("other")); });
   handlers.add_elementwise("maximum", [](Call& call) { return mx::maximum(call.wide("self"), call.wide("other")); });
   handlers.add_elementwise("minimum", [](Call& call) { return mx::minimum(call.wide("self"), call.wide("other")); });
   handlers.add_elementwise("clamp clip clamp_min clamp_max", clamped);

@@ -103,8 +103,7 @@ void add_movement(Handlers& handlers) {
     return call.has("dim") ? mx::repeat(x, call.integer("repeats"), call.axis("dim"))
                            : mx::repeat(x, call.integer("repeats"));
   });
-  handlers.add("flip",
-               [](Call& call) { return mx::flip(with_a_dimension(call, call.dtype()), call.integers("dims")); });
+  handlers.add("flip", [](Call& call) { return flipped(with_a_dimension(call, call.dtype()), call.integers("dims")); });
   handlers.add("roll", rolled);
   handlers.add("unfold", sliding_windows_of);
   handlers.add("tril", [](Call& call) { return mx::tril(call.array("self"), call.integer("diagonal")); });

@@ -29,8 +29,8 @@ Arrays sorted(Call& call, bool descends) {
   call.ignore({"stable", "sorted", "k"});
   const Array x = own_values(call);
   const int axis = call.axis("dim");
-  Array order = mx::argsort(descends ? mx::flip(x, axis) : x, axis);
-  if (descends) order = call.scalar(x.shape(axis) - 1, order.dtype()) - mx::flip(order, axis);
+  Array order = mx::argsort(descends ? flipped(x, {axis}) : x, axis);
+  if (descends) order = call.scalar(x.shape(axis) - 1, order.dtype()) - flipped(order, {axis});
   if (!call.shape().empty()) order = sliced(order, axis, 0, call.shape()[axis]);
   return {mx::take_along_axis(x, order, axis), order};
 }

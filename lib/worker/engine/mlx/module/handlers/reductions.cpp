@@ -4,6 +4,7 @@
 
 #include "engine/mlx/module/handlers.h"
 #include "engine/mlx/module/long_sums.h"
+#include "engine/mlx/module/precise_functions.h"
 
 namespace mpsrun::lowering {
 namespace {
@@ -78,7 +79,7 @@ Array norm_over(Call& call, const Array& x, const Ints& axes) {
   if (order == 1) return sum_over(call, mx::abs(x), axes);
   if (order == 0) return sum_over(call, x != call.scalar(0), axes);
   if (std::isinf(order)) return order > 0 ? mx::max(mx::abs(x), axes, true) : mx::min(mx::abs(x), axes, true);
-  return mx::power(sum_over(call, mx::power(mx::abs(x), call.scalar(order)), axes), call.scalar(1 / order));
+  return precise_power(sum_over(call, precise_power(mx::abs(x), call.scalar(order)), axes), call.scalar(1 / order));
 }
 
 Array log_of_summed_exponentials(Call& call, const Array& x, const Ints& axes) {
