@@ -110,13 +110,8 @@ def test_hazards_that_remain_are_repeated_and_the_verified_shapes_are_named(save
 
     model = save(traced(hazards, torch.ones(4, 6)))
     result = fix(model)
-    assert [finding["op"] for finding in result.findings("silent_hazard")] == [
-        "aten::where",
-        "aten::adaptive_max_pool2d",
-    ]
     assert "for x as float32 4x6 only" in result.findings("verified")[0]["message"]
-    result = fix(model, "--contiguous-op", "where")
-    assert [finding["op"] for finding in result.findings("workaround")] == ["aten::where"]
+    assert {finding["op"] for finding in result.findings("workaround")} == {"aten::where"}
     assert [finding["op"] for finding in result.findings("silent_hazard")] == ["aten::adaptive_max_pool2d"]
 
 

@@ -15,7 +15,7 @@ from rewriting.placing import forget_devices, place_program
 from rewriting.program import Program
 from rewriting.reloading import load_programs, run_program
 from rewriting.views import refuse_shared_state, turn_views_into_reshapes
-from rewriting.workarounds import compute_in_float32, make_masks_safe, make_operands_contiguous
+from rewriting.workarounds import compute_in_float32, make_masks_safe, make_operands_contiguous, separate_biases
 
 # The modules that define the operators of each namespace.
 OPERATOR_MODULES = {
@@ -46,6 +46,8 @@ def repair(program: Program, repairs: Json, folder: Path) -> None:
         make_masks_safe(graph)
         compute_in_float32(graph)
         make_operands_contiguous(graph)
+        if repairs.get("separates_biases"):
+            separate_biases(graph)
     place_program(program)
     for graph in with_subgraphs(program.graph):
         graph.drop_marks()

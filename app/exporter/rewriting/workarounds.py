@@ -1,4 +1,4 @@
-"""The repairs of single calls: --float32-op, --contiguous-op, and masks that MPS would take for minus infinity."""
+"""The repairs of single calls: --float32-op, --contiguous-op, and the workarounds for known faults."""
 
 import torch
 
@@ -41,6 +41,22 @@ def make_operands_contiguous(graph: Graph) -> None:
             graph.keep_with_copies(node, contiguous, lambda own, name: graph.cast(own, graph.dtype(name), name))
         else:
             graph.keep(node)
+
+    graph.rewrite(visit)
+
+
+def separate_biases(graph: Graph) -> None:
+    """Some Macs drop the bias of a linear layer whose input has more than two dimensions."""
+
+    def visit(node: Json) -> None:
+        names = {parameter: reference["name"] for parameter, reference in operands(node)}
+        if operator_of(node) != "aten.linear.default" or "bias" not in names or graph.rank(names["input"]) <= 2:
+            graph.keep(node)
+            return
+        node["inputs"] = [given for given in node["inputs"] if given["name"] != "bias"]
+        graph.keep_with(
+            node, lambda own, name: graph.call("add.Tensor", name, tensor(own), tensor(names["bias"])), lambda _: True
+        )
 
     graph.rewrite(visit)
 

@@ -163,6 +163,13 @@ void fields(Is<SelfTest> auto& record, auto&& field) {
   field("running", record.running);
 }
 
+void fields(Is<FaultProbe> auto& record, auto&& field) {
+  field("op", record.op);
+  field("source", record.source);
+  field("result", record.result);
+  field("avoided", record.avoided);
+}
+
 void fields(Is<DeviceHealth> auto& record, auto&& field) {
   field("type", record.type);
   field("name", record.name);
@@ -170,6 +177,7 @@ void fields(Is<DeviceHealth> auto& record, auto&& field) {
   field("usable", record.usable);
   field("dtypes", record.dtypes);
   field("memory_bytes", record.memory_bytes);
+  field("probes", record.probes);
   field("self_test", record.self_test);
   field("mlx_version", record.mlx_version);
   field("error", record.error);

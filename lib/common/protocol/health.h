@@ -40,6 +40,16 @@ struct SelfTest {
   std::optional<Disagreement> running;  // What a crash would be.
 };
 
+// The probe of a known fault.
+struct FaultProbe {
+  std::string op;
+  std::string source;
+  std::string result;    // "right", "wrong", "refused" or "crash".
+  bool avoided = false;  // A run on this device keeps away from the fault, and that helps.
+
+  bool shows_fault() const { return result == "wrong" || result == "crash"; }
+};
+
 struct DeviceHealth {
   std::string type;
   std::string name{};
@@ -47,6 +57,7 @@ struct DeviceHealth {
   bool usable = false;
   std::vector<std::string> dtypes{};
   std::optional<int64_t> memory_bytes{};
+  std::optional<std::vector<FaultProbe>> probes{};
   std::optional<SelfTest> self_test{};
   std::optional<Problem> error{};
   std::string mlx_version{};  // If it is about MLX on that device.

@@ -56,6 +56,48 @@ void advise(const Health& health, Findings& findings) {
   }
 }
 
+void warn_of_faults(const DeviceHealth& device, Findings& findings) {
+  for (const FaultProbe& probe : device.probes.value_or(std::vector<FaultProbe>())) {
+    // The emulator has those that its rules give it.
+    if (!probe.shows_fault() || (device.emulated && probe.avoided)) continue;
+    findings.push_back({.kind = FindingKind::SilentHazard,
+                        .severity = Severity::Warning,
+                        .message = concat(device.type, " has the fault of ", probe.source, " in ", probe.op),
+                        .op = probe.op,
+                        .hint = probe.avoided ? "mpsrun avoids it. Other programs may not."
+                                              : "mpsrun cannot avoid it here, so do not use --once."});
+  }
+}
+
+DeviceHealth health_in(const Report& report, const Job& job) {
+  DeviceHealth device =
+      report.doctor && !report.doctor->devices.empty() ? report.doctor->devices.front() : DeviceHealth{job.device};
+  const bool has_crashed_in_probe = report.exit_code == ExitCode::FailsOnDevice && device.probes &&
+                                    !device.probes->empty() && device.probes->back().result == "crash";
+  const bool has_crashed_as_foreseen = has_crashed_in_probe && device.probes->back().avoided;
+  if (!has_crashed_as_foreseen) device.error = report.error;
+  device.usable = !device.error;
+  return device;
+}
+
+// After a crash, it goes on with the next check.
+void add_self_test(Supervisor& supervisor, Job job, DeviceHealth& device) {
+  for (int crashes = 1;; ++crashes) {
+    const Report report = supervisor.perform(job);
+    device.self_test = health_in(report, job).self_test;
+    if (!report.error) return;
+    if (!device.self_test || !device.self_test->running) {
+      std::tie(device.error, device.usable) = std::pair(report.error, false);
+      return;
+    }
+    SelfTest& test = *device.self_test;
+    test.disagreements.push_back(std::exchange(test.running, std::nullopt).value_or(Disagreement()));
+    test.disagreements.back().message = report.error->message;
+    if (crashes == most_crashes || report.exit_code != ExitCode::FailsOnDevice) return;
+    job.self_test = test;
+  }
+}
+
 }  // namespace
 
 Report describe_machine(Supervisor& supervisor, Job job) {
@@ -66,21 +108,12 @@ Report describe_machine(Supervisor& supervisor, Job job) {
 
 DeviceHealth examine_device(Supervisor& supervisor, Job job) {
   job.command = Command::Doctor;
-  for (int crashes = 1;; ++crashes) {
-    const Report report = supervisor.perform(job);
-    DeviceHealth device =
-        report.doctor && !report.doctor->devices.empty() ? report.doctor->devices.front() : DeviceHealth{job.device};
-    if (!device.self_test || !device.self_test->running || !report.error) {
-      device.error = report.error;
-      device.usable = !report.error;
-      return device;
-    }
-    SelfTest& test = *device.self_test;
-    test.disagreements.push_back(std::exchange(test.running, std::nullopt).value_or(Disagreement()));
-    test.disagreements.back().message = report.error->message;
-    if (crashes == most_crashes || report.exit_code != ExitCode::FailsOnDevice) return device;
-    job.self_test = test;
-  }
+  Job probing = job;
+  probing.self_test.reset();
+  DeviceHealth device = health_in(supervisor.perform(probing), job);
+  const bool has_opened = !device.dtypes.empty();
+  if (job.self_test && has_opened && received_stop_signal() == 0) add_self_test(supervisor, job, device);
+  return device;
 }
 
 Report run_doctor(Job job, const LogSink& log) {
@@ -99,6 +132,7 @@ Report run_doctor(Job job, const LogSink& log) {
   for (const std::string& name : names) {
     job.device = name;
     const DeviceHealth& device = health.devices.emplace_back(examine_device(supervisor, job));
+    warn_of_faults(device, report.findings);
     if (device.error && !report.error) report.fail(Error(ExitCode::DeviceUnusable, *device.error));
     job.self_test.reset();  // Only the first gets one.
     if (received_stop_signal() == 0) continue;

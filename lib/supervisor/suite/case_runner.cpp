@@ -39,6 +39,7 @@ const DeviceHealth& CaseRunner::health_of(const Job& job, const std::string& dev
   Job probe;
   probe.device = device;
   probe.threads = job.threads;
+  probe.in_suite = true;
   probe.timeout_seconds = probe_seconds;
   if (device != "auto") return devices_[device] = examine_device(supervisor_, probe);
   const Report survey = describe_machine(supervisor_, probe);

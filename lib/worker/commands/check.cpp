@@ -57,7 +57,7 @@ class Checker {
         require_known_outputs(job.comparison, run.outputs);
         progress_.enter(Stage::Device);
         if (device_.follows_mps_rules()) {
-          trial.findings = find_hazards(run.runner().adapted(), job.seed);
+          trial.findings = find_hazards(run.runner().adapted(), job.seed).warnings();
           add_all(trial.findings, find_unsafe_masks(frozen_, device_, call_->inputs));
         }
         require_match(run.comparison);

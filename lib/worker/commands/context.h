@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/queue.h"
+#include "device/faults/avoidance.h"
 #include "protocol/event.h"
 
 namespace mpsrun {
@@ -22,6 +23,7 @@ class Context : public Progress {
   void enter(Stage stage, const Findings& so_far) const override {
     Report sent = report;
     mpsrun::add_new(sent.findings, so_far);
+    mpsrun::add_new(sent.findings, applied_workarounds());
     send_({stage, std::move(sent)});
   }
   using Progress::enter;

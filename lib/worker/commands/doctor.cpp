@@ -1,8 +1,10 @@
 #include <unistd.h>
 
+#include "base/text.h"
 #include "commands/commands.h"
 #include "commands/first_steps.h"
 #include "data/tensor/dtype.h"
+#include "device/faults/probes.h"
 #include "device/host.h"
 #include "measure/diagnose/self_test.h"
 #include "measure/diagnose/self_test_models.h"
@@ -16,6 +18,38 @@ bool computes_in(const Device& device, c10::ScalarType dtype) {
     return device.holds(dtype);
   } catch (const c10::Error&) {
     return false;
+  }
+}
+
+ProbeResult probe_plainly(const std::string& probe, const Device& device) {
+  const PlainKernels plain;
+  return run_probe(probe, device.handle());
+}
+
+void require_sound_kernels(const Device& device) {
+  for (const char* probe : basic_probes()) {
+    const ProbeResult result = probe_plainly(probe, device);
+    if (result == ProbeResult::Right) continue;
+    throw Error(ExitCode::DeviceUnusable,
+                concat(device.type(), " is present but not usable: ", expression_of(probe),
+                       result == ProbeResult::Wrong ? " came out wrong" : " failed"),
+                "mpsrun doctor --self-test tells what else is wrong.");
+  }
+}
+
+// Each stands as a crash until it has returned.
+void probe_known_faults(const Device& device, std::vector<FaultProbe>& probes, const Context& context) {
+  constexpr std::array names{"right", "wrong", "refused"};
+  for (const mps_rules::Rule* fault : mps_rules::known_faults()) {
+    const bool is_assumed = fault->effect == mps_rules::Effect::Aborts && device.follows_mps_rules();
+    FaultProbe& probe = probes.emplace_back(FaultProbe{fault->operators.front(), fault->source, "crash", is_assumed});
+    context.enter(Stage::Device);
+    const ProbeResult result = probe_plainly(fault->probe, device);
+    probe.avoided = avoids(device, *fault);
+    if (probe.avoided && result == ProbeResult::Wrong && is_avoided_by_call(*fault))
+      probe.avoided = run_probe(fault->probe, device.handle()) != ProbeResult::Wrong;
+    probe.result = names.at(static_cast<size_t>(result));
+    applied_workarounds().clear();
   }
 }
 
@@ -39,7 +73,13 @@ void examine_devices(const Job& job, Context& context) {
   for (const c10::ScalarType dtype : {at::kFloat, at::kHalf, at::kBFloat16, at::kDouble}) {
     if (computes_in(*device, dtype)) found.dtypes.push_back(dtype_name(dtype));
   }
-  if (!job.self_test) return;
+  if (!job.self_test) {
+    if (!device->needs_placement()) return;
+    require_sound_kernels(*device);
+    // Each case of a suite runs the probes that it needs.
+    if (!job.in_suite) probe_known_faults(*device, found.probes.emplace(), context);
+    return;
+  }
   found.self_test = run_self_test(*device, *job.self_test, [&](const SelfTest& so_far) {
     found.self_test = so_far;
     context.enter(Stage::Device);

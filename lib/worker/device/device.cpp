@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "device/backends.h"
+#include "device/faults/avoidance.h"
 #include "device/host.h"
 #include "device/mps_rules.h"
 
@@ -108,6 +109,7 @@ std::unique_ptr<Device> open_device(const std::string& name, Findings& findings)
   try {
     std::unique_ptr<Device> device = open_by_name(chosen);
     device->probe(at::kFloat);
+    avoid_known_faults_on(*device);
     return device;
   } catch (const c10::Error& error) {
     throw Error(

@@ -12,6 +12,9 @@ std::string chip_name();
 // Such as "macOS 15.1".
 std::string system_name();
 
+// Such as "15.1". Empty on another system.
+std::string macos_version();
+
 // Whether this process is an Intel program under Rosetta.
 bool is_translated();
 

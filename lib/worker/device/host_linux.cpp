@@ -34,6 +34,8 @@ std::string system_name() {
   return concat(static_cast<const char*>(system.sysname), ' ', static_cast<const char*>(system.release));
 }
 
+std::string macos_version() { return {}; }
+
 bool is_translated() { return false; }
 
 int64_t memory_bytes() {

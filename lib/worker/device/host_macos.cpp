@@ -28,7 +28,9 @@ rusage_info_v4 own_usage() {
 
 std::string chip_name() { return system_text("machdep.cpu.brand_string", "unnamed processor"); }
 
-std::string system_name() { return "macOS " + system_text("kern.osproductversion", "of unknown version"); }
+std::string system_name() { return "macOS " + macos_version(); }
+
+std::string macos_version() { return system_text("kern.osproductversion", "0"); }
 
 bool is_translated() {
   int translated = 0;

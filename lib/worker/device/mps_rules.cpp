@@ -8,16 +8,15 @@
 #include "base/text.h"
 #include "data/tensor/dtype.h"
 #include "device/operators/list.h"
-#include "device/rule_table.h"
 
 namespace mpsrun::mps_rules {
 namespace {
 
 using Arguments = c10::ArrayRef<c10::IValue>;
 
-std::optional<MacosVersion> macos_version;
+std::optional<Version> targeted_macos;
 
-bool may_be_before(MacosVersion version) { return !macos_version || *macos_version < version; }
+bool may_be_before(Version version) { return !targeted_macos || *targeted_macos < version; }
 
 const std::set<std::string>& missing_kernels() {
   static const std::set<std::string> missing = [] {
@@ -41,25 +40,15 @@ bool lacks_kernel(const c10::FunctionSchema& schema) {
 
 bool is_convolution(const std::string& name) { return name.starts_with("aten::conv") || name == "aten::_convolution"; }
 
-bool is_dense_in_no_format(const c10::IValue& argument) {
-  if (!argument.isTensor() || !argument.toTensor().defined()) return false;
-  return !argument.toTensor().is_contiguous(argument.toTensor().suggest_memory_format());
-}
-
-bool mixes_half_and_float(Arguments arguments) {
-  const auto is_float = [](const c10::IValue& argument) {
-    return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().scalar_type() == at::kFloat;
-  };
-  return is_half(arguments[0].toTensor()) && std::ranges::any_of(arguments, is_float);
-}
-
 bool is_adaptive_max_pool(const std::string& name) {
   return name == "aten::adaptive_max_pool1d" || name == "aten::adaptive_max_pool2d";
 }
 
 }  // namespace
 
-void set_macos_version(MacosVersion version) { macos_version = version; }
+void set_target_macos(std::optional<Version> version) { targeted_macos = version; }
+
+std::optional<Version> target_macos() { return targeted_macos; }
 
 bool holds(c10::ScalarType dtype) { return !is_float64(dtype) && !c10::isQIntType(dtype) && !c10::isFloat8Type(dtype); }
 
@@ -106,35 +95,18 @@ std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const
   if (!is_convolution(schema.name()) || !may_be_before({15, 1}) || std::ranges::none_of(result.sizes(), is_too_long))
     return std::nullopt;
   return ResultLimit{"before macOS 15.1, no dimension of a convolution's result may exceed 65536",
-                     macos_version.has_value()};
+                     targeted_macos.has_value()};
 }
 
-std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, Arguments arguments) {
-  static const std::set<std::string> norms{"aten::batch_norm", "aten::group_norm", "aten::instance_norm",
-                                           "aten::layer_norm", "aten::rms_norm"};
-  const std::string& name = schema.name();
-  const auto is_huge = [](const c10::IValue& argument) {
-    return argument.isTensor() && argument.toTensor().defined() && argument.toTensor().numel() >= int64_t{1} << 32;
-  };
-  if (std::ranges::any_of(arguments, is_huge))
-    return Hazard{"tensors of 2^32 elements or more", "Use a smaller batch."};
-  if (norms.contains(name) && mixes_half_and_float(arguments))
-    return Hazard{"a half input with float32 weights", "Give the input and the weights one dtype."};
-  return known_hazard_of_layout(schema, arguments);
-}
-
-std::optional<Hazard> known_hazard_of_layout(const c10::FunctionSchema& schema, Arguments arguments) {
-  static const std::set<std::string> strided_before_15{"aten::addcdiv_", "aten::addcmul_", "aten::silu", "aten::silu_",
-                                                       "aten::softplus"};
-  const std::string& name = schema.name();
-  const std::string make_contiguous = concat("Call .contiguous() first, or pass --contiguous-op ", name, '.');
-  if (is_convolution(name) && is_dense_in_no_format(arguments[1]))
-    return Hazard{"a weight that is not contiguous", make_contiguous};
-  if (std::ranges::none_of(arguments, is_dense_in_no_format)) return std::nullopt;
-  if (name == "aten::where") return Hazard{"an input that is not contiguous", make_contiguous};
-  if (strided_before_15.contains(name) && may_be_before({15, 0}))
-    return Hazard{"an input that is not contiguous, before macOS 15", make_contiguous};
-  return std::nullopt;
+std::vector<MetFault> faults_on_any_mac(const c10::FunctionSchema& schema, Arguments arguments) {
+  std::vector<MetFault> met;
+  for (const Rule* rule : known_faults_of(schema)) {
+    const bool varies_by_mac = rule->effect == Effect::Unreliable || rule->effect == Effect::Aborts;
+    if (!varies_by_mac || (targeted_macos && !rule->holds_on_macos(*targeted_macos))) continue;
+    if (const auto circumstance = rule->objection(schema, arguments))
+      met.push_back({rule, schema.name(), *circumstance});
+  }
+  return met;
 }
 
 bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index) {

@@ -8,13 +8,15 @@
 #include <optional>
 #include <string>
 
+#include "device/rule_table.h"
+
 namespace mpsrun::mps_rules {
 
 inline constexpr int64_t largest_rank = 16;
 
-// Some rules end with a version of macOS. Until one is set, the rules are the newest's.
-using MacosVersion = std::pair<int, int>;
-void set_macos_version(MacosVersion version);
+// Some rules hold for some versions of macOS. Without a target, the emulator follows the newest.
+void set_target_macos(std::optional<Version> version);
+std::optional<Version> target_macos();
 
 bool holds(c10::ScalarType dtype);
 
@@ -37,16 +39,14 @@ struct ResultLimit {
 };
 std::optional<ResultLimit> result_limit(const c10::FunctionSchema& schema, const at::Tensor& result);
 
-struct Hazard {
-  std::string description;
-  std::string remedy;
+struct MetFault {
+  const Rule* rule;
+  std::string op;
+  std::string circumstance;
 };
 
-// Arguments for which this kernel has been reported to give wrong numbers and no error.
-std::optional<Hazard> known_hazard(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
-
-// The part of that which is about strides.
-std::optional<Hazard> known_hazard_of_layout(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
+// The faults that some Mac has shown for these arguments: with any PyTorch, and on the target macOS, or else on any.
+std::vector<MetFault> faults_on_any_mac(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 // These three hold on CUDA too.
 bool argument_must_stay_on_host(const c10::FunctionSchema& schema, size_t index);

@@ -15,7 +15,7 @@ using Schema = c10::FunctionSchema;
 using Arguments = c10::ArrayRef<c10::IValue>;
 using Words = std::optional<std::string>;
 
-Words only_if(bool holds, const std::string& words) { return holds ? Words(words) : std::nullopt; }
+Words only_if(bool holds, std::string_view words) { return holds ? Words(words) : std::nullopt; }
 
 // None if the operator has no such argument.
 c10::IValue argument_named(const Schema& schema, Arguments arguments, const char* name) {
@@ -68,8 +68,7 @@ Words has_lowest_mask(const Schema& schema, Arguments arguments) {
   if (!given.isTensor() || !given.toTensor().is_floating_point() || given.toTensor().element_size() > 4)
     return std::nullopt;
   const at::Tensor mask = given.toTensor().cpu().to(at::kFloat);
-  return only_if(mask.lt(lowest_safe_mask).logical_and(mask.isfinite()).any().item<bool>(),
-                 "a row that a mask of finfo.min closes as a whole");
+  return only_if(mask.lt(lowest_safe_mask).logical_and(mask.isfinite()).any().item<bool>(), closed_row);
 }
 
 Words is_bicubic(const Schema& schema, Arguments arguments) {
@@ -89,10 +88,22 @@ Words reduces_by_product(const Schema& schema, Arguments arguments) {
                  "MPS has no int64 product for it");
 }
 
-Words sums_over_32768(const Schema& schema, Arguments arguments) {
-  const at::Tensor& left = arguments[schema.name().starts_with("aten::addmm") ? 1 : 0].toTensor();
-  return only_if(left.dim() > 0 && left.size(-1) > longest_safe_sum,
-                 "MPS sums more than 32,768 products wrongly on M1 and M2");
+// addmm and baddbmm start with what they add.
+size_t left_matrix_of(const Schema& schema) { return schema.argumentIndexWithName("beta") ? 1 : 0; }
+
+Words has_long_sums(const Schema& schema, Arguments arguments) {
+  const at::Tensor& left = arguments[left_matrix_of(schema)].toTensor();
+  return only_if(left.dim() > 0 && is_unsafe_length_of_sum(left.size(-1)),
+                 "MPS sums 32,767 or more products wrongly on M1 and M2");
+}
+
+// A smaller result takes another kernel.
+Words has_long_sums_in_tiles(const Schema& schema, Arguments arguments) {
+  constexpr int64_t tile = 16;
+  const at::Tensor& left = arguments[left_matrix_of(schema)].toTensor();
+  const at::Tensor& right = arguments[left_matrix_of(schema) + 1].toTensor();
+  const bool fills_tile = left.dim() == 3 && right.dim() == 3 && std::min(left.size(1), right.size(2)) >= tile;
+  return fills_tile ? has_long_sums(schema, arguments) : std::nullopt;
 }
 
 Words pads_large_volume(const Schema& schema, Arguments arguments) {
@@ -131,6 +142,71 @@ Words has_odd_scales(const Schema& /*schema*/, Arguments arguments) {
                  "MPS reads the scales of an 8-bit weight as if they were contiguous, and of the input's dtype");
 }
 
+// The conditions from here on name the circumstance, and not the fault.
+
+bool is_given(const c10::IValue& argument) { return argument.isTensor() && argument.toTensor().defined(); }
+
+bool is_dense_in_no_format(const c10::IValue& argument) {
+  return is_given(argument) && argument.toTensor().layout() == at::kStrided &&
+         !argument.toTensor().is_contiguous(argument.toTensor().suggest_memory_format());
+}
+
+Words has_bias_above_rank_2(const Schema& /*schema*/, Arguments arguments) {
+  return only_if(is_given(arguments[2]) && arguments[0].toTensor().dim() > 2,
+                 "a bias and an input of 3 or more dimensions");
+}
+
+Words has_bias_for_single_rows(const Schema& schema, Arguments arguments) {
+  return only_if(has_bias_above_rank_2(schema, arguments) && arguments[0].toTensor().size(-2) == 1,
+                 "a bias and a batch of single rows");
+}
+
+Words has_bias_for_large_batch(const Schema& schema, Arguments arguments) {
+  return only_if(has_bias_above_rank_2(schema, arguments) && arguments[0].toTensor().size(-3) > 65536,
+                 "a bias and a batch above 65,536");
+}
+
+Words is_causal(const Schema& schema, Arguments arguments) {
+  return only_if(argument_named(schema, arguments, "is_causal").toBool(), "is_causal in half precision");
+}
+
+Words has_float32_weights(const Schema& /*schema*/, Arguments arguments) {
+  const auto is_float32 = [](const c10::IValue& argument) {
+    return is_given(argument) && argument.toTensor().scalar_type() == at::kFloat;
+  };
+  return only_if(std::ranges::any_of(arguments, is_float32), "a half input with float32 weights");
+}
+
+Words has_strided_weight(const Schema& /*schema*/, Arguments arguments) {
+  return only_if(is_dense_in_no_format(arguments[1]), "a weight that is not contiguous");
+}
+
+Words has_strided_input(const Schema& /*schema*/, Arguments arguments) {
+  return only_if(std::ranges::any_of(arguments, is_dense_in_no_format), "an input that is not contiguous");
+}
+
+Words has_permuted_target(const Schema& /*schema*/, Arguments arguments) {
+  return only_if(!arguments[0].toTensor().is_contiguous(), "a tensor that is not contiguous");
+}
+
+Words copies_gaps_to_host(const Schema& /*schema*/, Arguments arguments) {
+  if (!is_given(arguments[1])) return std::nullopt;
+  const at::Tensor& target = arguments[0].toTensor();
+  const at::Tensor& source = arguments[1].toTensor();
+  return only_if(target.is_cpu() && !source.is_cpu() && target.strides() == source.strides() &&
+                     !source.is_non_overlapping_and_dense(),
+                 "a copy to the CPU between views with the same gaps");
+}
+
+Words has_host_view_as_number(const Schema& /*schema*/, Arguments arguments) {
+  const auto is_host_view = [](const c10::IValue& argument) {
+    if (!is_given(argument)) return false;
+    const at::Tensor& tensor = argument.toTensor();
+    return tensor.is_cpu() && tensor.dim() == 0 && tensor.storage_offset() != 0;
+  };
+  return only_if(std::ranges::any_of(arguments, is_host_view), "an operand that is one element of a tensor on the CPU");
+}
+
 }  // namespace
 
 Condition condition_named(const std::string& name) {
@@ -146,12 +222,23 @@ Condition condition_named(const std::string& name) {
       {"is_bicubic", is_bicubic},
       {"makes_integers", makes_integers},
       {"reduces_by_product", reduces_by_product},
-      {"sums_over_32768", sums_over_32768},
+      {"has_long_sums", has_long_sums},
+      {"has_long_sums_in_tiles", has_long_sums_in_tiles},
       {"pads_large_volume", pads_large_volume},
       {"does_not_fill_tiles", does_not_fill_tiles},
       {"is_no_plain_product", is_no_plain_product},
       {"has_odd_scales", has_odd_scales},
-      {"is_over_512_wide", is_over_512_wide}};
+      {"is_over_512_wide", is_over_512_wide},
+      {"has_bias_above_rank_2", has_bias_above_rank_2},
+      {"has_bias_for_single_rows", has_bias_for_single_rows},
+      {"has_bias_for_large_batch", has_bias_for_large_batch},
+      {"is_causal", is_causal},
+      {"has_float32_weights", has_float32_weights},
+      {"has_strided_weight", has_strided_weight},
+      {"has_strided_input", has_strided_input},
+      {"has_permuted_target", has_permuted_target},
+      {"copies_gaps_to_host", copies_gaps_to_host},
+      {"has_host_view_as_number", has_host_view_as_number}};
   return conditions.at(name);
 }
 

@@ -15,7 +15,10 @@ inline constexpr int64_t int8_kernel_tile = 32;
 // A mask down to this stays finite when MPS multiplies it by log2(e).
 inline constexpr double lowest_safe_mask = -2e38;
 
-inline constexpr int64_t longest_safe_sum = 32768;
+inline constexpr const char* closed_row = "a row that a mask of finfo.min closes as a whole";
+
+// The kernel for long sums reads on to the end of its last tile.
+constexpr bool is_unsafe_length_of_sum(int64_t products) { return products == 32767 || products > 32768; }
 
 // If it holds, what MPS lacks or gets wrong, in words.
 using Condition = std::optional<std::string> (*)(const c10::FunctionSchema& schema,

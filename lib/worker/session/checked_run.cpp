@@ -59,7 +59,7 @@ CheckedRun run_once(const LoadedModel& model, const Program& frozen, const Call&
 CheckedRun run_and_compare(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
                            const SessionOptions& options, const Progress& progress) {
   SessionOptions attempt = options;
-  attempt.adapt.weights = std::make_shared<WeightStore>(device);
+  if (!attempt.adapt.weights) attempt.adapt.weights = std::make_shared<WeightStore>(device);
   for (int round = 0;; ++round) {
     CheckedRun run = run_once(model, frozen, call, device, attempt, progress);
     const bool differs = run.comparison.status == Status::Mismatch;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "commands/fix/repairing_run.h"
 #include "commands/generate/setup.h"
 #include "commands/quantize/output_cost.h"
 #include "commands/quantize/savings.h"
@@ -46,7 +47,7 @@ class ProgramFixer {
     context_.add_new(frozen.findings);
     SessionOptions options = session_options(job);
     options.adapt.generates = kind != OutputKind::Any;
-    const CheckedRun run = run_for_fixing(program, frozen.program, call, device, job, options, context_);
+    const auto [run, separates_biases] = run_for_fixing(program, frozen.program, call, device, job, options, context_);
     const AdaptedModel& adapted = run.runner().adapted();
     const CallRepairs repairs = repairs_by_call(program, call.inputs, adapted);
     context_.add_new(repairs.findings);
@@ -60,7 +61,8 @@ class ProgramFixer {
     programs_[program.source().program_name()] = {
         {"inputs", fixed_.back().inputs_file},    {"quantized", hand_over(program.quantized_weights())},
         {"casts", describe_casts(adapted.casts)}, {"on_host", repairs.on_host},
-        {"contiguous", repairs.contiguous},       {"in_float32", repairs.in_float32}};
+        {"contiguous", repairs.contiguous},       {"in_float32", repairs.in_float32},
+        {"separates_biases", separates_biases}};
   }
 
   bool has(const std::string& method) const { return std::ranges::count(fixed_, method, &FixedProgram::method) > 0; }

@@ -3,6 +3,7 @@
 #include "base/wording.h"
 #include "commands/commands.h"
 #include "commands/fix/exported.h"
+#include "commands/fix/repairing_run.h"
 #include "commands/generate/setup.h"
 #include "commands/quantize/output_cost.h"
 #include "graph/adapt/fix/fixed_file.h"
@@ -43,10 +44,10 @@ void write_fixed_torchscript(LoadedModel& model, const FixDevices& devices, cons
   context.enter(Stage::Adapt);
   const FrozenMethods methods = freeze_all_methods(model, call.inputs, *devices.mps, job.optimize);
   context.add(methods.findings);
-  const CheckedRun run =
+  const auto [run, separates_biases] =
       run_for_fixing(model, methods.programs.front(), call, *devices.mps, job, session_options(job), context);
-  const FixedFile fixed =
-      make_fixed_file(model, methods, run.runner().adapted(), extra_files_of_torchscript(model, context), context);
+  const FixedFile fixed = make_fixed_file(model, methods, run.runner().adapted(), separates_biases,
+                                          extra_files_of_torchscript(model, context), context);
   add_new(report.findings, fixed.findings);
   for (const Program& method : methods.programs) context.add(find_size_hazards(method, report.findings));
 

@@ -5,7 +5,6 @@
 #include "commands/quantize/savings.h"
 #include "generation/cpu_in_float32.h"
 #include "generation/source_check.h"
-#include "graph/adapt/hazards.h"
 #include "graph/runtime/exceptions.h"
 #include "protocol/codec.h"
 
@@ -15,17 +14,6 @@ std::vector<const Device*> FixDevices::all() const {
   std::vector<const Device*> devices{&cpu_device(), mps.get(), cuda.get()};
   std::erase(devices, nullptr);
   return devices;
-}
-
-CheckedRun run_for_fixing(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
-                          const Job& job, const SessionOptions& options, Context& context) {
-  CheckedRun run = run_and_compare(model, frozen, call, device, options, context);
-  std::erase_if(run.findings, [](const Finding& finding) { return finding.kind == FindingKind::NoQuantizedKernel; });
-  report_run(run, context.report);
-  require_known_outputs(job.comparison, run.outputs);
-  require_match(run.comparison, job.repair);
-  context.add_new(find_hazards(run.runner().adapted(), job.seed));
-  return run;
 }
 
 Verification::Verification(const CheckedRun& run, const Call& call, const FixDevices& devices,

@@ -14,10 +14,6 @@ struct FixDevices {
   std::vector<const Device*> all() const;
 };
 
-// Runs a method on MPS or its emulator, and reports that. Throws unless it matches the CPU.
-CheckedRun run_for_fixing(LoadedModel& model, const Program& frozen, const Call& call, const Device& device,
-                          const Job& job, const SessionOptions& options, Context& context);
-
 // The outputs of the programs that generate are judged as a generation judges its encoder's, against float32.
 enum class OutputKind : uint8_t { Any, Encoding, Logits };
 

@@ -165,6 +165,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   enforce_rules(op, arguments);
   std::optional<Fault> fault = trigger_fault(schema, arguments);
   if (mps_rules::objection(schema, arguments, Effect::Wrong)) fault = Fault::Corrupt;
+  const bool has_known_fault = trigger_known_fault(schema, arguments).has_value();
   const bool closes_rows = mps_rules::objection(schema, arguments, Effect::ClosesRows).has_value();
   const bool copies_to_host = schema.name() == "aten::copy_" && arguments[0].toTensor().is_cpu();
 
@@ -181,7 +182,10 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (closes_rows) overflow_mask((*stack)[first + 3]);
   call_cpu_kernel(op, *stack, first);
   views.write_back();
-  if (copies_to_host) return;
+  if (copies_to_host) {
+    if (has_known_fault) spoil(stack->back().toTensor(), Fault::Corrupt);
+    return;
+  }
 
   for (size_t i = first; i < stack->size(); ++i) {
     (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& result) {
@@ -196,8 +200,11 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 // For a composite that has limits on MPS, and whose parts autograd must still see.
 void check_and_decompose(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  enforce_rules(op, torch::jit::last(*stack, op.schema().arguments().size()));
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, op.schema().arguments().size());
+  enforce_rules(op, arguments);
+  const std::optional<Fault> fault = trigger_known_fault(op.schema(), arguments);
   op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  if (fault) spoil(stack->back().toTensor(), *fault);
 }
 
 void check_and_call_parts(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

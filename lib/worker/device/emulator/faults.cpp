@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "device/rule_table.h"
 
 namespace mpsrun::emulator {
 namespace {
@@ -56,6 +57,7 @@ void load_faults() {
                                            {"corrupt-strided", Fault::CorruptStrided},
                                            {"corrupt-half", Fault::CorruptHalf},
                                            {"drift", Fault::Drift},
+                                           {"known", Fault::Known},
                                            {"nan", Fault::Nan}};
   const char* variable = std::getenv("MPSRUN_EMULATOR_FAULTS");
   if (variable == nullptr || *variable == '\0') return;
@@ -68,11 +70,23 @@ void load_faults() {
   }
 }
 
+std::optional<Fault> trigger_known_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  const auto found = planted().find(schema.name());
+  if (found == planted().end() || found->second != Fault::Known) return std::nullopt;
+  for (const mps_rules::Rule* rule : mps_rules::known_faults_of(schema)) {
+    if (!rule->objection(schema, arguments)) continue;
+    if (rule->effect == mps_rules::Effect::Aborts) std::abort();
+    return Fault::Corrupt;
+  }
+  return std::nullopt;
+}
+
 std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   list_kernel(schema);
   const auto found = planted().find(schema.name());
   if (found == planted().end()) return std::nullopt;
   const Fault fault = found->second;
+  if (fault == Fault::Known) return trigger_known_fault(schema, arguments);
   TORCH_CHECK(fault != Fault::Refuse, "a planted fault refuses ", schema.name());
   if (fault == Fault::Exhaust) {
     TORCH_CHECK(std::ranges::none_of(arguments.slice(0, 1), has_many_rows), "Invalid buffer size: a planted fault");

@@ -1,17 +1,24 @@
 #include "graph/adapt/attention_masks.h"
 
 #include "base/text.h"
-#include "device/rule_conditions.h"
-#include "device/rule_table.h"
+#include "device/faults/avoidance.h"
+#include "device/faults/findings.h"
 #include "graph/ir/source_lines.h"
 #include "graph/runtime/intercept.h"
 
 namespace mpsrun {
 namespace {
 
-bool needs_safe_mask(const Node* node) {
-  return node->kind() == c10::aten::scaled_dot_product_attention && !node->input(3)->mustBeNone() &&
-         mps_rules::has_rule(node->schema(), mps_rules::Effect::ClosesRows);
+const mps_rules::Rule& closing_of_rows() {
+  return **std::ranges::find(mps_rules::known_faults(), mps_rules::Effect::ClosesRows, &mps_rules::Rule::effect);
+}
+
+bool has_mask(const Node* node) {
+  return node->kind() == c10::aten::scaled_dot_product_attention && !node->input(3)->mustBeNone();
+}
+
+bool needs_safe_masks(const Program& program, const Device& device) {
+  return std::ranges::any_of(all_nodes(*program.graph), has_mask) && avoids(device, closing_of_rows());
 }
 
 // In TorchScript, 6 is float32 and 15 is bfloat16.
@@ -26,11 +33,14 @@ std::string safe_mask_script(const Value* mask) {
 
 }  // namespace
 
-Program with_safe_masks(const Program& program, const Device& device) {
-  if (!device.follows_mps_rules() || std::ranges::none_of(all_nodes(*program.graph), needs_safe_mask)) return program;
+Program with_safe_masks(const Program& program, const Device& device, Findings& findings) {
+  if (!needs_safe_masks(program, device)) return program;
+  Finding note = workaround_finding({&closing_of_rows(), "aten::scaled_dot_product_attention", mps_rules::closed_row});
+  note.severity = Severity::Note;  // Most masks have no such value.
+  add_once(findings, note);
   Program changed = program.copy();
   for (Node* node : all_nodes(*changed.graph)) {
-    if (!needs_safe_mask(node)) continue;
+    if (!has_mask(node)) continue;
     const torch::jit::WithInsertPoint before(node);
     node->replaceInput(3, insert_script(*changed.graph, safe_mask_script(node->input(3)), {node->input(3)}, node));
   }
@@ -39,13 +49,10 @@ Program with_safe_masks(const Program& program, const Device& device) {
 
 Findings find_unsafe_masks(const Program& program, const Device& device, const Stack& inputs) {
   Findings findings;
-  if (std::ranges::none_of(all_nodes(*program.graph), needs_safe_mask)) return findings;
+  if (!needs_safe_masks(program, device)) return findings;
   dry_run_on_cpu(program, device, inputs, [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    if (const auto fault = mps_rules::objection(node.schema(), stack, mps_rules::Effect::ClosesRows)) {
-      add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
-                          concat(op_name(node), " has given wrong numbers on MPS for ", *fault), where_of(node),
-                          op_name(node), "mpsrun run and fix avoid that. In Python, use a mask of bools, or -1e9."});
-    }
+    if (const auto row = has_mask(&node) ? closing_of_rows().objection(node.schema(), stack) : std::nullopt)
+      add_once(findings, hazard_finding({&closing_of_rows(), op_name(node), *row}, where_of(node)));
     kernel(stack);
   });
   return findings;

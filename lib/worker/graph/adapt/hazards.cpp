@@ -4,9 +4,10 @@
 
 #include "base/text.h"
 #include "data/tensor/nested.h"
-#include "device/mps_rules.h"
-#include "device/rule_table.h"
+#include "device/faults/findings.h"
+#include "graph/adapt/selector.h"
 #include "graph/adapt/support/policy.h"
+#include "graph/ir/operator_kinds.h"
 #include "graph/ir/source_lines.h"
 #include "graph/ir/whole_graph.h"
 #include "graph/runtime/intercept.h"
@@ -65,22 +66,33 @@ std::optional<Finding> find_call_of_fbgemm(const torch::jit::Module& module) {
   return std::nullopt;
 }
 
+bool is_huge(const at::Tensor& tensor) { return tensor.numel() >= int64_t{1} << 32; }
+
+// A fixed file spells a packed layer with aten::linear, and a weight that it has just widened.
+std::vector<mps_rules::MetFault> faults_of(const Node& node, const Stack& arguments) {
+  if (!is_packed_layer(node) || is_embedding(node)) return mps_rules::faults_on_any_mac(node.schema(), arguments);
+  const c10::OperatorHandle linear = c10::Dispatcher::singleton().findSchemaOrThrow("aten::linear", "");
+  return mps_rules::faults_on_any_mac(linear.schema(), {arguments[0], at::Tensor(), arguments[2]});
+}
+
 }  // namespace
 
-Findings find_hazards(const AdaptedModel& adapted, uint64_t seed) {
-  Findings findings;
+Hazards find_hazards(const AdaptedModel& adapted, uint64_t seed) {
+  Hazards found;
+  Findings& findings = found.without_workaround;
+  std::set<std::pair<const Node*, const mps_rules::Rule*>> seen;
   const auto watch = [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
-    const bool on_device = !std::ranges::all_of(tensors_in(stack), &at::Tensor::is_cpu);
+    const std::vector<at::Tensor> operands = tensors_in(stack);
+    const bool on_device = !std::ranges::all_of(operands, &at::Tensor::is_cpu);
     const std::string op = op_name(node);
-    if (const auto hazard = on_device ? mps_rules::known_hazard(node.schema(), stack) : std::nullopt) {
+    if (on_device && std::ranges::any_of(operands, is_huge)) {
       add_once(findings, {FindingKind::SilentHazard, Severity::Warning,
-                          concat(op, " has given wrong numbers on MPS for ", hazard->description), where_of(node), op,
-                          hazard->remedy});
+                          op + " has given wrong numbers on MPS for tensors of 2^32 elements or more", where_of(node),
+                          op, "Use a smaller batch."});
     }
-    if (const auto fault =
-            on_device ? mps_rules::objection(node.schema(), stack, mps_rules::Effect::Wrong) : std::nullopt)
-      add_once(findings, {FindingKind::SilentHazard, Severity::Warning, concat(op, " may be wrong: ", *fault),
-                          where_of(node), op, "Pass --cpu-op " + op + '.'});
+    for (const mps_rules::MetFault& fault : on_device ? faults_of(node, stack) : std::vector<mps_rules::MetFault>()) {
+      if (seen.emplace(&node, fault.rule).second) found.faults.push_back({fault, where_of(node), selector_for(node)});
+    }
     kernel(stack);
     if (!on_device || stack.empty() || !stack[0].isTensor()) return;
     if (const auto limit = mps_rules::result_limit(node.schema(), stack[0].toTensor())) {
@@ -90,6 +102,16 @@ Findings find_hazards(const AdaptedModel& adapted, uint64_t seed) {
     }
   };
   run_intercepted(adapted.placed.program, *adapted.device, adapted.inputs, seed, watch);
+  return found;
+}
+
+Findings Hazards::warnings() const {
+  Findings findings = without_workaround;
+  for (const FaultSite& site : faults) {
+    // Nearly every layer of a transformer has such a bias.
+    const bool is_everywhere = site.fault.rule->workaround == mps_rules::Workaround::SeparateBias;
+    add_once(findings, hazard_finding(site.fault, is_everywhere ? "" : site.where));
+  }
   return findings;
 }
 

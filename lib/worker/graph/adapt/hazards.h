@@ -1,12 +1,26 @@
 // Warnings of what may go wrong on a Mac although the model runs and matches here.
 #pragma once
 
+#include "device/mps_rules.h"
 #include "graph/adapt/adapted_model.h"
 
 namespace mpsrun {
 
+struct FaultSite {
+  mps_rules::MetFault fault;
+  std::string where;
+  std::string selector;
+};
+
+struct Hazards {
+  std::vector<FaultSite> faults;
+  Findings without_workaround;
+
+  Findings warnings() const;
+};
+
 // Runs the model once, for kernels that have been wrong on such arguments, or that need a newer macOS.
-Findings find_hazards(const AdaptedModel& adapted, uint64_t seed);
+Hazards find_hazards(const AdaptedModel& adapted, uint64_t seed);
 
 // These two leave out the operators that a `known` finding is about.
 

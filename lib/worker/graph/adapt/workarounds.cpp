@@ -5,6 +5,7 @@
 #include "graph/adapt/selector.h"
 #include "graph/ir/dead_code.h"
 #include "graph/ir/deferred_weights.h"
+#include "graph/ir/operator_kinds.h"
 #include "graph/ir/source_lines.h"
 #include "graph/runtime/intercept.h"
 
@@ -13,6 +14,11 @@ namespace {
 
 using torch::jit::WithInsertPoint;
 using Convert = std::function<Value*(Value*)>;
+
+constexpr const char* adding_optional_bias = R"(
+def call(product: Tensor, bias: Optional[Tensor]):
+    return product if bias is None else product + bias
+)";
 
 c10::Symbol narrowing_mark() { return c10::Symbol::attr("mpsrun_narrows"); }
 
@@ -92,6 +98,22 @@ std::vector<Node*> select(Graph& graph, const std::vector<std::string>& selector
 }
 
 }  // namespace
+
+void separate_biases(Graph& graph) {
+  constexpr size_t bias_input = 2;
+  for (Node* node : all_nodes(graph)) {
+    const bool is_linear = node->kind() == c10::aten::linear || (is_packed_layer(*node) && !is_embedding(*node));
+    if (!is_linear || node->schema().is_mutable() || node->input(bias_input)->mustBeNone()) continue;
+    Value* bias = node->input(bias_input);
+    const WithInsertPoint before(node);
+    node->replaceInput(bias_input, graph.insertConstant(c10::IValue()));
+    const WithInsertPoint after(node->next());
+    const torch::jit::use_list uses = node->output()->uses();
+    Value* sum = is_tensor(bias) ? graph.insert(c10::aten::add, {node->output(), bias}, {}, node->sourceRange())
+                                 : insert_script(graph, adding_optional_bias, {node->output(), bias}, node);
+    for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, sum);
+  }
+}
 
 bool narrows_after_float32(const Node& node) { return node.hasAttribute(narrowing_mark()); }
 

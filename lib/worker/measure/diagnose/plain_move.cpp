@@ -7,6 +7,8 @@
 
 #include "base/text.h"
 #include "data/tensor/nested.h"
+#include "device/faults/avoidance.h"
+#include "device/faults/findings.h"
 #include "graph/runtime/exceptions.h"
 
 namespace mpsrun {
@@ -30,6 +32,7 @@ torch::jit::Module moved_plainly(const torch::jit::Module& module, const Device&
 Leaves run_plain_move(const LoadedModel& model, torch::jit::Module module, const Stack& inputs, const Device& device,
                       Executor executor) {
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  const PlainKernels plain;
   module = moved_plainly(module, device);
   model.set_up(module);
   device.seed(model.options().seed);
@@ -37,26 +40,43 @@ Leaves run_plain_move(const LoadedModel& model, torch::jit::Module module, const
                     executor);
 }
 
-thread_local bool has_computed_on_device = false;
+// What the calls of a plain move show.
+struct Observations {
+  bool has_computed_on_device = false;
+  Findings hazards;
+};
 
-std::unique_ptr<at::ObserverContext> note_device_work(const at::RecordFunction& call) {
+Observations& observations() {
+  thread_local Observations seen;
+  return seen;
+}
+
+std::unique_ptr<at::ObserverContext> observe_call(const at::RecordFunction& call) {
   static const std::set<std::string_view> only_copy{
       "aten::to", "aten::_to_copy", "aten::copy_", "aten::_copy_from", "aten::detach", "aten::alias", "aten::type_as"};
   const auto is_on_device = [](const c10::IValue& argument) {
     return !std::ranges::all_of(tensors_in(argument), &at::Tensor::is_cpu);
   };
-  has_computed_on_device =
-      has_computed_on_device || (!only_copy.contains(call.name()) && std::ranges::any_of(call.inputs(), is_on_device));
+  if (std::ranges::none_of(call.inputs(), is_on_device)) return nullptr;
+  observations().has_computed_on_device |= !only_copy.contains(call.name());
+  const std::optional<c10::FunctionSchema> schema = call.operator_schema();
+  if (!schema) return nullptr;
+  const Stack arguments(call.inputs().begin(), call.inputs().end());
+  for (const mps_rules::MetFault& fault : mps_rules::faults_on_any_mac(*schema, arguments)) {
+    // find_hazards names the others with their lines, in the placed graph, which has none of these.
+    if (fault.rule->workaround == mps_rules::Workaround::Placement)
+      add_once(observations().hazards, hazard_finding(fault, ""));
+  }
   return nullptr;
 }
 
-bool computes_on_device(const std::function<void()>& work) {
-  has_computed_on_device = false;
+Observations observe(const std::function<void()>& work) {
+  observations() = {};
   const at::CallbackHandle watching = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(note_device_work).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+      at::RecordFunctionCallback(observe_call).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
   const auto stop = c10::make_scope_exit([&] { at::removeCallback(watching); });
   work();
-  return has_computed_on_device;
+  return observations();
 }
 
 // What a plain move meets where mpsrun made this repair, or could not. Nothing if it would not mind.
@@ -102,14 +122,14 @@ std::string describe_plain_move(const LoadedModel& model, const Device& device) 
 }
 
 std::optional<Problem> try_plain_move(const LoadedModel& model, const Stack& inputs, const Device& device,
-                                      const Findings& findings) {
+                                      Findings& findings) {
   const ModelSource& source = model.source();
   try {
     const torch::jit::Module module = source.load_for_plain_move(device.handle(), python_name_of(device));
-    const bool uses_device =
-        computes_on_device([&] { run_plain_move(model, module, inputs, device, source.executor()); });
+    const Observations seen = observe([&] { run_plain_move(model, module, inputs, device, source.executor()); });
+    if (device.follows_mps_rules()) add_new(findings, seen.hazards);
     const auto fixed = std::ranges::find(findings, FindingKind::BakedDevice, &Finding::kind);
-    if (!uses_device && fixed != findings.end())
+    if (!seen.has_computed_on_device && fixed != findings.end())
       return Problem{.message = "it runs, but wholly on the CPU, since the code has a fixed device",
                      .where = fixed->where};
   } catch (const Error& error) {

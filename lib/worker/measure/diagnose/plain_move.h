@@ -10,8 +10,9 @@ namespace mpsrun {
 std::string describe_plain_move(const LoadedModel& model, const Device& device);
 
 // Why it fails for the model's file, if it does, or if the `findings` of a run show that it only seems to work.
+// It adds the known faults that only such a move meets.
 std::optional<Problem> try_plain_move(const LoadedModel& model, const Stack& inputs, const Device& device,
-                                      const Findings& findings);
+                                      Findings& findings);
 
 // Why it would fail, where there are no inputs to try it with: whatever needed a repair is taken to break it.
 std::optional<Problem> foresee_plain_move(const Findings& findings);

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "data/tensor/dtype.h"
+#include "device/faults/avoidance.h"
 #include "device/mps_rules.h"
 #include "graph/ir/whole_graph.h"
 #include "graph/quantize/packed_layers.h"
@@ -96,12 +97,14 @@ Stack inputs_on(const Device& device, c10::ScalarType dtype, const std::string& 
 std::string known_hazard_in(const Program& program, const Device& device, c10::ScalarType dtype,
                             const std::string& layout) {
   if (!device.follows_mps_rules()) return {};
-  const Stack inputs = inputs_on(cpu_device(), dtype, layout);
   std::string found;
-  for (const Node* node : all_nodes(*program.graph)) {
-    const auto hazard = is_operator(*node) ? mps_rules::known_hazard_of_layout(node->schema(), inputs) : std::nullopt;
-    if (hazard) found = hazard->description;
-  }
+  const auto watch = [&](const Node& node, Stack& stack, torch::jit::Operation& kernel) {
+    for (const mps_rules::MetFault& fault : mps_rules::faults_on_any_mac(node.schema(), stack)) {
+      if (avoids(device, *fault.rule)) found = fault.circumstance;
+    }
+    kernel(stack);
+  };
+  Interpreter(intercepted(program, watch), device).call(inputs_on(device, dtype, layout));
   return found;
 }
 
@@ -144,8 +147,7 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
     ++test.refused;  // It is known to be wrong, and mpsrun avoids it.
   } else if (result.status != Status::Match) {
     const std::string hazard = known_hazard_in(program, device, dtype, variant.layout);
-    disagree(hazard.empty() ? "wrong" : "known",
-             hazard.empty() ? result.message : "check warns of this, for " + hazard);
+    disagree(hazard.empty() ? "wrong" : "known", hazard.empty() ? result.message : "mpsrun avoids this, for " + hazard);
   } else if (!foreseen.refusal.empty()) {
     disagree("accepted", "it is right, though by mpsrun's rules " + foreseen.refusal);
   } else {
@@ -156,6 +158,7 @@ void run_check(const Program& program, const Device& device, c10::ScalarType dty
 }  // namespace
 
 SelfTest run_self_test(const Device& device, SelfTest test, const std::function<void(const SelfTest&)>& before_check) {
+  const PlainKernels plain;
   int64_t position = 0;
   std::vector<const char*> expressions(check_expressions().begin(), check_expressions().end());
   std::ranges::copy(packed_expressions(), std::back_inserter(expressions));

@@ -76,7 +76,8 @@ FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, 
 }
 
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          const std::map<std::string, std::string>& extra_files, const Progress& progress) {
+                          bool separates_biases, const std::map<std::string, std::string>& extra_files,
+                          const Progress& progress) {
   progress.enter(Stage::Adapt);
   FixedFile file;
   const std::set<std::string> roaming = roaming_attributes(methods.programs);
@@ -85,6 +86,9 @@ FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods
   for (size_t i = 1; i < methods.programs.size(); ++i) {
     const AdaptedModel other = adapt_like(adapted, model, methods.programs[i], progress, file.findings);
     placed.push_back({methods.schemas[i], place_for_any_input(other, {}, roaming, file.findings)});
+  }
+  for (const PlacedMethod& method : placed) {
+    if (separates_biases) separate_biases(*method.placement.program.graph);
   }
   torch::jit::Module fixed = export_fixed_module(placed, adapted.program.self, *adapted.device, methods.names);
   // Only their shapes and dtypes are saved, so that the file can be run with no -i.

@@ -26,6 +26,7 @@ struct FixedFile {
 
 // `adapted` is the first method, after a run. The others get the same treatment, as far as their graphs alone show.
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          const std::map<std::string, std::string>& extra_files, const Progress& progress);
+                          bool separates_biases, const std::map<std::string, std::string>& extra_files,
+                          const Progress& progress);
 
 }  // namespace mpsrun

@@ -122,6 +122,12 @@ class Placer {
     return graph_.insert(c10::aten::to, {scalar, static_cast<int64_t>(at::kFloat)});
   }
 
+  // MPS has read the first element of the storage in place of such a number.
+  Value* at_start_of_storage(Value* scalar) {
+    const auto constant = constant_tensor(scalar);
+    return constant && constant->storage_offset() != 0 ? graph_.insertConstant(constant->clone()) : scalar;
+  }
+
   // The value on `target`, for use at the insert point.
   Value* bring(Value* value, Value* target) {
     if (operand_lists_.contains(value)) {
@@ -195,7 +201,10 @@ class Placer {
     for (const size_t i : operands) {
       Value* operand = inputs[i];
       if (site == RunsOn::WithAliasedInput && i == aliased) continue;
-      if (devices_of(operand) == may_be::host_scalar && mps_rules::takes_host_scalar(schema, i)) continue;
+      if (devices_of(operand) == may_be::host_scalar && mps_rules::takes_host_scalar(schema, i)) {
+        if (site != RunsOn::Host) node.replaceInput(i, at_start_of_storage(operand));
+        continue;
+      }
       if (site != RunsOn::Host && constraints_.narrow_scalars.contains({&node, i})) {
         operand = narrowed(operand);
         replaced_[operand] = may_be::on_host;

@@ -38,9 +38,8 @@ bool may_be_silently_wrong(const Node& node, const torch::jit::Module& self) {
   const auto is_sign = [&](const Value* input) {
     const c10::IValue known = static_value(input, self).value_or(c10::IValue());
     const bool pads_depth = known.isIntList() && known.toIntList().size() >= 6;
-    const auto is_long = [](int64_t size) { return size > mps_rules::longest_safe_sum; };
     return pads_depth || (known.isTensor() && node.kind() == c10::aten::linear && known.toTensor().dim() == 2 &&
-                          is_long(known.toTensor().size(-1)));
+                          mps_rules::is_unsafe_length_of_sum(known.toTensor().size(-1)));
   };
   return std::ranges::any_of(node.inputs(), is_sign);
 }
