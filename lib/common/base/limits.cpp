@@ -16,13 +16,14 @@ struct Rule {
   uint64_t value;
 };
 
-constexpr std::array<Rule, 6> defaults{
+constexpr std::array<Rule, 7> defaults{
     {{"tensor-bytes", "bytes in one tensor or input file", uint64_t{16} << 30U},
      {"image-pixels", "pixels in one image", 250'000'000},
      {"archive-growth", "bytes more when the archive is unpacked", uint64_t{4} << 30U},
      {"nesting", "levels of nesting", 200},
      {"line-bytes", "bytes in one line or text", uint64_t{256} << 20U},
-     {"memory-growth", "bytes more than after the first item", uint64_t{2} << 30U}}};
+     {"memory-growth", "bytes more than after the first item", uint64_t{2} << 30U},
+     {"gpu-memory", "bytes of weights on a GPU", 0}}};
 
 // What reads a nested value calls itself for each level, and macOS gives a thread half a megabyte of stack.
 constexpr int64_t deepest_safe_nesting = 500;

@@ -7,13 +7,14 @@
 
 namespace mpsrun {
 
-enum class Limit : uint8_t { TensorBytes, ImagePixels, ArchiveGrowth, Nesting, LineBytes, MemoryGrowth };
+enum class Limit : uint8_t { TensorBytes, ImagePixels, ArchiveGrowth, Nesting, LineBytes, MemoryGrowth, GpuMemory };
 
 using LimitFlags = std::map<std::string, int64_t>;
 
 // For the whole process, before it starts threads. The others get their defaults. Throws BadInput for an unknown name.
 void set_limits(const LimitFlags& flags);
 
+// GpuMemory is 0 unless it is given, since the device knows its own.
 uint64_t limit(Limit which);
 
 // Throws BadInput, naming the limit and the flag that moves it.

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <climits>
+#include <mutex>
 
 #include "base/text.h"
 #include "device/host.h"
@@ -22,9 +23,16 @@ const lowering::Library& load_library() {
   void* entry = module == nullptr ? nullptr : dlsym(module, lowering::entry_point);
   if (entry == nullptr) {
     throw Error(ExitCode::DeviceUnusable, concat("this build of mpsrun cannot load MLX: ", dlerror()),
-                "scripts/build installs MLX and builds for it.");
+                "Install mpsrun again, with its dependencies. In a checkout, run scripts/build.");
   }
-  return *reinterpret_cast<const lowering::Library* (*)()>(entry)();
+  const lowering::Library& library = *reinterpret_cast<const lowering::Library* (*)()>(entry)();
+  // Its C++ interface is not stable.
+  if (library.version() != library.version_built_for()) {
+    throw Error(ExitCode::DeviceUnusable,
+                concat("mpsrun was built for MLX ", library.version_built_for(), ", and finds ", library.version()),
+                "Install that version again, or give mpsrun an environment of its own, as uv tool does.");
+  }
+  return library;
 }
 
 MlxTarget target_on(const Device& hardware) {
@@ -36,6 +44,8 @@ MlxTarget target_on(const Device& hardware) {
         ExitCode::DeviceUnusable, concat("the installed MLX cannot compute on ", hardware.handle().str()),
         library.gpu().empty() ? "It finds no GPU. --device cpu runs it on the CPU." : "It takes only the first GPU.");
   }
+  static std::once_flag once;  // The limits must not move while work is queued.
+  if (is_gpu) std::call_once(once, [&] { library.set_up_gpu_memory(); });
   return {&library,
           {.is_gpu = is_gpu, .is_emulated = is_emulated, .convolves_in_tf32 = hardware.uses_tf32("conv")},
           is_emulated};

@@ -9,6 +9,7 @@
 #include "graph/adapt/freeze.h"
 #include "graph/adapt/packed_kernels.h"
 #include "graph/adapt/placement/left_behind.h"
+#include "graph/adapt/room.h"
 #include "graph/adapt/support/probe.h"
 #include "graph/adapt/support/static_check.h"
 #include "graph/adapt/workarounds.h"
@@ -45,13 +46,14 @@ class Adapter {
     for (const DtypeCast& decided : options_.casts) cast(decided);
     cast_to_requested_dtype();
     adapted_.program = with_packed_kernels(adapted_.program, device_, adapted_.findings);
-    adapted_.program = with_safe_masks(adapted_.program, device_);
+    adapted_.program = with_safe_masks(adapted_.program, device_, adapted_.findings);
     adapted_.program = with_workarounds(adapted_.program, inputs_, device_, options_.workarounds, adapted_.findings);
     if (inputs_ == nullptr) {
       adapted_.inputs = assumed_inputs(adapted_.program);
       constrain_by(check_support_statically(adapted_.program, adapted_.inputs, device_));
       return;
     }
+    require_room_for_weights(adapted_.program, device_);
     if (as_foreign(device_) != nullptr) {
       call_on_foreign_device();
       return;

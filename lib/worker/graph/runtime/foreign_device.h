@@ -27,6 +27,7 @@ class ForeignDevice : public Device {
 
   bool is_cpu() const override { return false; }
   const Device& with_libtorch() const override { return *hardware_; }
+  std::optional<int64_t> memory_limit() const override { return hardware_->memory_limit(); }
 
   // For inputs of any shape.
   virtual std::shared_ptr<Interpreter> load(const Program& program, FallbackJudge judge, Bundling bundling) const = 0;

@@ -30,6 +30,11 @@ class MlxLibrary : public Library {
 
   std::string version() const override { return mx::version(); }
 
+  std::string version_built_for() const override {
+    using std::to_string;
+    return to_string(MLX_VERSION_MAJOR) + '.' + to_string(MLX_VERSION_MINOR) + '.' + to_string(MLX_VERSION_PATCH);
+  }
+
   std::string gpu() const override {
     if (!mx::is_available(mx::Device::gpu)) return {};
     return mx::metal::is_available() ? "mps" : "cuda";
@@ -72,6 +77,16 @@ class MlxLibrary : public Library {
     use(target);
     if (std::exchange(has_unfinished_work(), false)) mx::synchronize();
     return first_pending_violation();
+  }
+
+  void set_up_gpu_memory() const override {
+    const bool is_metal = mx::metal::is_available();
+    const size_t usable = std::get<size_t>(
+        mx::device_info(mx::Device::gpu).at(is_metal ? "max_recommended_working_set_size" : "total_memory"));
+    // It reuses a buffer only for nearly the same size, so inputs of many sizes would fill the GPU.
+    mx::set_cache_limit(usable / 8);
+    // The limit starts at 0, and macOS then pages out a large model's weights between two steps.
+    mx::set_wired_limit(usable);
   }
 
   void empty_caches() const override { mx::clear_cache(); }

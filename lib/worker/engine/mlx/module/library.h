@@ -109,6 +109,7 @@ class Library {
   virtual ~Library() = default;
 
   virtual std::string version() const = 0;
+  virtual std::string version_built_for() const = 0;
 
   // As --device names it: "mps" or "cuda". Empty if this build of MLX finds no GPU.
   virtual std::string gpu() const = 0;
@@ -129,6 +130,9 @@ class Library {
 
   // Waits for every function that has run. Gives the first violation that none of them has reported.
   virtual std::optional<Violation> synchronize(Target target) const = 0;
+
+  // Bounds the buffers that MLX keeps for later arrays, and lets Metal keep those in use resident.
+  virtual void set_up_gpu_memory() const = 0;
 
   // Frees the memory that MLX keeps for later arrays.
   virtual void empty_caches() const = 0;

@@ -1,0 +1,38 @@
+"""A model that is too large for the GPU is refused before it gets there."""
+
+import re
+
+import pytest
+import torch
+from building import exported
+from harness import run
+from torch import nn
+
+MEGABYTE = 2**20
+
+
+@pytest.fixture
+def model(save):
+    """4 MiB in float32, of which one layer is called twice."""
+    layers = [nn.Linear(512, 512, bias=False) for _ in range(4)]
+    return save(exported(nn.Sequential(*layers, layers[0]), torch.randn(1, 512)))
+
+
+def limited_to(megabytes):
+    return ["--limit", f"gpu-memory={int(megabytes * MEGABYTE)}"]
+
+
+@pytest.mark.parametrize("engine", ["libtorch", "mlx"])
+@pytest.mark.parametrize(
+    ("megabytes", "flag"), [(3.9, "--dtype float16"), (2, "--quantize int8"), (1, "--quantize int4")]
+)
+def test_the_hint_names_the_mildest_flag_that_makes_it_fit(model, engine, megabytes, flag):
+    flags = ["--once", "--engine", engine, *limited_to(megabytes)]
+    assert re.search(r"With (\S+ \S+)", run(model, *flags, code=5).complaint)[1] == flag
+    run(model, *flags, *flag.split())
+
+
+def test_what_fits_runs_and_the_cpu_has_no_limit(model):
+    run(model, "--once", *limited_to(4))
+    assert "--device cpu" in run(model, "--once", *limited_to(0.5), code=5).complaint
+    run(model, "--once", *limited_to(0.5), device="cpu")
