@@ -20,24 +20,34 @@ constexpr double device_ms_per_element = 1e-5;
 double elapsed_ms = 0;
 int depth = 0;
 
+const std::string& machine() {
+  static const char* const variable = std::getenv("MPSRUN_TEST_MACHINE");
+  static const std::string name = variable != nullptr ? variable : "";
+  return name;
+}
+
 // "drift" makes the machine slower as time passes, and "noise" makes it three times as slow now and then.
 double slowdown() {
-  static const char* const variable = std::getenv("MPSRUN_TEST_MACHINE");
-  static const std::string machine = variable != nullptr ? variable : "";
-  if (machine == "drift") return 1 + elapsed_ms / 1000;
-  return machine == "noise" && static_cast<int>(elapsed_ms / 400) % 2 == 1 ? 3 : 1;
+  if (machine() == "drift") return 1 + elapsed_ms / 1000;
+  return machine() == "noise" && static_cast<int>(elapsed_ms / 400) % 2 == 1 ? 3 : 1;
 }
 
 std::unique_ptr<at::ObserverContext> charge(const at::RecordFunction& call) {
   if (depth++ > 0) return nullptr;
   bool on_device = false;
+  bool is_on_mlx = false;
   double elements = 0;
   for (const c10::IValue& argument : call.inputs()) {
     const std::vector<at::Tensor> tensors = tensors_in(argument);
     on_device = on_device || (argument.isDevice() && !argument.toDevice().is_cpu()) ||
                 !std::ranges::all_of(tensors, &at::Tensor::is_cpu);
+    is_on_mlx = is_on_mlx || std::ranges::any_of(tensors, &at::Tensor::is_meta);
     for (const at::Tensor& tensor : tensors) elements += static_cast<double>(tensor.numel());
   }
+  // MLX's own work is not seen here. So "slow mlx" makes libtorch's free, and the clock then runs only for MLX's
+  // tensors.
+  if (machine() == "slow libtorch" && is_on_mlx) return nullptr;
+  if (machine() == "slow mlx" && !is_on_mlx) return nullptr;
   elapsed_ms += slowdown() * (on_device ? device_ms_per_operator + elements * device_ms_per_element
                                         : cpu_ms_per_operator + elements * cpu_ms_per_element);
   return nullptr;

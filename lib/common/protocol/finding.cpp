@@ -10,6 +10,7 @@ namespace {
 const std::map<FindingKind, std::string_view>& names() {
   static const std::map<FindingKind, std::string_view> all{
       {FindingKind::DeviceChosen, "device_chosen"},
+      {FindingKind::EngineChosen, "engine_chosen"},
       {FindingKind::SavedOnGpu, "saved_on_gpu"},
       {FindingKind::NoChecksums, "no_checksums"},
       {FindingKind::LibraryLoaded, "library_loaded"},

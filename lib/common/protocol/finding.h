@@ -14,6 +14,7 @@ namespace mpsrun {
 // docs/report.md says what each means.
 enum class FindingKind : uint8_t {
   DeviceChosen,
+  EngineChosen,
   SavedOnGpu,
   NoChecksums,
   LibraryLoaded,

@@ -3,7 +3,6 @@
 #include "base/fingerprint.h"
 #include "base/text.h"
 #include "commands/quantize/savings.h"
-#include "commands/run/race.h"
 #include "device/mps_rules.h"
 #include "engine/mlx/device.h"
 #include "generation/language_model.h"
@@ -32,10 +31,7 @@ OpenedModel open_program_for(const Job& job, const Progress& progress) {
 
 std::unique_ptr<Device> open_device_of(const std::string& name, const Job& job, Context& context) {
   context.enter(Stage::Probe);
-  if (!job.macos.empty()) {
-    const std::vector<std::string> parts = split(job.macos + ".0", '.');
-    mps_rules::set_macos_version({std::stoi(parts[0]), std::stoi(parts[1])});
-  }
+  mps_rules::set_target_macos(job.macos.empty() ? std::nullopt : std::optional(mps_rules::parse_version(job.macos)));
   return open_device(name, context.report.findings);
 }
 
@@ -49,12 +45,6 @@ std::unique_ptr<Device> open_reported_device(const std::string& name, const Job&
   device = with_engine_of(job, std::move(device));
   context.report.engine = device->engine();
   return device;
-}
-
-std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job) {
-  const TuningOptions settings = tuning_options(job);
-  const bool searches = settings.level == Optimization::Tune && settings.tune_seconds > 0;
-  return searches && job.engine.empty() ? open_rival(device) : nullptr;
 }
 
 LoadedModel load_model(const Job& job, Context& context) {

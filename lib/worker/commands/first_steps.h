@@ -13,9 +13,6 @@ std::unique_ptr<Device> open_reported_device(const std::string& name, const Job&
 std::unique_ptr<Device> open_device_of(const std::string& name, const Job& job, Context& context);
 std::unique_ptr<Device> with_engine_of(const Job& job, std::unique_ptr<Device> device);
 
-// Null unless --optimize tune is free to choose the engine, and has MLX to choose.
-std::unique_ptr<Device> open_rival_if_tuning(const std::shared_ptr<const Device>& device, const Job& job);
-
 LoadedModel load_model(const Job& job, Context& context);
 
 // Binds the inputs and runs the reference, taking the first candidate that the CPU accepts. Under `once` the CPU runs

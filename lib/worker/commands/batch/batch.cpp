@@ -1,3 +1,4 @@
+#include "commands/batch/engine_choice.h"
 #include "commands/batch/item_threads.h"
 #include "commands/batch/joining.h"
 #include "commands/batch/later_calls.h"
@@ -8,6 +9,7 @@
 #include "commands/generate/commands.h"
 #include "commands/quantize/output_cost.h"
 #include "commands/quantize/savings.h"
+#include "commands/race.h"
 
 namespace mpsrun {
 namespace {
@@ -35,7 +37,7 @@ void batch_model(const Job& job, Context& context) {
   if (job.batch.size > 1 && (job.batch.carry_state || job.batch.chunk))
     throw Error(ExitCode::BadInput,
                 "--carry-state and --chunk run one call after another, so they take no --batch-size");
-  const SharedDevice device = open_reported_device(job.device, job, context);
+  SharedDevice device = open_reported_device(job.device, job, context);
   LoadedModel model = load_model(job, context);
   if (generates_text(model, job.answer.task)) {
     batch_generation(job, device, model, context);
@@ -49,18 +51,26 @@ void batch_model(const Job& job, Context& context) {
   if (!fitted.batch.carry_state && !fitted.batch.chunk) context.add(binder.try_padding(model, reference));
   const ResultEncoder encoder(model, fitted, context);
   context.add(encoder.findings());
-  ItemRunner runner(model, reference, freeze_reported(model, std::nullopt, *device, fitted, context).program, *device,
-                    fitted, context);
-  GroupRunner groups(runner, fitted.batch.size, report.findings);
+  const Program frozen = freeze_reported(model, std::nullopt, *device, fitted, context).program;
   const auto cost = has_cost_to_report(context) ? std::make_unique<OutputCost>(model, job, context) : nullptr;
   context.enter(Stage::Items);
 
   ItemThreads threads(binder, encoder, fitted.batch.size, context);
-  MemoryWatch memory(*device);
   WaitingItems waiting([&] { return threads.next(); });
-  while (true) {
-    std::vector<BoundItem> group = waiting.take_group(groups.size());
-    if (group.empty()) break;
+  std::vector<BoundItem> group = waiting.take_group(fitted.batch.size);
+  if (races_engines(job, *device)) {
+    const auto is_bad = [](const BoundItem& item) { return item.error.has_value(); };
+    for (; !group.empty() && std::ranges::all_of(group, is_bad); group = waiting.take_group(fitted.batch.size)) {
+      for (BoundItem& item : group) threads.answer(std::move(item));
+    }
+    if (!group.empty()) device = faster_engine_for(group, device, model, frozen, fitted, context);
+    report.engine = device->engine();
+    context.enter(Stage::Items);
+  }
+  ItemRunner runner(model, reference, frozen, *device, fitted, context);
+  GroupRunner groups(runner, fitted.batch.size, report.findings);
+  MemoryWatch memory(*device);
+  for (; !group.empty(); group = waiting.take_group(groups.size())) {
     if (!report.inputs && !group.front().error) report.inputs = group.front().arguments.info;
     groups.run(group);
     run_further_texts(group, binder, groups);

@@ -41,7 +41,7 @@ void batch_generation(const Job& job, const SharedDevice& device, LoadedModel& m
     context.report.findings.push_back(
         {FindingKind::GroupRejected, Severity::Note, "prompts are answered one at a time, whatever --batch-size says"});
   }
-  const std::unique_ptr<Generator> generator = setup.make_generator(device, setup.backend_options(), setup.rules());
+  const std::unique_ptr<Generator> generator = setup.make_fastest_generator(device, setup.rules());
   context.enter(Stage::Items);
   int64_t count = 0;
   bool has_differed = false;

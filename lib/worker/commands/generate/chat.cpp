@@ -26,7 +26,7 @@ void chat_with_model(const Job& job, Context& context) {
     throw Error(ExitCode::BadInput, job.model + " has no chat template",
                 "mpsrun run --text lets it go on from a text.");
   setup.model().ids_of_conversation({{Role::User, "Hello"}}, job.generation);
-  const std::unique_ptr<Generator> generator = setup.make_generator(device, setup.backend_options(), setup.rules());
+  const std::unique_ptr<Generator> generator = setup.make_fastest_generator(device, setup.rules());
 
   GenerationRequest request{.seed = job.seed,
                             .checks = job.once ? TokenChecks::None : TokenChecks::FirstTokens,

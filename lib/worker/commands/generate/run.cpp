@@ -81,7 +81,7 @@ void run_generation(const Job& job, const std::optional<Expected>& expected, con
   }
   report.generation = {.prompt_tokens = std::ssize(prompt.text_ids())};
   std::unique_ptr<Generator> generator =
-      setup.make_generator(device, setup.backend_options(), setup.has_prompt() ? setup.rules() : setup.short_rules());
+      setup.make_fastest_generator(device, setup.has_prompt() ? setup.rules() : setup.short_rules());
   const Generated generated = setup.generate_reported(
       *generator, {.prompt = prompt,
                    .seed = job.seed,

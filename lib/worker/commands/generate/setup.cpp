@@ -4,9 +4,11 @@
 #include "base/text.h"
 #include "base/wording.h"
 #include "commands/first_steps.h"
+#include "commands/generate/engine_choice.h"
 #include "commands/quantize/output_cost.h"
 #include "commands/quantize/samples.h"
 #include "commands/quantize/savings.h"
+#include "commands/race.h"
 #include "generation/whisper/transcription.h"
 #include "protocol/codec.h"
 
@@ -161,6 +163,18 @@ std::unique_ptr<Generator> GenerationSetup::make_generator(const SharedDevice& d
   std::optional<Timings>& timings = context_.report.timings;
   if (timings && !timings->move_ms && device->is_timed()) timings->move_ms = now_milliseconds() - start_ms;
   return generator;
+}
+
+std::unique_ptr<Generator> GenerationSetup::make_fastest_generator(const SharedDevice& device,
+                                                                   const GenerationRules& rules) {
+  BackendOptions options = backend_options();
+  if (races_engines(job_, *device) && device->needs_placement()) {
+    const auto inputs = context_.report.inputs;
+    const Prompt prompt = first_prompt_of_flags();
+    context_.report.inputs = inputs;
+    options.chooses_engine = !is_libtorch_faster(*this, device, prompt, context_);
+  }
+  return make_generator(device, options, rules);
 }
 
 Generated GenerationSetup::generate(Generator& generator, const GenerationRequest& request) const {

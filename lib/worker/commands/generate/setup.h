@@ -42,6 +42,9 @@ class GenerationSetup {
   std::unique_ptr<Generator> make_generator(const SharedDevice& device, const BackendOptions& options,
                                             const GenerationRules& rules);
 
+  // With the job's own options, and under --optimize tune with the faster engine.
+  std::unique_ptr<Generator> make_fastest_generator(const SharedDevice& device, const GenerationRules& rules);
+
   // An answer, or the transcript of a whole recording.
   Generated generate(Generator& generator, const GenerationRequest& request) const;
 

@@ -6,10 +6,10 @@
 #include "commands/first_steps.h"
 #include "commands/generate/commands.h"
 #include "commands/quantize/output_cost.h"
+#include "commands/race.h"
 #include "commands/run/expectation.h"
 #include "commands/run/further_calls.h"
 #include "commands/run/python_sample.h"
-#include "commands/run/race.h"
 #include "commands/run/speed.h"
 #include "device/host.h"
 #include "measure/diagnose/plain_move.h"
@@ -112,7 +112,16 @@ CheckedRun fastest_run(CheckedRun run, const Device* rival, LoadedModel& model, 
   run = with_plan(std::move(run), call, job.seed, context);
   std::optional<PlanInfo> plan = run.session->take_plan_info();
   if (plan && rival != nullptr) {
-    if (auto winner = race(run, *rival, model, call, session_options(job), *plan, context)) run = std::move(*winner);
+    Race result = race(run, *rival, model, call, session_options(job), context);
+    plan->candidates.push_back(result.rival);
+    if (result.winner) {
+      run = std::move(*result.winner);
+      PlanInfo own = run.session->take_plan_info().value_or(PlanInfo());
+      own.candidates = plan->candidates;
+      own.seconds += plan->seconds;
+      own.flags = {"--engine", rival->engine().name};
+      plan = own;
+    }
   }
   context.report.optimization = plan;
   context.report.engine = run.runner().device().engine();
@@ -147,7 +156,7 @@ void run_model(const Job& job, Context& context) {
   keeping_findings(run.findings, [&] { require_known_outputs(job.comparison, run.outputs); });
   if (!job.once && !job.without_plans) {
     context.enter(Stage::Plan, run.findings);
-    rival = open_rival_if_tuning(device, job);
+    rival = open_rival(job, device);
     context.enter(stage_of_work_on(*device), run.findings);
   }
   if (!job.once) run = fastest_run(std::move(run), rival.get(), model, call, job, context);
