@@ -31,7 +31,7 @@ class LibtorchEngine : public Engine {
     // In float32, CUDA computes grouped heads operator by operator.
     options.has_grouped_attention = !device_.handle().is_cuda();
     // MPS has a kernel for the whole layer, and none for a cell.
-    options.prefers_recurrent_cells = !device_.follows_mps_rules();
+    options.prefers_recurrent_cells = !portable_ && !device_.follows_mps_rules();
     return options;
   }
 
