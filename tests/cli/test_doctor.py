@@ -63,17 +63,28 @@ def test_the_saved_report_has_whole_models_and_no_personal_path():
     home = Path("home of someone").absolute()
     variables = {"HOME": str(home), "TMPDIR": str(home), "PYTORCH_MPS_TRACE_SIGNPOSTS": str(home / "trace")}
     home.mkdir()
-    mpsrun("doctor", "--self-test", "-d", "mps-emulated", env=variables)
+    # A CUDA driver would keep its cache there.
+    mpsrun(
+        "doctor",
+        "--self-test",
+        "-d",
+        "mps-emulated",
+        env=variables | {"CUDA_CACHE_PATH": str(Path("cache").absolute())},
+    )
     text = Path("mpsrun-self-test.json").read_text()
-    models = json.loads(text)["doctor"]["devices"][0]["self_test"]["models"]
-    assert [model["family"] for model in models if model["cpu_ms"] > 0 and "device_ms" not in model] == [
-        "audio",
-        "convolutional",
-        "fallback",
-        "recurrent",
-        "stateful",
-        "transformer",
-    ]
+    doctor = json.loads(text)["doctor"]
+    for engine in (doctor["devices"][0], doctor["mlx"]):
+        models = engine["self_test"]["models"]
+        assert [model["family"] for model in models if model["steps"] and "device_ms" not in model] == [
+            "audio",
+            "convolutional",
+            "fallback",
+            "recurrent",
+            "stateful",
+            "transformer",
+            "decoder",
+        ]
+        assert all(model["cpu_ms"] > 0 for model in models[:-1])
     assert "~/trace" in text
     assert "someone" not in text
     assert not any(home.iterdir())
@@ -84,3 +95,11 @@ def test_a_kernel_that_only_a_plan_calls_is_tested():
         "mps-emulated", "aten::_fused_rms_norm=corrupt,aten::rms_norm=corrupt,aten::addcmul=corrupt", code=1
     )
     assert "the transformer model" in [entry["check"] for entry in found["disagreements"]]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "how"), [("index_copy", "with a cache that grows"), ("_weight_int8pack_mm", "with weights in int8")]
+)
+def test_the_self_test_generates(kernel, how):
+    found = self_test("mps-emulated", f"aten::{kernel}=corrupt", code=1)["disagreements"]
+    assert how in [entry["layout"] for entry in found if entry["check"] == "the decoder model"]

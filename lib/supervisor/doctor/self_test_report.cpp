@@ -50,40 +50,92 @@ std::optional<std::string> trouble_in(const Report& report) {
   return std::nullopt;
 }
 
-void check_family(const std::filesystem::path& items, Job job, const LogSink& log, SelfTest& test,
-                  std::vector<ModelCheck>& checks) {
-  const auto count = [&](const char* how, const Report& report) {
-    ++test.checks;
+// Runs the models in one folder on one engine, and adds that to a self-test.
+class ModelChecker {
+ public:
+  ModelChecker(std::filesystem::path folder, Job job, const LogSink& log, SelfTest& test)
+      : folder_(std::move(folder)), job_(std::move(job)), log_(log), test_(test), models_(test.models.emplace()) {}
+
+  void check_all() {
+    for (const auto& entry :
+         std::set<std::filesystem::directory_entry>(std::filesystem::directory_iterator(folder_), {})) {
+      if (entry.is_directory() && received_stop_signal() == 0) check_family(entry.path().filename().string());
+    }
+    check_decoder("", "");
+    check_decoder("float16", "");
+    check_decoder("", "int8");
+    check_decoder("float16", "int4");
+  }
+
+ private:
+  Job run_of(const std::string& family) const {
+    Job job = job_;
+    job.command = Command::Run;
+    job.model = (folder_ / family).string() + ".pt";
+    return job;
+  }
+
+  void count(const std::string& family, const std::string& dtype, const std::string& how, const Report& report) {
+    ++test_.checks;
     const std::optional<std::string> trouble = trouble_in(report);
-    if (!trouble) ++test.agreed;
+    if (!trouble) ++test_.agreed;
     if (trouble)
-      test.disagreements.push_back({"wrong", concat("the ", items.filename().string(), " model"), "float32", how,
-                                    replace_all(*trouble, items.parent_path().string() + '/', "")});
-  };
-  job.model = items.string() + ".pt";
-  job.command = Command::Run;
-  job.inputs = {(items / "0.npy").string()};
-  job.timing = {.warmup = 3, .iterations = 20};
-  const Report alone = supervise(job, log);
-  count("through a plan", alone);
-  const Timings timings = alone.timings.value_or(Timings());
-  const auto median_of = [](const std::optional<Latency>& latency) {
-    return latency ? std::optional(latency->median_ms) : std::nullopt;
-  };
-  checks.push_back({items.filename().string(), alone.optimization.value_or(PlanInfo()).steps, median_of(timings.device),
-                    median_of(timings.cpu)});
+      test_.disagreements.push_back({"wrong", concat("the ", family, " model"), dtype.empty() ? "float32" : dtype, how,
+                                     replace_all(*trouble, folder_.string() + '/', "")});
+  }
 
-  job.command = Command::Batch;
-  job.inputs.clear();
-  job.batch.size = group_size;
-  job.batch.check_every = 1;
-  BatchRequest request;
-  request.sources = {items.string()};
-  request.lines_in_report = true;
-  count("in groups", supervise_batch(job, request, log));
-}
+  void note_speed(const std::string& family, const Report& report) {
+    const Timings timings = report.timings.value_or(Timings());
+    const auto median_of = [](const std::optional<Latency>& latency) {
+      return latency ? std::optional(latency->median_ms) : std::nullopt;
+    };
+    models_.push_back(
+        {family, report.optimization.value_or(PlanInfo()).steps, median_of(timings.device), median_of(timings.cpu)});
+  }
 
-void check_models(const DeviceHealth& device, SelfTest& test, Job job, const LogSink& log) {
+  void check_family(const std::string& family) {
+    Job job = run_of(family);
+    job.inputs = {(folder_ / family / "0.npy").string()};
+    job.timing = {.warmup = 3, .iterations = 20};
+    const Report alone = supervise(job, log_);
+    count(family, "", "through a plan", alone);
+    note_speed(family, alone);
+
+    job.command = Command::Batch;
+    job.inputs.clear();
+    job.batch.size = group_size;
+    job.batch.check_every = 1;
+    BatchRequest request;
+    request.sources = {(folder_ / family).string()};
+    request.lines_in_report = true;
+    count(family, "", "in groups", supervise_batch(job, request, log_));
+  }
+
+  // A cache starts with 256 places, so it grows among the first tokens, which are checked.
+  void check_decoder(const std::string& dtype, const std::string& quantize) {
+    constexpr size_t prompt_tokens = 252;
+    if (received_stop_signal() != 0) return;
+    std::string prompt;
+    while (prompt.size() < prompt_tokens) prompt += "Sphinx_of_black_quartz_judge_my_vow_";
+    Job job = run_of("decoder");
+    std::tie(job.dtype, job.quantize) = std::tie(dtype, quantize);
+    job.text.texts = {prompt};
+    job.generation.max_new_tokens = 16;
+    job.untimed = !dtype.empty() || !quantize.empty();
+    const Report report = supervise(job, log_);
+    count("decoder", dtype, quantize.empty() ? "with a cache that grows" : "with weights in " + quantize, report);
+    if (!job.untimed) note_speed("decoder", report);
+  }
+
+  std::filesystem::path folder_;
+  Job job_;
+  const LogSink& log_;
+  SelfTest& test_;
+  std::vector<ModelCheck>& models_;
+};
+
+void check_models(DeviceHealth& device, const std::string& engine, Job job, const LogSink& log) {
+  if (!device.self_test) return;
   const ScratchFolder folder;
   job.self_test.reset();
   job.output.clear();
@@ -93,12 +145,8 @@ void check_models(const DeviceHealth& device, SelfTest& test, Job job, const Log
   const Report written = supervise(writing, log);
   if (written.error) throw Error(written.exit_code, *written.error);
   if (job.device == "auto") job.device = device.type;
-  std::vector<ModelCheck> checks;
-  for (const auto& entry :
-       std::set<std::filesystem::directory_entry>(std::filesystem::directory_iterator(folder.path()), {})) {
-    if (entry.is_directory() && received_stop_signal() == 0) check_family(entry.path(), job, log, test, checks);
-  }
-  test.models = checks;
+  job.engine = engine;
+  ModelChecker(folder.path(), job, log, *device.self_test).check_all();
 }
 
 // A refusal costs a fallback, and no wrong answer.
@@ -125,12 +173,12 @@ std::string without_home(const std::string& text) {
 Report finish_self_test(Report report, const Job& job, const LogSink& log) {
   if (!report.doctor || report.doctor->devices.empty() || received_stop_signal() != 0) return report;
   DeviceHealth& device = report.doctor->devices.front();
-  if (device.self_test) {
-    check_models(device, *device.self_test, job, log);
-    judge(device.type, *device.self_test, report);
+  check_models(device, "libtorch", job, log);
+  if (device.self_test) judge(device.type, *device.self_test, report);
+  if (std::optional<DeviceHealth>& mlx = report.doctor->mlx) {
+    check_models(*mlx, "mlx", job, log);
+    if (mlx->self_test) judge(device_label(mlx->type, "mlx"), *mlx->self_test, report);
   }
-  if (const auto& mlx = report.doctor->mlx; mlx && mlx->self_test)
-    judge(device_label(mlx->type, "mlx"), *mlx->self_test, report);
   if (received_stop_signal() != 0) report.fail(explain_signal({.stage = Stage::Device}, received_stop_signal()));
   const std::string path = job.output.empty() ? usual_file : job.output;
   std::error_code absent;

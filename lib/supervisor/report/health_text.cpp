@@ -18,6 +18,11 @@ Page::Row device_row(const DeviceHealth& device) {
                   join(device.dtypes, " "))}};
 }
 
+Page::Row probes_row(const std::vector<FaultProbe>& probes) {
+  const auto shown = std::ranges::count_if(probes, &FaultProbe::shows_fault);
+  return {{""}, {""}, {concat("has ", shown, " of ", count_of(probes.size(), "known fault")), Style::Dim}};
+}
+
 // One row for each check and kind, unless all are asked for.
 Rows self_test_rows(const DeviceHealth& device, const SelfTest& test, bool complete) {
   Rows rows{{{concat("on ", device.type, ", ", test.agreed, " checks agree with the CPU, ", test.refused,
@@ -45,9 +50,9 @@ Rows mlx_rows(const DeviceHealth& mlx, bool complete) {
   return rows;
 }
 
-Rows model_rows(const std::vector<ModelCheck>& models) {
+Rows model_rows(const SelfTest& test) {
   Rows rows;
-  for (const ModelCheck& model : models) {
+  for (const ModelCheck& model : test.models.value_or(std::vector<ModelCheck>())) {
     rows.push_back({{model.family},
                     {model.device_ms ? format_time(*model.device_ms) : "not timed"},
                     {model.cpu_ms ? "CPU " + format_time(*model.cpu_ms) : ""},
@@ -70,13 +75,17 @@ void add_health_sections(Page& page, const Report& report, bool complete) {
   page.section({"Variables", Style::Bold},
                variables.empty() ? Rows{{{"none of MPS's or Metal's is set", Style::Dim}}} : variables);
   Rows devices;
-  for (const DeviceHealth& device : health.devices) devices.push_back(device_row(device));
+  for (const DeviceHealth& device : health.devices) {
+    devices.push_back(device_row(device));
+    if (device.probes && !device.emulated) devices.push_back(probes_row(*device.probes));
+  }
   page.section({"Devices", Style::Bold}, devices);
   if (health.mlx) page.section({"MLX", Style::Bold}, mlx_rows(*health.mlx, complete));
+  if (health.mlx && health.mlx->self_test) page.section({"On MLX", Style::Bold}, model_rows(*health.mlx->self_test));
   for (const DeviceHealth& device : health.devices) {
     if (!device.self_test) continue;
     page.section({"Self-test", Style::Bold}, self_test_rows(device, *device.self_test, complete));
-    page.section({"Models", Style::Bold}, model_rows(device.self_test->models.value_or(std::vector<ModelCheck>())));
+    page.section({"Models", Style::Bold}, model_rows(*device.self_test));
   }
 }
 

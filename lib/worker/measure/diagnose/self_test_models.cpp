@@ -1,8 +1,10 @@
 #include "measure/diagnose/self_test_models.h"
 
 #include <ATen/ops/randn.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/jit/api/module.h>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "base/whole_file.h"
 #include "data/formats/npy.h"
@@ -12,6 +14,7 @@ namespace mpsrun {
 namespace {
 
 constexpr int items_of_each_family = 8;
+constexpr int letters = 64;
 
 struct Family {
   const char* name;
@@ -62,17 +65,69 @@ const std::vector<Family>& families() {
   return all;
 }
 
-std::string saved_model(const Family& family) {
+// Two heads of 64, for which Metal has a fused kernel, share their keys. Its matrices are large enough to be quantized.
+const Family& decoder_family() {
+  static const Family decoder{"decoder",
+                              {},
+                              {{"table", {letters, 128}},
+                               {"frequencies", {1, 64}},
+                               {"query", {128, 128}},
+                               {"key", {64, 128}},
+                               {"value", {64, 128}},
+                               {"up", {256, 128}},
+                               {"down", {128, 256}},
+                               {"head", {letters, 128}}},
+                              R"(
+  positions = start + torch.arange(ids.size(1), device=ids.device)
+  angles = (positions.unsqueeze(1) * self.frequencies).cos()
+  x = torch.embedding(self.table, ids) * 10
+  y = torch.rms_norm(x, [128], None, 1e-6)
+  q = torch.linear(y, self.query).view(1, -1, 2, 64).transpose(1, 2) * angles
+  keys, values = caches
+  keys.index_copy_(2, positions, torch.linear(y, self.key).unsqueeze(1) * angles)
+  values.index_copy_(2, positions, torch.linear(y, self.value).unsqueeze(1))
+  sees = torch.arange(keys.size(2), device=ids.device) <= positions.unsqueeze(1)
+  heads = torch.scaled_dot_product_attention(q, keys.expand(1, 2, -1, 64), values.expand(1, 2, -1, 64), sees)
+  x = x + heads.transpose(1, 2).reshape(1, -1, 128) * 4
+  x = x + torch.linear(torch.silu(torch.linear(x, self.up)), self.down)
+  return torch.linear(x.index_select(1, rows), self.head))"};
+  return decoder;
+}
+
+torch::jit::Module module_of(const Family& family, const char* parameters) {
   torch::jit::Module module(c10::QualifiedName("__torch__.SelfTest"));
   module.register_attribute("training", c10::BoolType::get(), false);
   for (const auto& [name, shape] : family.weights) {
     const at::Tensor weight = at::randn(shape);
     module.register_buffer(name, weight.div(std::sqrt(static_cast<double>(weight[0].numel()))));
   }
-  module.define(concat("def forward(self, x):", family.body, '\n'));
+  module.define(concat("def forward(self, ", parameters, "):", family.body, '\n'));
+  return module;
+}
+
+std::string saved(const torch::jit::Module& module, const torch::jit::ExtraFilesMap& extra_files = {}) {
   std::ostringstream bytes;
-  module.save(bytes);
+  module.save(bytes, extra_files);
   return bytes.str();
+}
+
+// Each character from '@' on is a token.
+std::string letter_tokenizer() {
+  std::vector<std::string> entries;
+  entries.reserve(letters);
+  for (int id = 0; id < letters; ++id)
+    entries.push_back(concat(json_string(std::string(1, static_cast<char>('@' + id))), ':', id));
+  return concat(R"({"decoder": {"type": "Fuse"}, "model": {"type": "BPE", "merges": [], "vocab": {)", join(entries),
+                "}}}");
+}
+
+std::string saved_decoder() {
+  torch::jit::Module module = module_of(decoder_family(), "ids, start, rows, caches: List[Tensor]");
+  const c10::List<at::Tensor> caches({at::zeros({1, 1, 8, 64}), at::zeros({1, 1, 8, 64})});
+  module.store_traced_inputs(
+      "forward", {at::zeros({1, 2}, at::kLong), at::zeros({}, at::kLong), at::zeros({1}, at::kLong), caches});
+  return saved(module,
+               {{"task.json", R"({"task": "generate", "context": 512})"}, {"tokenizer.json", letter_tokenizer()}});
 }
 
 }  // namespace
@@ -80,11 +135,12 @@ std::string saved_model(const Family& family) {
 void write_self_test_models(const std::filesystem::path& folder) {
   cpu_device().seed(0);
   for (const Family& family : families()) {
-    write_whole_file(folder / concat(family.name, ".pt"), saved_model(family));
+    write_whole_file(folder / concat(family.name, ".pt"), saved(module_of(family, "x")));
     make_folder(folder / family.name);
     for (int i = 0; i < items_of_each_family; ++i)
       write_whole_file(folder / family.name / concat(i, ".npy"), encode_npy(at::randn(family.input)));
   }
+  write_whole_file(folder / "decoder.pt", saved_decoder());
 }
 
 }  // namespace mpsrun

@@ -5,7 +5,7 @@
 
 namespace mpsrun {
 
-// Writes FAMILY.pt, and a folder FAMILY with its items. Throws CannotWrite.
+// Writes FAMILY.pt, and a folder FAMILY with its items; and decoder.pt, which generates letters. Throws CannotWrite.
 void write_self_test_models(const std::filesystem::path& folder);
 
 }  // namespace mpsrun
