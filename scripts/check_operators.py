@@ -57,8 +57,9 @@ def save_with_result(program: torch.export.ExportedProgram, call: OneCall, path:
     torch.export.save(program, path)
     module = torch.export.load(path).module()
     torch.manual_seed(0)
+    # Where there is a CUDA GPU, some samples name it.
     results = [
-        leaf.detach().to_dense().clone() if isinstance(leaf, Tensor) else leaf for leaf in module(*call.tensors())
+        leaf.detach().to_dense().cpu().clone() if isinstance(leaf, Tensor) else leaf for leaf in module(*call.tensors())
     ]
     torch.save(results, path.with_suffix(".expected"))
 
