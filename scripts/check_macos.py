@@ -76,8 +76,25 @@ def library_flags(configured: Path, out: Path) -> list[str]:
     ]
 
 
+def faults_of_mlx_wheel(wheel: Path, oldest: Path) -> list[str]:
+    """pip takes another wheel on each version of macOS, and one build of mpsrun must load with any of them."""
+    libraries = wheel / "mlx/lib"
+    linked = subprocess.check_output(
+        ["llvm-objdump", "--macho", "--dylibs-used", libraries / "libmlx.dylib"], text=True
+    )
+    needed = ["mlx.metallib", *re.findall(r"^\s+@\w+/(\S+)", linked, re.MULTILINE)]
+    faults = [f"lacks {name} beside libmlx" for name in needed if not (libraries / name).exists()]
+    if f"macosx_{wheel.name}_" not in next(wheel.glob("*.dist-info/WHEEL")).read_text():
+        faults.append("is that of another version")
+    for header in (oldest / "mlx/include/mlx").rglob("*.h"):
+        own = wheel / header.relative_to(oldest)
+        if not own.exists() or own.read_bytes() != header.read_bytes():
+            faults.append(f"has another {header.name}")
+    return [f"MLX's wheel for macOS {wheel.name} {fault}" for fault in faults]
+
+
 class Toolchain:
-    def __init__(self, configured: Path, zig: Path, wheel: Path, mlx_wheel: Path, out: Path) -> None:
+    def __init__(self, configured: Path, zig: Path, wheel: Path, mlx_wheels: list[Path], out: Path) -> None:
         self.out = out
         torch, headers = wheel / "torch", zig / "lib"
         self.command = [
@@ -86,7 +103,7 @@ class Toolchain:
             *(f"-D_LIBCPP_{setting}" for setting in LIBCXX_SETTINGS),
             *(f"-isystem{path}" for path in [headers / "libcxx/include", headers / "libcxxabi/include"]),
             *(f"-isystem{path}" for path in [torch / "include", torch / "include/torch/csrc/api/include"]),
-            f"-isystem{mlx_wheel / 'mlx/include'}",
+            f"-isystem{mlx_wheels[0] / 'mlx/include'}",
             f"-idirafter{headers / 'libc/include/any-darwin-any'}",
             # macOS's math.h asks for a part of float.h, after which zig's libc++ skips the rest, which doctest needs.
             "-DDBL_EPSILON=__DBL_EPSILON__",
@@ -94,7 +111,9 @@ class Toolchain:
             *library_flags(configured, out),
         ]
         self.of_torch = symbols([torch / "lib" / f"lib{name}.dylib" for name in ["torch_cpu", "c10"]], "--defined-only")
-        self.of_mlx = symbols([mlx_wheel / "mlx/lib/libmlx.dylib"], "--defined-only")
+        self.of_mlx = set.intersection(
+            *(symbols([each / "mlx/lib/libmlx.dylib"], "--defined-only") for each in mlx_wheels)
+        )
         self.of_system = set(re.findall(r"_[\w$]+", (headers / "libc/darwin/libSystem.tbd").read_text()))
         commands = json.loads((configured / "compile_commands.json").read_text())
         self.with_precompiled = {Path(e["file"]) for e in commands if "mpsrun_tensor.dir/cmake_pch" in e["command"]}
@@ -141,10 +160,13 @@ class Toolchain:
 
 
 def main() -> None:
-    configured, zig, wheel, mlx_wheel, out = (Path(argument).absolute() for argument in sys.argv[1:])
+    configured, zig, wheel, mlx_folder, out = (Path(argument).absolute() for argument in sys.argv[1:])
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
-    toolchain = Toolchain(configured, zig, wheel, mlx_wheel, out)
+    mlx_wheels = sorted(mlx_folder.iterdir())
+    if faults := [fault for each in mlx_wheels for fault in faults_of_mlx_wheel(each, mlx_wheels[0])]:
+        sys.exit("\n".join(f"error: {fault}" for fault in faults))
+    toolchain = Toolchain(configured, zig, wheel, mlx_wheels, out)
     for trouble, code in MUST_BE_REJECTED.items():
         (out / "trouble.cpp").write_text(code + "\n")
         if not toolchain.faults([out / "trouble.cpp"]):
@@ -159,7 +181,9 @@ def main() -> None:
     count = sum(path.suffix == ".cpp" for path in sources)
     print(f"{count} files compile for macOS 14 on arm64.")
     print(f"The macOS wheel exports all {len(toolchain.used_of_torch)} symbols of libtorch that they use.")
-    print(f"The Metal wheel exports all {len(toolchain.used_of_mlx)} symbols of MLX that they use.")
+    print(
+        f"Each of {len(mlx_wheels)} Metal wheels exports all {len(toolchain.used_of_mlx)} symbols of MLX that they use."
+    )
 
 
 if __name__ == "__main__":
