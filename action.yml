@@ -1,5 +1,5 @@
 name: mpsrun test
-description: Runs a suite of TorchScript models on the runner's GPU, against the CPU.
+description: Runs a suite of PyTorch models on the runner's GPU, against the CPU.
 
 inputs:
   suite:
@@ -18,19 +18,33 @@ inputs:
 runs:
   using: composite
   steps:
+    - id: wheel
+      shell: bash
+      env:
+        GH_TOKEN: ${{ github.token }}
+        REPOSITORY: ${{ github.action_repository }}
+        TAG: ${{ github.action_ref }}
+      run: |
+        if "$GITHUB_ACTION_PATH/scripts/install-release" "$REPOSITORY" "$TAG" "$RUNNER_TEMP/mpsrun"; then
+          echo "program=$RUNNER_TEMP/mpsrun/bin/mpsrun" >>"$GITHUB_OUTPUT"
+        fi
     - id: source
+      if: ${{ !steps.wheel.outputs.program }}
       shell: bash
       run: echo "hash=$(cd "$GITHUB_ACTION_PATH" && find app lib scripts -type f ! -name '*.pyc' | sort | xargs cat | cksum | tr ' ' -)" >>"$GITHUB_OUTPUT"
-    - uses: actions/cache@v4
+    - if: ${{ !steps.wheel.outputs.program }}
+      uses: actions/cache@v4
       with:
         path: ${{ runner.temp }}/mpsrun-ccache
         key: mpsrun-${{ runner.os }}-${{ runner.arch }}-${{ steps.source.outputs.hash }}
-    - shell: bash
+    - if: ${{ !steps.wheel.outputs.program }}
+      shell: bash
       env:
         CCACHE_DIR: ${{ runner.temp }}/mpsrun-ccache
       run: '"$GITHUB_ACTION_PATH/scripts/build" mpsrun'
     - shell: bash
       env:
+        PROGRAM: ${{ steps.wheel.outputs.program }}
         SUITE: ${{ inputs.suite }}
         DEVICE: ${{ inputs.device }}
         ALLOW_EMULATOR: ${{ inputs.allow-emulator }}
@@ -39,4 +53,4 @@ runs:
         flags=(--junit "$JUNIT" --markdown "$GITHUB_STEP_SUMMARY")
         if [ -n "$DEVICE" ]; then flags+=(--device "$DEVICE"); fi
         if [ "$ALLOW_EMULATOR" = true ]; then flags+=(--allow-emulator); fi
-        "$GITHUB_ACTION_PATH/build/bin/mpsrun" test "${flags[@]}" -- "$SUITE"
+        "${PROGRAM:-$GITHUB_ACTION_PATH/build/bin/mpsrun}" test "${flags[@]}" -- "$SUITE"

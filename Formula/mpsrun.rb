@@ -1,4 +1,4 @@
-# This repository is its own tap: brew tap USER/mpsrun URL, then brew install --HEAD mpsrun.
+# This repository is its own tap: brew tap USER/mpsrun URL, then brew install --HEAD USER/mpsrun/mpsrun.
 class Mpsrun < Formula
   desc "Runs saved PyTorch models on Apple GPUs, and checks them against the CPU"
   head "file://#{Pathname(__dir__).parent}", using: :git, branch: "main"
@@ -8,6 +8,7 @@ class Mpsrun < Formula
   depends_on "fast_float" => :build
   depends_on "ninja" => :build
   depends_on "nlohmann-json" => :build
+  depends_on "uv" => :build
   depends_on arch: :arm64
   depends_on "jpeg-turbo"
   depends_on "libexif"
@@ -32,14 +33,20 @@ class Mpsrun < Formula
 
   def install
     python = Formula["pytorch"].opt_libexec/"bin/python"
-    system "cmake", "-S", ".", "-B", "build", "-G", "Ninja", "-DMPSRUN_PYTHON=#{python}", *std_cmake_args
+    # Homebrew's own MLX follows each release, and mpsrun is built for one. The installed tree gets a copy.
+    system "uv", "pip", "install", "--no-cache", "--no-deps", "--python", python, "--target", "wheel",
+           "--requirements", "scripts/requirements-mlx.txt"
+    system "cmake", "-S", ".", "-B", "build", "-G", "Ninja", "-DMPSRUN_PYTHON=#{python}",
+           "-DMPSRUN_MLX=#{buildpath}/wheel/mlx", *std_cmake_args
     system "cmake", "--build", "build"
     system "cmake", "--install", "build"
     pkgshare.install "models/digits.pt2", "models/seven.npy", "models/seven.expected.npz"
   end
 
   test do
-    system bin/"mpsrun", pkgshare/"digits.pt2", "-i", pkgshare/"seven.npy",
-           "--expect", pkgshare/"seven.expected.npz", "--device", "mps-emulated"
+    %w[libtorch mlx].each do |engine|
+      system bin/"mpsrun", pkgshare/"digits.pt2", "-i", pkgshare/"seven.npy",
+             "--expect", pkgshare/"seven.expected.npz", "--device", "mps-emulated", "--engine", engine
+    end
   end
 end

@@ -41,6 +41,14 @@ install_once() {
   fi
 }
 
+# install_with_pip NAME [PIP_FLAG...]
+install_with_pip() {
+  local name=$1
+  shift
+  install_once ".deps/installed-$name" "scripts/requirements-$name.txt" \
+    .deps/bin/python -m pip install --quiet --requirement "scripts/requirements-$name.txt" "$@"
+}
+
 # apt_install PACKAGE...
 apt_install() {
   local as_root=(env DEBIAN_FRONTEND=noninteractive)

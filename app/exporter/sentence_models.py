@@ -1,10 +1,10 @@
 """Embedders and rerankers, as sentence-transformers loads them."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import torch
+from installing import install_command
 from oracle import Loaded
 from pooling import Pooling
 from repository import Repository
@@ -105,7 +105,7 @@ def load_library_model(repository: Repository, kind: str) -> Any:
     repository.fetch_tokenizer()
     library = require("sentence_transformers", "sentence-transformers")
     if int(library.__version__.partition(".")[0]) < 6:
-        hint = f"{sys.executable} -m pip install --upgrade sentence-transformers"
+        hint = install_command("sentence-transformers>=6")
         raise RefusalError(f"this export needs sentence-transformers 6, and not {library.__version__}", hint)
     model = repository.load_with(getattr(library, kind), device="cpu", model_kwargs={"dtype": torch.float32})
     # sentence-transformers does not tell which weights it lacked.

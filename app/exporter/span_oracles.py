@@ -3,7 +3,6 @@
 So two labels or spans that are as good as equal cannot fail a right export.
 """
 
-import sys
 from abc import abstractmethod
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from agreement import Reference
 from binary import Line, Mpsrun, outputs_in
+from installing import install_command
 from photo_libraries import score_difference
 from subject import RefusalError, Subject, require
 from text_oracle import Items, TextOracle, records_of
@@ -27,7 +27,7 @@ def require_whole_windows(tokenizer: Any) -> None:
     if sum(map(len, windows)) < len(encode()["input_ids"]):
         raise RefusalError(
             f"tokenizers {require('tokenizers').__version__} drops the end of a long text, so it cannot check this",
-            f"{sys.executable} -m pip install 'tokenizers>=0.23.3,<1'",
+            install_command("tokenizers>=0.23.3,<1"),
         )
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from installing import install_command
+
 BAD_INPUT, BAD_MODEL_FILE, FAILS_ON_DEVICE, FAILS_ON_CPU, CANNOT_WRITE, INTERNAL_FAULT = 2, 3, 5, 6, 9, 10
 
 Programs = dict[str, Any]  # Those of one file, by name. "model" is the main one.
@@ -61,9 +63,9 @@ def require(module: str, package: str = "") -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        missing = (package or module) if module.startswith(error.name or module) else error.name
+        missing = (package or module.partition(".")[0]) if module.startswith(error.name or module) else str(error.name)
         raise RefusalError(
-            f"this needs {missing}, which {sys.executable} lacks", f"{sys.executable} -m pip install {missing}"
+            f"this needs {missing}, which {sys.executable} lacks", install_command(*missing.split())
         ) from error
 
 
