@@ -111,7 +111,7 @@ def kernels(setting: Setting) -> None:
 
 
 def mlx(setting: Setting) -> None:
-    compare_calls(setting, TWELVE, 1, ["Python"], ["portable", "mlx"])
+    compare_calls(setting, TWELVE, 1, ["eager"], ["portable", "mlx"])
 
 
 def primitives(setting: Setting) -> None:

@@ -62,6 +62,10 @@ def save_pt2(subject: Subject) -> Subject:
     return exported
 
 
+def eager(subject: Subject) -> Callable[[], object]:
+    return partial(subject.model, *subject.inputs)
+
+
 def loaded(subject: Subject) -> Callable[[], object]:
     is_exported = subject.path.suffix == ".pt2"
     model = torch.export.load(subject.path).module() if is_exported else torchscript.load(subject.path)
@@ -90,6 +94,7 @@ def onnx_runtime(subject: Subject) -> Callable[[], object]:
 
 # How each is made ready, and the kind of file that it starts from.
 RIVALS: dict[str, tuple[Callable[[Subject], Callable[[], object]], str]] = {
+    "eager": (eager, ".pt"),
     "Python": (loaded, ".pt"),
     "Python .pt2": (loaded, ".pt2"),
     "frozen": (frozen, ".pt"),
