@@ -6,7 +6,10 @@ from typing import Any
 
 import tokenizers
 import torch
+import torchscript
 import transformers
+
+torchscript.restore_script_decorator()
 
 SPECIAL_TOKENS = ["<pad>", "<s>", "</s>"]
 VOCABULARY = 264

@@ -27,7 +27,9 @@ def export(name: str, path: Path, final_path: Path, binary: str, is_quiet: bool)
     require("torch").manual_seed(0)
     from loading import load_subject
     from saving import require_apart, save_subject
+    from stand_ins import restore_script_decorator
 
+    restore_script_decorator()
     subject, oracle = load_subject(name)
     require_apart(final_path, subject.sources)
     save_subject(subject, oracle, path, binary, say)

@@ -13,6 +13,11 @@ from subject import require
 from torch import Tensor, nn
 
 
+def restore_script_decorator() -> None:
+    """It is private from PyTorch 2.16 on, and transformers' DeBERTa and others cannot be imported without it."""
+    vars(torch.jit).setdefault("script", torch.jit._script.script)
+
+
 def batched_nms_without_branches(boxes: Tensor, scores: Tensor, classes: Tensor, threshold: float) -> Any:
     """torchvision's own asks how many boxes there are, which an export cannot know. Shifts keep the classes apart."""
     farthest = torch.cat([boxes.flatten(), boxes.new_zeros(1)]).max()

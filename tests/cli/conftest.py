@@ -10,6 +10,8 @@ from harness import ROOT
 # On a CPU, MLX would run a C++ compiler for each fused kernel. test_mlx.py turns that on again where it matters.
 os.environ["MLX_DISABLE_COMPILE"] = "1"
 
+torchscript.restore_script_decorator()
+
 QUICK_STRIDE = 12
 # Even one test of these takes long.
 SLOW_FILES = {"test_install.py", "test_mac_rules.py", "test_operator_samples.py"}
