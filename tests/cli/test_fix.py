@@ -121,3 +121,18 @@ def test_a_failure_writes_nothing_and_the_original_is_safe(save):
     assert "-i input=SHAPE" in fix(save(scripted(nn.Tanh())), code=2).error["hint"]
     assert Path("fixed.pt").read_bytes() == b"earlier"
     assert "would overwrite" in fix("./fixed.pt", code=2).error["message"]
+
+
+class Attends(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(64, 2, batch_first=True)
+
+    def forward(self, x):
+        return self.attention(x, x, x)[0]
+
+
+def test_large_weights_that_are_cast_go_into_the_file(save):
+    model, x = Attends().eval(), torch.randn(2, 5, 64)
+    assert "training_mode" not in fix(save(scripted(model)), "-i", save(x), "--dtype", "float16").kinds
+    torch.testing.assert_close(torchscript.load("fixed.pt")(x.half()).float(), model(x), atol=5e-3, rtol=0)

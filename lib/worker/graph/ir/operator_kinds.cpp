@@ -80,9 +80,11 @@ std::vector<const Node*> nodes_in_training_mode(Graph& graph) {
     // Without running statistics, a batch norm is "training" in eval mode too.
     const Value* statistics = named_input(*node, "running_mean");
     const Value* flag = statistics && is_tensor(statistics) ? named_input(*node, "training") : nullptr;
-    if (contains(op_name(*node), "dropout") && named_input(*node, "p") &&
-        torch::jit::constant_as<double>(named_input(*node, "p")) != 0.0) {
-      flag = named_input(*node, "train");
+    if (contains(op_name(*node), "dropout") && named_input(*node, "p")) {
+      const std::optional<double> share = torch::jit::constant_as<double>(named_input(*node, "p"));
+      // Attention sets its share to 0 in eval mode, and then branches on that.
+      const bool is_chosen_by_mode = !share && named_input(*node, "p")->node()->kind() == c10::prim::If;
+      if (share != 0.0 && !is_chosen_by_mode) flag = named_input(*node, "train");
     }
     if (flag && torch::jit::constant_as<bool>(flag) == true) found.push_back(node);
   }

@@ -111,11 +111,19 @@ class Builder {
   const Module& module() const { return module_; }
 
  private:
-  std::optional<at::Tensor> movable_weight(const Node& node, const PlacedProgram& placement) const {
+  // The same tensor each time, since weights are told apart by their storage.
+  at::Tensor with_values(const at::Tensor& weight) {
+    if (!is_deferred(weight)) return weight;
+    at::Tensor& values = computed_weights_[identity_of_weight(weight)];
+    if (!values.defined()) values = materialized(weight);
+    return values;
+  }
+
+  std::optional<at::Tensor> movable_weight(const Node& node, const PlacedProgram& placement) {
     if (node.outputs().size() != 1 || !is_tensor(node.output())) return std::nullopt;
     if (node.kind() == c10::prim::Constant) {
       const auto upload = placement.uploads.find(node.output());
-      return upload == placement.uploads.end() ? std::nullopt : std::optional(materialized(upload->second));
+      return upload == placement.uploads.end() ? std::nullopt : std::optional(with_values(upload->second));
     }
     const auto value = module_attribute(node).empty() ? std::nullopt : static_value(node.output(), state_);
     return value && value->toTensor().defined() && device_.holds(value->toTensor()) ? std::optional(value->toTensor())
@@ -198,6 +206,7 @@ class Builder {
   Module module_;
   std::string anchor_;
   std::set<std::string> assigned_;
+  std::map<std::string, at::Tensor> computed_weights_;
   std::map<const void*, std::set<const void*>> views_;
   std::map<std::pair<const void*, c10::ScalarType>, std::string> buffers_;
   std::map<std::string, std::string> attributes_;
