@@ -221,7 +221,8 @@ void add_general_options(CLI::App& command, Job& job, Presentation& presentation
     job.limits[parts[0]] = static_cast<int64_t>(std::min(value, 1e18));
   };
   command.add_option("--limit")
-      ->description("Moves tensor-bytes, image-pixels, archive-growth, nesting, line-bytes or memory-growth")
+      ->description(
+          "Moves tensor-bytes, image-pixels, archive-growth, nesting, line-bytes, memory-growth or gpu-memory")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->each(set_limit)
       ->type_name("NAME=N")

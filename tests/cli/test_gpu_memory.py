@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from building import exported
+from building import exported, traced
 from harness import run
 from torch import nn
 
@@ -36,3 +36,17 @@ def test_what_fits_runs_and_the_cpu_has_no_limit(model):
     run(model, "--once", *limited_to(4))
     assert "--device cpu" in run(model, "--once", *limited_to(0.5), code=5).complaint
     run(model, "--once", *limited_to(0.5), device="cpu")
+
+
+def test_parts_of_one_storage_and_small_layers_count(save):
+    layers = [nn.Linear(32, 32, bias=False) for _ in range(64)]
+    for layer, weight in zip(layers, torch.randn(64, 32, 32) / 6, strict=True):
+        layer.weight = nn.Parameter(weight)
+    model = save(traced(nn.Sequential(*layers), torch.randn(1, 32)))
+    run(model, "--once", *limited_to(0.24), code=5)
+    run(model, "--once", *limited_to(0.26))
+
+
+def test_no_flag_is_named_that_would_not_help(save):
+    model = save(traced(nn.LSTM(256, 256), torch.randn(2, 1, 256)))
+    assert "--device cpu" in run(model, "--once", *limited_to(0.9), code=5).complaint

@@ -1,5 +1,7 @@
 #include "graph/adapt/room.h"
 
+#include <torch/csrc/jit/ir/constants.h>
+
 #include <map>
 
 #include "base/limits.h"
@@ -7,6 +9,7 @@
 #include "base/wording.h"
 #include "data/tensor/storage.h"
 #include "graph/ir/deferred_weights.h"
+#include "graph/ir/operator_kinds.h"
 
 namespace mpsrun {
 namespace {
@@ -15,20 +18,36 @@ namespace {
 constexpr double bytes_of_8_bit_weight = 8.1 / 8;
 constexpr double bytes_of_4_bit_weight = 5.7 / 8;
 
-// Of several views of one storage, only the largest counts, so that a tied weight counts once.
-std::vector<at::Tensor> distinct_weights(const Program& program) {
-  std::vector<at::Tensor> all = tensors_in(program.self._ivalue());
-  for (const Node* node : all_nodes(*program.graph)) all.push_back(constant_tensor(*node).value_or(at::Tensor()));
-  std::erase_if(all,
-                [](const at::Tensor& tensor) { return !is_large_weight(tensor.defined() ? tensor.detach() : tensor); });
-  std::map<const void*, at::Tensor> by_storage;
-  for (const at::Tensor& weight : all) {
-    at::Tensor& largest = by_storage.try_emplace(storage_of(origin_of(weight)), weight).first->second;
-    if (weight.nbytes() > largest.nbytes()) largest = weight;
+struct HeldWeight {
+  at::Tensor tensor;
+  bool can_be_quantized = false;
+};
+
+bool is_read_by_layer(const Value* weight) {
+  static const OperatorNames layers("linear embedding addmm mm matmul");
+  return std::ranges::any_of(weight->uses(), [](const torch::jit::Use& use) { return layers.has(*use.user); });
+}
+
+// Of several views that start at one element, only the largest counts, so that a tied weight counts once.
+std::vector<HeldWeight> distinct_weights(const Program& program) {
+  std::map<std::pair<const void*, int64_t>, HeldWeight> by_start;
+  const auto add = [&](const at::Tensor& tensor, bool is_of_layer) {
+    if (tensor.layout() != at::kStrided || tensor.is_nested() || !tensor.is_non_overlapping_and_dense()) return;
+    const at::Tensor origin = origin_of(tensor);
+    HeldWeight& known =
+        by_start.try_emplace({storage_of(origin), origin.storage_offset()}, HeldWeight{tensor}).first->second;
+    if (tensor.nbytes() > known.tensor.nbytes()) known.tensor = tensor;
+    known.can_be_quantized |= is_of_layer && tensor.dim() == 2 && tensor.is_floating_point();
+  };
+  for (const at::Tensor& tensor : tensors_in(program.self._ivalue())) add(tensor, true);
+  for (const Node* node : all_nodes(*program.graph)) {
+    const auto constant = node->kind() == c10::prim::Constant ? torch::jit::toIValue(node->output()) : std::nullopt;
+    for (const at::Tensor& tensor : tensors_in(constant.value_or(c10::IValue())))
+      add(tensor, is_read_by_layer(node->output()));
   }
-  std::vector<at::Tensor> weights;
-  weights.reserve(by_storage.size());
-  for (const auto& entry : by_storage) weights.push_back(entry.second);
+  std::vector<HeldWeight> weights;
+  weights.reserve(by_start.size());
+  for (const auto& entry : by_start) weights.push_back(entry.second);
   return weights;
 }
 
@@ -37,17 +56,17 @@ struct Storage {
   std::optional<double> bytes_of_matrix_value{};
 };
 
-int64_t bytes_of(const std::vector<at::Tensor>& weights, Storage storage) {
+int64_t bytes_of(const std::vector<HeldWeight>& weights, Storage storage) {
   double bytes = 0;
-  for (const at::Tensor& weight : weights) {
+  for (const auto& [weight, can_be_quantized] : weights) {
     double each = std::min(static_cast<double>(weight.element_size()), storage.most_bytes_of_value);
-    if (weight.dim() == 2 && weight.is_floating_point()) each = storage.bytes_of_matrix_value.value_or(each);
+    if (can_be_quantized) each = storage.bytes_of_matrix_value.value_or(each);
     bytes += each * static_cast<double>(weight.numel());
   }
   return static_cast<int64_t>(bytes);
 }
 
-std::string way_to_fit(const std::vector<at::Tensor>& weights, int64_t room) {
+std::string way_to_fit(const std::vector<HeldWeight>& weights, int64_t room) {
   for (const auto& [flag, storage] : {std::pair{"--dtype float16", Storage{2}},
                                       {"--quantize int8", {.bytes_of_matrix_value = bytes_of_8_bit_weight}},
                                       {"--quantize int4", {.bytes_of_matrix_value = bytes_of_4_bit_weight}}}) {
@@ -64,7 +83,7 @@ void require_room_for_weights(const Program& program, const Device& device) {
   const auto given = static_cast<int64_t>(limit(Limit::GpuMemory));
   const std::optional<int64_t> room = given > 0 ? given : device.memory_limit();
   if (!room || device.with_libtorch().is_cpu()) return;
-  const std::vector<at::Tensor> weights = distinct_weights(program);
+  const std::vector<HeldWeight> weights = distinct_weights(program);
   const int64_t bytes = bytes_of(weights, {});
   if (bytes <= *room) return;
   throw Error(ExitCode::FailsOnDevice,
