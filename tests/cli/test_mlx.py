@@ -89,6 +89,12 @@ def test_what_metal_would_fuse_with_a_fast_function_is_a_kernel_of_its_own(save,
     assert_saved("out.npz", chain(x))
 
 
+def test_a_remainder_in_half_precision_rounds_its_divisor_first(save):
+    x = torch.tensor([1.0, 2.0, 0.35]).half()
+    run(save(traced(lambda x: x % 0.1, x)), "-i", save(x), *MLX, "--once", "-o", "out.npz")
+    assert_saved("out.npz", x % 0.1)
+
+
 def test_log1p_keeps_its_digits_in_a_fused_kernel(save, monkeypatch):
     x = torch.tensor([1e-30, 1e-9, -3e-8, 2e-7, 1e-4, -0.999, -1, -2, 3e38, torch.inf, torch.nan, 0])
     monkeypatch.delenv("MLX_DISABLE_COMPILE")

@@ -54,8 +54,10 @@ Division integer_division(Call& call, bool floors) {
 
 Array remainder_of(Call& call, bool floors) {
   if (!is_floating(call.dtype())) return integer_division(call, floors).rest;
-  return floors ? floored_remainder(call.wide("self"), call.wide("other"))
-                : truncated_remainder(call, call.wide("self"), call.wide("other"));
+  // ATen rounds a number to the result's dtype first, which can move a remainder by a whole divisor.
+  const auto rounded = [&](std::string_view name) { return mx::astype(call.array(name, call.dtype()), mx::float32); };
+  return floors ? floored_remainder(rounded("self"), rounded("other"))
+                : truncated_remainder(call, rounded("self"), rounded("other"));
 }
 
 // floor(a / b) would be one too large where the quotient rounds up to a whole number.
