@@ -175,8 +175,11 @@ size_t bytes_made_by(const Array& primitive) {
   return bytes;
 }
 
-Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target) {
-  const Bundler bundler(inputs, cut_into_bundles(primitives, limits_on(target)), results);
+Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target,
+                     size_t most_bytes) {
+  BundleLimits limits = limits_on(target);
+  limits.bytes = std::min(limits.bytes, most_bytes);
+  const Bundler bundler(inputs, cut_into_bundles(primitives, limits), results);
   return {inputs, bundler.primitives(), bundler.counterparts_of(results)};
 }
 

@@ -9,7 +9,8 @@ namespace mpsrun::lowering {
 
 // The primitives come after those that they read, and their constants are evaluated. An update stays outside
 // the bundles, since a bundle holds its inputs, and MLX would then copy them.
-Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target);
+Tape tape_of_bundles(const Arrays& inputs, const Arrays& primitives, const Arrays& results, Target target,
+                     size_t most_bytes);
 
 // The memory that a primitive or a bundle takes for its results.
 size_t bytes_made_by(const Array& primitive);

@@ -149,7 +149,9 @@ class CompiledTrace : public Function {
     if (std::ranges::any_of(primitives_towards(results), has_too_many_buffers)) results = results_when(false);
     shorten_view_chains(results);
     const Arrays operations = primitives_after_folding(inputs, results);
-    return {target_.bundles_primitives ? tape_of_bundles(inputs, operations, results, target_)
+    // A stretch cannot end inside a bundle.
+    const size_t most_bytes = waits() ? SIZE_MAX : 2 * bytes_of_stretch();
+    return {target_.bundles_primitives ? tape_of_bundles(inputs, operations, results, target_, most_bytes)
                                        : Tape(inputs, operations, results),
             std::ranges::count_if(operations, std::not_fn(is_view))};
   }

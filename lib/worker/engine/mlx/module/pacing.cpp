@@ -10,12 +10,8 @@
 #include "engine/mlx/module/device_arrays.h"
 
 namespace mpsrun::lowering {
-namespace {
 
-// A share of what the weights and the caches take.
 size_t bytes_of_stretch() { return std::max(size_t{4} << 20, mx::get_active_memory() / 64); }
-
-}  // namespace
 
 Arrays start_paced(const Tape& tape, Arrays inputs, Target target) {
   const size_t limit = bytes_of_stretch();

@@ -7,6 +7,9 @@
 
 namespace mpsrun::lowering {
 
+// A share of what the weights and the caches take.
+size_t bytes_of_stretch();
+
 // The tape's results, which the device may still be computing. It has work all the while.
 Arrays start_paced(const Tape& tape, Arrays inputs, Target target);
 
