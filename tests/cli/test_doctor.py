@@ -7,7 +7,9 @@ from harness import DEVICE, invoke, mpsrun
 
 
 def self_test(device, faults="", code=0):
-    result = mpsrun("doctor", "--self-test", "-d", device, env={"MPSRUN_EMULATOR_FAULTS": faults}, code=code)
+    # On CUDA, MLX takes seconds to compile each of about a hundred kernels, until it has them on disk.
+    options = {"timeout": 1200} if device == "cuda" else {}
+    result = mpsrun("doctor", "--self-test", "-d", device, env={"MPSRUN_EMULATOR_FAULTS": faults}, code=code, **options)
     return result.report["doctor"]["devices"][0]["self_test"]
 
 
