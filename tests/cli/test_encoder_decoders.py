@@ -50,7 +50,8 @@ def test_tiny_models_of_many_families(family):
     for engine, beams in [("libtorch", 1), ("mlx", 3)] if family < "n" else [("libtorch", 3), ("mlx", 1)]:
         result = generate("model.pt2", "--text", TEXT, "--beams", beams, "--max-new-tokens", 14, "--engine", engine)
         assert answer_of(result) == own_answer("model", TEXT, num_beams=beams, max_new_tokens=14)
-        assert not result.kinds
+        # T5 masks a permuted bias with `where`.
+        assert result.kinds <= ({"workaround"} if "t5" in family and engine == "libtorch" else set())
 
 
 @pytest.mark.parametrize(

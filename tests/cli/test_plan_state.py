@@ -115,6 +115,9 @@ def test_without_carrying_each_item_starts_from_the_saved_state(save, name):
 @pytest.mark.parametrize("export", [scripted, lambda model: exported(model, torch.ones(1, 4))], ids=["script", "pt2"])
 def test_run_times_the_first_call_through_a_plan_with_cells(save, export):
     with torch.no_grad():
-        result = run(save(export(Policy())), "-i", "1x4", "--portable", "--iterations", 3, device="cpu")
+        flags = [save(export(Policy())), "-i", "1x4", "--iterations", 3]
+    # MPS has no cells.
+    assert "fused operators" not in run(*flags, "--portable", device="cpu").report["optimization"]["steps"]
+    result = run(*flags, "--without-step", "vendor-kernels", device="cpu")
     steps = ["fixed shapes", "pure updates", "fused operators"]
     assert (result.status, result.report["optimization"]["steps"]) == ("match", steps)
