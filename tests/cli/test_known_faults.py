@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchscript
 from building import exported, scripted, traced
 from harness import DEVICE, MPSRUN, assert_saved, mpsrun, run
 from torch import nn
@@ -137,15 +138,60 @@ def test_a_fault_inside_a_composite_is_avoided_for_any_later_size(save):
     np.testing.assert_allclose(np.load("out.npy")[-1].reshape(1, 16, 16), gram(long), atol=1e-4)
 
 
-def test_a_contiguous_operand_leaves_the_layout_that_a_view_needs(save):
-    def viewed(x):
-        return functional.silu(x.t()).t().view(-1)
+def viewed(x):
+    return functional.silu(x.transpose(1, 2)).transpose(1, 2).view(-1)
 
-    x = torch.randn(4, 6)
-    model = save(traced(viewed, x))
-    emulate(model, "-i", save(x), "--macos", 14, "--once", "-o", "out.npz", faults=planted("silu"))
-    assert_saved("out.npz", viewed(x))
-    assert "silent_hazard" in mpsrun("fix", model, "-o", "fixed.pt", *EMULATOR).kinds
+
+def written_through_reshape(x):
+    chosen = torch.where(x.transpose(1, 2) > 0, x[:, 0].unsqueeze(2), 0.0)
+    chosen.transpose(1, 2).flatten().clamp_(max=0.0)
+    return chosen
+
+
+def laid_out_by_its_last_operand(x):
+    chosen = torch.where(x[0, 0].unsqueeze(1) > 0, x[0, :, 0], x.transpose(1, 2))
+    chosen.transpose(1, 2).flatten().clamp_(max=0.0)
+    return chosen
+
+
+def into_an_empty_tensor(x):
+    chosen = x.new_empty(0)
+    torch.where(x.transpose(1, 2) > 0, x.transpose(1, 2), x[0, 0, 0], out=chosen)
+    return chosen.transpose(1, 2).view(-1)
+
+
+@pytest.mark.parametrize("function", [viewed, written_through_reshape, laid_out_by_its_last_operand])
+@pytest.mark.parametrize("file", [traced, exported])
+def test_a_workaround_keeps_the_layout_of_a_result(save, function, file):
+    x, faults = torch.randn(2, 4, 6), f"{planted('silu')},{planted('where')}"
+    model, given = save(file(function, x)), save(x)
+    emulate(model, "-i", given, "--macos", 14, "--once", "-o", "out.npz", faults=faults)
+    assert_saved("out.npz", function(x))
+
+    fixed = "fixed" + Path(model).suffix
+    # With these inputs the write changes nothing, so fix's own check cannot see it get lost.
+    assert "silent_hazard" not in mpsrun("fix", model, "-i", save(-x.abs()), "-o", fixed, *EMULATOR).kinds
+    plain = torch.export.load(fixed).module() if file is exported else torchscript.load(fixed)
+    torch.testing.assert_close(plain(x), function(x))
+
+
+def test_a_workaround_lays_out_an_empty_out_as_libtorch_does(save):
+    x = torch.randn(2, 4, 6)
+    emulate(save(scripted(into_an_empty_tensor)), "-i", save(x), "--once", "-o", "out.npz", faults=planted("where"))
+    assert_saved("out.npz", into_an_empty_tensor(x))
+
+
+def test_a_fixed_file_still_runs_whole_on_mlx(save):
+    _, _, function, x, _ = FAULTS["where"]
+    mpsrun("fix", save(exported(function, x)), "-o", "fixed.pt2", *EMULATOR)
+    run("fixed.pt2", "--engine", "mlx", "--fallback", "error")
+
+
+def test_fixed_torchscript_keeps_biases_apart_for_ranks_that_were_not_run(save):
+    layer, x = nn.Linear(8, 6), torch.randn(2, 5, 8)
+    assert "linear" in avoided(mpsrun("fix", save(scripted(layer)), "-i", "5x8", "-o", "fixed.pt", *EMULATOR))
+    emulate("fixed.pt", "-i", save(x), "--once", "-o", "out.npz", faults=planted("linear"))
+    assert_saved("out.npz", layer(x))
 
 
 def copies_between_gaps(x):

@@ -1,8 +1,22 @@
 """The repairs of single calls: --float32-op, --contiguous-op, and the workarounds for known faults."""
 
+from functools import partial
+
 import torch
 
-from rewriting.graph import Graph, Json, argument, code_of, has_mark, operands, operator_of, tensor, written_parameters
+from rewriting.graph import (
+    Graph,
+    Json,
+    argument,
+    as_dtype,
+    code_of,
+    has_mark,
+    operands,
+    operator_of,
+    results,
+    tensor,
+    written_parameters,
+)
 
 HALVES = (torch.float16, torch.bfloat16)
 LOWEST_SAFE_MASK = -2e38
@@ -32,15 +46,34 @@ def compute_in_float32(graph: Graph) -> None:
     graph.rewrite(visit)
 
 
+def is_elementwise(node: Json) -> bool:
+    name, overload = operator_of(node).split(".")[-2:]
+    tags = getattr(getattr(getattr(torch.ops.aten, name, None), overload, None), "tags", [])
+    return len(results(node)) == 1 and (name == "where" or torch.Tag.pointwise in tags)
+
+
+def keep_layout(graph: Graph, given: list[str], own: str, name: str) -> None:
+    """Strides decide whether a later reshape is a view. A conjunction of the operands has those of the result."""
+    layout = given[-1]
+    for operand in reversed(given[:-1]):
+        layout = graph.call("logical_and.default", graph.like(name, torch.bool), tensor(operand), tensor(layout))
+    blank = graph.call("zeros_like.default", graph.like(name), tensor(layout), dtype=as_dtype(graph.dtype(name)))
+    graph.call("copy_.default", name, tensor(blank), tensor(own))
+
+
 def make_operands_contiguous(graph: Graph) -> None:
     def contiguous(name: str) -> str:
         return graph.call("contiguous.default", graph.like(name), tensor(name))
 
     def visit(node: Json) -> None:
-        if has_mark(node, "contiguous"):
-            graph.keep_with_copies(node, contiguous, lambda own, name: graph.cast(own, graph.dtype(name), name))
-        else:
+        if not has_mark(node, "contiguous"):
             graph.keep(node)
+        elif is_elementwise(node):
+            graph.keep_with_copies(
+                node, contiguous, partial(keep_layout, graph, [each["name"] for _, each in operands(node)])
+            )
+        else:
+            graph.keep_with_copies(node, contiguous, lambda own, name: graph.cast(own, graph.dtype(name), name))
 
     graph.rewrite(visit)
 

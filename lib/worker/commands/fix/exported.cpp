@@ -9,9 +9,11 @@
 #include "commands/quantize/savings.h"
 #include "commands/rewriter.h"
 #include "data/tensor/dtype.h"
+#include "device/faults/findings.h"
 #include "device/host.h"
 #include "graph/adapt/fix/call_repairs.h"
 #include "graph/adapt/hazards.h"
+#include "graph/adapt/support/static_check.h"
 #include "measure/diagnose/plain_move.h"
 #include "tasks/arguments/task.h"
 
@@ -47,7 +49,11 @@ class ProgramFixer {
     context_.add_new(frozen.findings);
     SessionOptions options = session_options(job);
     options.adapt.generates = kind != OutputKind::Any;
-    const auto [run, separates_biases] = run_for_fixing(program, frozen.program, call, device, job, options, context_);
+    const auto [run, fault_of_biases] = run_for_fixing(program, frozen.program, call, device, job, options, context_);
+    // A branch that was not run may meet the fault too.
+    const auto of_biases =
+        fault_of_biases || !has_branches(frozen.program) ? fault_of_biases : fault_of_biases_on_any_mac();
+    if (fault_of_biases) context_.add_new({workaround_finding(*fault_of_biases)});
     const AdaptedModel& adapted = run.runner().adapted();
     const CallRepairs repairs = repairs_by_call(program, call.inputs, adapted);
     context_.add_new(repairs.findings);
@@ -59,10 +65,10 @@ class ProgramFixer {
     fixed_.push_back(
         {program.options().method, rewriter_.hand_over(inputs), {run, call, devices_, job.comparison, kind}});
     programs_[program.source().program_name()] = {
-        {"inputs", fixed_.back().inputs_file},    {"quantized", hand_over(program.quantized_weights())},
-        {"casts", describe_casts(adapted.casts)}, {"on_host", repairs.on_host},
-        {"contiguous", repairs.contiguous},       {"in_float32", repairs.in_float32},
-        {"separates_biases", separates_biases}};
+        {"inputs", fixed_.back().inputs_file},      {"quantized", hand_over(program.quantized_weights())},
+        {"casts", describe_casts(adapted.casts)},   {"on_host", repairs.on_host},
+        {"contiguous", repairs.contiguous},         {"in_float32", repairs.in_float32},
+        {"separates_biases", of_biases.has_value()}};
   }
 
   bool has(const std::string& method) const { return std::ranges::count(fixed_, method, &FixedProgram::method) > 0; }

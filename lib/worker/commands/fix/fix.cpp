@@ -44,9 +44,9 @@ void write_fixed_torchscript(LoadedModel& model, const FixDevices& devices, cons
   context.enter(Stage::Adapt);
   const FrozenMethods methods = freeze_all_methods(model, call.inputs, *devices.mps, job.optimize);
   context.add(methods.findings);
-  const auto [run, separates_biases] =
+  const auto [run, fault_of_biases] =
       run_for_fixing(model, methods.programs.front(), call, *devices.mps, job, session_options(job), context);
-  const FixedFile fixed = make_fixed_file(model, methods, run.runner().adapted(), separates_biases,
+  const FixedFile fixed = make_fixed_file(model, methods, run.runner().adapted(), fault_of_biases,
                                           extra_files_of_torchscript(model, context), context);
   add_new(report.findings, fixed.findings);
   for (const Program& method : methods.programs) context.add(find_size_hazards(method, report.findings));

@@ -1,6 +1,5 @@
 #include "commands/fix/repairing_run.h"
 
-#include "device/faults/findings.h"
 #include "graph/adapt/hazards.h"
 
 namespace mpsrun {
@@ -21,7 +20,7 @@ bool add_workarounds_for(const Hazards& hazards, Workarounds& workarounds) {
   return has_added;
 }
 
-// A contiguous result can break a later view of it.
+// If it does not, the hazard is left, with its warning.
 std::optional<CheckedRun> run_if_it_matches(LoadedModel& model, const Program& frozen, const Call& call,
                                             const Device& device, const SessionOptions& options, Context& context) {
   try {
@@ -63,11 +62,10 @@ RepairingRun run_for_fixing(LoadedModel& model, const Program& frozen, const Cal
     return site.fault.rule->workaround == Workaround::SeparateBias;
   };
   const auto first = std::ranges::find_if(hazards.faults, needs_separate_bias);
-  const bool separates_biases = first != hazards.faults.end();
-  if (separates_biases) context.add_new({workaround_finding(first->fault)});
+  const auto fault_of_biases = first != hazards.faults.end() ? std::optional(first->fault) : std::nullopt;
   std::erase_if(hazards.faults, needs_separate_bias);
   context.add_new(hazards.warnings());
-  return {std::move(run), separates_biases};
+  return {std::move(run), fault_of_biases};
 }
 
 }  // namespace mpsrun

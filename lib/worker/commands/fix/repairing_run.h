@@ -2,12 +2,13 @@
 #pragma once
 
 #include "commands/first_steps.h"
+#include "device/mps_rules.h"
 
 namespace mpsrun {
 
 struct RepairingRun {
-  CheckedRun run;                 // With the workarounds for the known faults of any Mac, since the file may meet any.
-  bool separates_biases = false;  // This one is left to what writes the file.
+  CheckedRun run;  // With the workarounds for the known faults of any Mac, since the file may meet any.
+  std::optional<mps_rules::MetFault> fault_of_biases;  // This one is left to what writes the file.
 };
 
 // Runs a method on MPS or its emulator, and reports that. Throws unless it matches the CPU.

@@ -164,8 +164,8 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, schema.arguments().size());
   enforce_rules(op, arguments);
   std::optional<Fault> fault = trigger_fault(schema, arguments);
-  if (mps_rules::objection(schema, arguments, Effect::Wrong)) fault = Fault::Corrupt;
   const bool has_known_fault = trigger_known_fault(schema, arguments).has_value();
+  if (has_known_fault || mps_rules::objection(schema, arguments, Effect::Wrong)) fault = Fault::Corrupt;
   const bool closes_rows = mps_rules::objection(schema, arguments, Effect::ClosesRows).has_value();
   const bool copies_to_host = schema.name() == "aten::copy_" && arguments[0].toTensor().is_cpu();
 

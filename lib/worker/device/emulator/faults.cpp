@@ -86,7 +86,7 @@ std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::Array
   const auto found = planted().find(schema.name());
   if (found == planted().end()) return std::nullopt;
   const Fault fault = found->second;
-  if (fault == Fault::Known) return trigger_known_fault(schema, arguments);
+  if (fault == Fault::Known) return std::nullopt;
   TORCH_CHECK(fault != Fault::Refuse, "a planted fault refuses ", schema.name());
   if (fault == Fault::Exhaust) {
     TORCH_CHECK(std::ranges::none_of(arguments.slice(0, 1), has_many_rows), "Invalid buffer size: a planted fault");

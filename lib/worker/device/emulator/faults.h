@@ -32,7 +32,7 @@ void load_faults();
 // Carries out a fault that keeps the kernel from running, and returns one that spoils its result.
 std::optional<Fault> trigger_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
-// The same for Fault::Known alone, which a composite can have too.
+// The same for Fault::Known, which only libtorch's kernels have, and its composites too.
 std::optional<Fault> trigger_known_fault(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments);
 
 void spoil(const at::Tensor& result, Fault fault);

@@ -1,7 +1,9 @@
 #include "device/faults/call_workarounds.h"
 
-#include <ATen/ops/empty_like.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/ops/empty_strided.h>
 
+#include "base/text.h"
 #include "data/tensor/dtype.h"
 
 namespace mpsrun {
@@ -32,16 +34,28 @@ void call_converted(const c10::OperatorHandle& op, torch::jit::Stack& stack, at:
   }
 }
 
-// An elementwise result has the order of dimensions of its first whole operand, on which a later view may rely.
-at::Tensor laid_out_like(const at::Tensor& result, const torch::jit::Stack& arguments) {
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isTensor()) continue;
-    const at::Tensor& operand = argument.toTensor();
-    if (operand.sizes() != result.sizes() || std::ranges::count(operand.strides(), 0) > 0) continue;
-    at::Tensor alike = at::empty_like(operand, result.options());
-    return alike.is_contiguous() ? result : alike.copy_(result);
+// A meta tensor with the sizes and strides that libtorch gives an elementwise result of these operands.
+at::Tensor layout_of_result(const c10::FunctionSchema& schema, const torch::jit::Stack& arguments) {
+  at::TensorIteratorConfig operands;
+  operands.add_owned_output(at::Tensor());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isTensor() || schema.arguments()[i].is_out()) continue;
+    const at::Tensor& operand = arguments[i].toTensor();
+    operands.add_owned_input(at::empty_strided(operand.sizes(), operand.strides(), at::device(at::kMeta)));
   }
-  return result;
+  return operands.build().output();
+}
+
+// The result keeps the strides that it would have had, since they decide whether a later reshape is a view.
+void call_elementwise(const c10::OperatorHandle& op, torch::jit::Stack& stack, const torch::jit::Stack& arguments) {
+  const c10::FunctionSchema& schema = op.schema();
+  const at::Tensor layout = layout_of_result(schema, arguments);
+  if (schema.arguments().back().is_out() && arguments.back().toTensor().sizes() != layout.sizes())
+    arguments.back().toTensor().resize_(layout.sizes()).as_strided_(layout.sizes(), layout.strides());
+  call_converted(op, stack, [](const at::Tensor& tensor) { return tensor.contiguous(); });
+  const at::Tensor result = stack.back().toTensor();
+  if (!schema.is_mutable() && !layout.is_contiguous())
+    stack.back() = at::empty_strided(layout.sizes(), layout.strides(), result.options()).copy_(result);
 }
 
 }  // namespace
@@ -58,10 +72,13 @@ void call_with_workaround(Workaround workaround, const c10::OperatorHandle& op, 
     call_converted(op, stack,
                    [](const at::Tensor& tensor) { return is_half(tensor) ? tensor.to(at::kFloat) : tensor; });
     stack[first] = stack[first].toTensor().to(arguments[0].toTensor().scalar_type());
+  } else if (op.hasTag(at::Tag::pointwise) || schema.name() == "aten::where") {
+    call_elementwise(op, stack, arguments);
+  } else if (contains(schema.name(), "conv")) {
+    call_converted(op, stack,
+                   [](const at::Tensor& tensor) { return tensor.contiguous(tensor.suggest_memory_format()); });
   } else {
     call_converted(op, stack, [](const at::Tensor& tensor) { return tensor.contiguous(); });
-    if (op.hasTag(at::Tag::pointwise) && !schema.is_mutable())
-      stack[first] = laid_out_like(stack[first].toTensor(), arguments);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "graph/adapt/hazards.h"
 
+#include <ATen/ops/empty.h>
 #include <torch/version.h>
 
 #include "base/text.h"
@@ -68,11 +69,15 @@ std::optional<Finding> find_call_of_fbgemm(const torch::jit::Module& module) {
 
 bool is_huge(const at::Tensor& tensor) { return tensor.numel() >= int64_t{1} << 32; }
 
+std::vector<mps_rules::MetFault> faults_of_linear_layer(const c10::IValue& input, const c10::IValue& bias) {
+  const c10::OperatorHandle linear = c10::Dispatcher::singleton().findSchemaOrThrow("aten::linear", "");
+  return mps_rules::faults_on_any_mac(linear.schema(), {input, at::Tensor(), bias});
+}
+
 // A fixed file spells a packed layer with aten::linear, and a weight that it has just widened.
 std::vector<mps_rules::MetFault> faults_of(const Node& node, const Stack& arguments) {
   if (!is_packed_layer(node) || is_embedding(node)) return mps_rules::faults_on_any_mac(node.schema(), arguments);
-  const c10::OperatorHandle linear = c10::Dispatcher::singleton().findSchemaOrThrow("aten::linear", "");
-  return mps_rules::faults_on_any_mac(linear.schema(), {arguments[0], at::Tensor(), arguments[2]});
+  return faults_of_linear_layer(arguments[0], arguments[2]);
 }
 
 }  // namespace
@@ -103,6 +108,11 @@ Hazards find_hazards(const AdaptedModel& adapted, uint64_t seed) {
   };
   run_intercepted(adapted.placed.program, *adapted.device, adapted.inputs, seed, watch);
   return found;
+}
+
+std::optional<mps_rules::MetFault> fault_of_biases_on_any_mac() {
+  const std::vector<mps_rules::MetFault> faults = faults_of_linear_layer(at::empty({2, 2, 2}), at::empty({2}));
+  return faults.empty() ? std::nullopt : std::optional(faults.front());
 }
 
 Findings Hazards::warnings() const {

@@ -22,6 +22,9 @@ struct Hazards {
 // Runs the model once, for kernels that have been wrong on such arguments, or that need a newer macOS.
 Hazards find_hazards(const AdaptedModel& adapted, uint64_t seed);
 
+// What an ordinary linear layer with a bias may meet, unless --macos rules that out.
+std::optional<mps_rules::MetFault> fault_of_biases_on_any_mac();
+
 // These two leave out the operators that a `known` finding is about.
 
 // Refusals that the graph shows and a run did not meet.

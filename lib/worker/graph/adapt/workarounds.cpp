@@ -1,5 +1,7 @@
 #include "graph/adapt/workarounds.h"
 
+#include <ranges>
+
 #include "data/tensor/dtype.h"
 #include "graph/adapt/placement/left_behind.h"
 #include "graph/adapt/selector.h"
@@ -42,6 +44,27 @@ void convert_operands(Node& node, const Convert& convert) {
     const WithInsertPoint after(node.next());
     graph.insert(c10::aten::copy_, {operand, node.input(i)});
   }
+}
+
+// The strides of a result decide whether a later reshape is a view. An elementwise result has those of its first
+// operand, and where that one is broadcast, those of the next. So has a conjunction of them, taken from the last.
+void keep_layout_of_result(Node& node) {
+  const bool is_elementwise = is_pointwise(node) || node.kind() == c10::aten::where;
+  if (!is_elementwise || node.schema().is_mutable() || node.outputs().size() != 1 || !is_tensor(node.output())) return;
+  Graph& graph = *node.owningGraph();
+  const torch::jit::use_list uses = node.output()->uses();
+  const WithInsertPoint after(node.next());
+  Value* layout = nullptr;
+  for (Value* operand : std::views::reverse(node.inputs())) {
+    const auto constant = constant_tensor(operand);
+    if (!is_tensor(operand) || (constant && constant->dim() == 0)) continue;
+    layout = layout == nullptr ? operand : graph.insert(c10::aten::logical_and, {operand, layout});
+  }
+  if (layout == nullptr) return;
+  Value* dtype = graph.insert(c10::prim::dtype, {node.output()});
+  Value* blank = graph.insert(c10::aten::zeros_like, {layout}, {{"dtype", dtype}});
+  Value* result = graph.insert(c10::aten::copy_, {blank, node.output()});
+  for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, result);
 }
 
 std::map<const Value*, c10::ScalarType> find_half_values(const Program& program, const Stack& inputs,
@@ -99,8 +122,9 @@ std::vector<Node*> select(Graph& graph, const std::vector<std::string>& selector
 
 }  // namespace
 
-void separate_biases(Graph& graph) {
+bool separate_biases(Graph& graph) {
   constexpr size_t bias_input = 2;
+  bool has_changed = false;
   for (Node* node : all_nodes(graph)) {
     const bool is_linear = node->kind() == c10::aten::linear || (is_packed_layer(*node) && !is_embedding(*node));
     if (!is_linear || node->schema().is_mutable() || node->input(bias_input)->mustBeNone()) continue;
@@ -112,7 +136,9 @@ void separate_biases(Graph& graph) {
     Value* sum = is_tensor(bias) ? graph.insert(c10::aten::add, {node->output(), bias}, {}, node->sourceRange())
                                  : insert_script(graph, adding_optional_bias, {node->output(), bias}, node);
     for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, sum);
+    has_changed = true;
   }
+  return has_changed;
 }
 
 bool narrows_after_float32(const Node& node) { return node.hasAttribute(narrowing_mark()); }
@@ -149,6 +175,7 @@ Program with_workarounds(const Program& program, const Stack* inputs, const Devi
       select(graph, workarounds.float32_ops, "--float32-op", " computes in float32", findings);
   if (inputs && !wide.empty()) compute_in_float32(changed, *inputs, device, wide);
   for (Node* node : select(graph, workarounds.contiguous_ops, "--contiguous-op", " gets contiguous inputs", findings)) {
+    keep_layout_of_result(*node);
     convert_operands(*node, [&](Value* operand) {
       const auto constant = constant_tensor(operand);
       return constant ? graph.insertConstant(materialized(*constant).contiguous())

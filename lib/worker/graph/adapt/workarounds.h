@@ -13,8 +13,8 @@ namespace mpsrun {
 Program with_workarounds(const Program& program, const Stack* inputs, const Device& device,
                          const Workarounds& workarounds, Findings& findings);
 
-// Each linear layer, plain or packed, gets its bias from an addition after it.
-void separate_biases(Graph& graph);
+// Each linear layer, plain or packed, gets its bias from an addition after it. Returns whether any had one.
+bool separate_biases(Graph& graph);
 
 // Adds the operators of --cpu-op to `constraints`, and returns them.
 std::vector<const Node*> direct_to_host(const Program& program, const Stack& inputs, const Device& device,

@@ -1,7 +1,9 @@
 #include "graph/adapt/fix/fixed_file.h"
 
 #include "base/text.h"
+#include "device/faults/findings.h"
 #include "graph/adapt/freeze.h"
+#include "graph/adapt/hazards.h"
 #include "graph/adapt/support/static_check.h"
 #include "graph/adapt/workarounds.h"
 #include "graph/ir/source_lines.h"
@@ -76,8 +78,8 @@ FrozenMethods freeze_all_methods(const LoadedModel& model, const Stack& inputs, 
 }
 
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          bool separates_biases, const std::map<std::string, std::string>& extra_files,
-                          const Progress& progress) {
+                          const std::optional<mps_rules::MetFault>& met_fault,
+                          const std::map<std::string, std::string>& extra_files, const Progress& progress) {
   progress.enter(Stage::Adapt);
   FixedFile file;
   const std::set<std::string> roaming = roaming_attributes(methods.programs);
@@ -87,8 +89,11 @@ FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods
     const AdaptedModel other = adapt_like(adapted, model, methods.programs[i], progress, file.findings);
     placed.push_back({methods.schemas[i], place_for_any_input(other, {}, roaming, file.findings)});
   }
+  // TorchScript does not fix the rank of an input, so a call that was not run may meet the fault.
+  const std::optional<mps_rules::MetFault> of_biases = met_fault ? met_fault : fault_of_biases_on_any_mac();
   for (const PlacedMethod& method : placed) {
-    if (separates_biases) separate_biases(*method.placement.program.graph);
+    if (of_biases && separate_biases(*method.placement.program.graph))
+      add_once(file.findings, workaround_finding(*of_biases));
   }
   torch::jit::Module fixed = export_fixed_module(placed, adapted.program.self, *adapted.device, methods.names);
   // Only their shapes and dtypes are saved, so that the file can be run with no -i.

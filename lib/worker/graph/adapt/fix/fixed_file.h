@@ -1,6 +1,7 @@
 // Writes a model's repairs into a TorchScript file, for all of its methods and any input.
 #pragma once
 
+#include "device/mps_rules.h"
 #include "graph/adapt/adapt.h"
 #include "graph/adapt/fix/fixed_module.h"
 
@@ -25,8 +26,9 @@ struct FixedFile {
 };
 
 // `adapted` is the first method, after a run. The others get the same treatment, as far as their graphs alone show.
+// `met_fault` is a fault of biases that the run has met.
 FixedFile make_fixed_file(const LoadedModel& model, const FrozenMethods& methods, const AdaptedModel& adapted,
-                          bool separates_biases, const std::map<std::string, std::string>& extra_files,
-                          const Progress& progress);
+                          const std::optional<mps_rules::MetFault>& met_fault,
+                          const std::map<std::string, std::string>& extra_files, const Progress& progress);
 
 }  // namespace mpsrun
