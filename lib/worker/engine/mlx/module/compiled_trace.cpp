@@ -150,7 +150,7 @@ class CompiledTrace : public Function {
     shorten_view_chains(results);
     const Arrays operations = primitives_after_folding(inputs, results);
     // A stretch cannot end inside a bundle.
-    const size_t most_bytes = waits() ? SIZE_MAX : 2 * bytes_of_stretch();
+    const size_t most_bytes = waits() ? SIZE_MAX : bytes_of_stretch();
     return {target_.bundles_primitives ? tape_of_bundles(inputs, operations, results, target_, most_bytes)
                                        : Tape(inputs, operations, results),
             std::ranges::count_if(operations, std::not_fn(is_view))};
