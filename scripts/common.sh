@@ -83,6 +83,8 @@ configure_for_clang() {
   if [ -x .deps/bin/g++ ]; then
     flags="$flags --no-default-config --sysroot=$(.deps/bin/g++ -print-sysroot)"
     flags="$flags --gcc-install-dir=$(dirname "$(.deps/bin/g++ -print-libgcc-file-name)")"
+  elif [ "$(uname -s)" = Linux ]; then
+    flags="$flags --no-default-config --sysroot=/ --target=$(g++ -dumpmachine)"
   fi
   PATH="$PWD/.deps/bin:$PATH" configure "$folder" "-DCMAKE_CXX_COMPILER=$PWD/.lint/bin/clang" \
     "-DCMAKE_CXX_FLAGS=$flags" -DCMAKE_UNITY_BUILD=OFF "$@" >/dev/null
