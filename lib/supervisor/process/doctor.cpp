@@ -72,9 +72,9 @@ void warn_of_faults(const DeviceHealth& device, Findings& findings) {
 DeviceHealth health_in(const Report& report, const Job& job) {
   DeviceHealth device =
       report.doctor && !report.doctor->devices.empty() ? report.doctor->devices.front() : DeviceHealth{job.device};
-  const bool has_crashed_in_probe = report.exit_code == ExitCode::FailsOnDevice && device.probes &&
-                                    !device.probes->empty() && device.probes->back().result == "crash";
-  const bool has_crashed_as_foreseen = has_crashed_in_probe && device.probes->back().avoided;
+  const std::vector<FaultProbe> probes = device.probes.value_or(std::vector<FaultProbe>());
+  const bool has_crashed_as_foreseen = report.exit_code == ExitCode::FailsOnDevice && !probes.empty() &&
+                                       probes.back().result == "crash" && probes.back().avoided;
   if (!has_crashed_as_foreseen) device.error = report.error;
   device.usable = !device.error;
   return device;

@@ -28,6 +28,14 @@ void require_one_call_a_text(const LoadedModel& model, const Job& job) {
                 "A long text goes to the model in windows, whose length --max-tokens sets.");
 }
 
+// Until `group` has an item that could be bound, or is empty at the end.
+void answer_leading_bad_items(std::vector<BoundItem>& group, WaitingItems& waiting, ItemThreads& threads, size_t size) {
+  const auto is_bad = [](const BoundItem& item) { return item.error.has_value(); };
+  for (; !group.empty() && std::ranges::all_of(group, is_bad); group = waiting.take_group(size)) {
+    for (BoundItem& item : group) threads.answer(std::move(item));
+  }
+}
+
 }  // namespace
 
 // One item is decoded by ItemBinder, run by ItemRunner or in a group by GroupRunner, and made a line by ResultEncoder.
@@ -59,10 +67,7 @@ void batch_model(const Job& job, Context& context) {
   WaitingItems waiting([&] { return threads.next(); });
   std::vector<BoundItem> group = waiting.take_group(fitted.batch.size);
   if (races_engines(job, *device)) {
-    const auto is_bad = [](const BoundItem& item) { return item.error.has_value(); };
-    for (; !group.empty() && std::ranges::all_of(group, is_bad); group = waiting.take_group(fitted.batch.size)) {
-      for (BoundItem& item : group) threads.answer(std::move(item));
-    }
+    answer_leading_bad_items(group, waiting, threads, fitted.batch.size);
     if (!group.empty()) device = faster_engine_for(group, device, model, frozen, fitted, context);
     report.engine = device->engine();
     context.enter(Stage::Items);

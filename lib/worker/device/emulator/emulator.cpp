@@ -158,14 +158,18 @@ void call_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack& stack, si
   stack.back() = has_out ? operands.back().resize_(wide.sizes()).copy_(wide) : wide.to(operands.front().scalar_type());
 }
 
+std::optional<Fault> fault_of_call(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
+  const std::optional<Fault> planted = trigger_fault(schema, arguments);
+  if (mps_rules::objection(schema, arguments, Effect::Wrong)) return Fault::Corrupt;
+  return planted ? planted : trigger_known_fault(schema, arguments);
+}
+
 void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t first = stack->size() - schema.arguments().size();
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, schema.arguments().size());
   enforce_rules(op, arguments);
-  std::optional<Fault> fault = trigger_fault(schema, arguments);
-  const bool has_known_fault = trigger_known_fault(schema, arguments).has_value();
-  if (has_known_fault || mps_rules::objection(schema, arguments, Effect::Wrong)) fault = Fault::Corrupt;
+  const std::optional<Fault> fault = fault_of_call(schema, arguments);
   const bool closes_rows = mps_rules::objection(schema, arguments, Effect::ClosesRows).has_value();
   const bool copies_to_host = schema.name() == "aten::copy_" && arguments[0].toTensor().is_cpu();
 
@@ -182,10 +186,8 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   if (closes_rows) overflow_mask((*stack)[first + 3]);
   call_cpu_kernel(op, *stack, first);
   views.write_back();
-  if (copies_to_host) {
-    if (has_known_fault) spoil(stack->back().toTensor(), Fault::Corrupt);
-    return;
-  }
+  if (copies_to_host && fault == Fault::Known) spoil(stack->back().toTensor(), Fault::Known);
+  if (copies_to_host) return;
 
   for (size_t i = first; i < stack->size(); ++i) {
     (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& result) {

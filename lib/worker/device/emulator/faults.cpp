@@ -76,7 +76,7 @@ std::optional<Fault> trigger_known_fault(const c10::FunctionSchema& schema, c10:
   for (const mps_rules::Rule* rule : mps_rules::known_faults_of(schema)) {
     if (!rule->objection(schema, arguments)) continue;
     if (rule->effect == mps_rules::Effect::Aborts) std::abort();
-    return Fault::Corrupt;
+    return Fault::Known;
   }
   return std::nullopt;
 }
