@@ -158,6 +158,12 @@ void call_cpu_kernel(const c10::OperatorHandle& op, torch::jit::Stack& stack, si
   stack.back() = has_out ? operands.back().resize_(wide.sizes()).copy_(wide) : wide.to(operands.front().scalar_type());
 }
 
+void require_possible_result(const c10::FunctionSchema& schema, const at::Tensor& result) {
+  TORCH_CHECK(result.layout() == at::kStrided && !result.is_nested(), "the MPS emulator holds only dense tensors");
+  require_holdable(result.scalar_type(), result.sizes().size());
+  if (const auto limit = mps_rules::result_limit(schema, result)) TORCH_CHECK(!limit->applies, limit->reason);
+}
+
 std::optional<Fault> fault_of_call(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments) {
   const std::optional<Fault> planted = trigger_fault(schema, arguments);
   if (mps_rules::objection(schema, arguments, Effect::Wrong)) return Fault::Corrupt;
@@ -191,9 +197,7 @@ void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
   for (size_t i = first; i < stack->size(); ++i) {
     (*stack)[i] = map_tensors((*stack)[i], [&](const at::Tensor& result) {
-      TORCH_CHECK(result.layout() == at::kStrided && !result.is_nested(), "the MPS emulator holds only dense tensors");
-      require_holdable(result.scalar_type(), result.sizes().size());
-      if (const auto limit = mps_rules::result_limit(schema, result)) TORCH_CHECK(!limit->applies, limit->reason);
+      require_possible_result(schema, result);
       if (fault && i == first) spoil(result, *fault);
       return views.to_device(result);
     });
