@@ -58,7 +58,7 @@ def keep_layout(graph: Graph, given: list[str], own: str, name: str) -> None:
     for operand in reversed(given[:-1]):
         layout = graph.call("logical_and.default", graph.like(name, torch.bool), tensor(operand), tensor(layout))
     blank = graph.call("zeros_like.default", graph.like(name), tensor(layout), dtype=as_dtype(graph.dtype(name)))
-    graph.call("copy_.default", name, tensor(blank), tensor(own))
+    graph.call("copy.default", name, tensor(blank), tensor(own))
 
 
 def make_operands_contiguous(graph: Graph) -> None:
