@@ -93,3 +93,13 @@ def test_check_warns_of_a_fork(save):
     model = save(traced(lambda x: torchscript.wait(torchscript.fork(torch.neg, x)), torch.ones(2)))
     (item,) = mpsrun("check", model).report["items"]
     assert [finding["op"] for finding in item["findings"] if finding["kind"] == "silent_hazard"] == ["prim::fork"]
+
+
+@until(2, 15)
+def test_a_mask_that_is_raised_is_reported_and_one_of_bools_is_not(save):
+    def under_bools(x):
+        return functional.scaled_dot_product_attention(x, x, x, x[..., :4] > -9)
+
+    x = torch.randn(1, 2, 4, 8)
+    assert "workaround" in emulate(save(traced(closed_row, x)), "--once").kinds
+    assert "workaround" not in emulate(save(traced(under_bools, x)), "--once").kinds

@@ -1,5 +1,9 @@
 #include "graph/adapt/attention_masks.h"
 
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <cmath>
+
 #include "base/text.h"
 #include "device/faults/avoidance.h"
 #include "device/faults/findings.h"
@@ -21,6 +25,28 @@ bool needs_safe_masks(const Program& program, const Device& device) {
   return std::ranges::any_of(all_nodes(*program.graph), has_mask) && avoids(device, closing_of_rows());
 }
 
+// The lowest finite value of a constant that could fill a mask, or 0.
+double lowest_fill_of(const Node& node) {
+  const auto constant = node.kind() == c10::prim::Constant ? torch::jit::toIValue(node.output()) : std::nullopt;
+  if (constant && constant->isDouble()) return std::isfinite(constant->toDouble()) ? constant->toDouble() : 0;
+  const at::Tensor tensor = constant_tensor(node).value_or(at::Tensor());
+  if (!tensor.defined() || !tensor.is_floating_point() || tensor.numel() == 0 || tensor.is_meta()) return 0;
+  const bool is_mask = std::ranges::any_of(
+      node.output()->uses(), [](const torch::jit::Use& use) { return has_mask(use.user) && use.offset == 3; });
+  return tensor.dim() == 0 || is_mask ? tensor.nan_to_num(0, 0, 0).min().item<double>() : 0;
+}
+
+// Only for the report: most masks are of bools, which the pass leaves as they are, and a fixed file raises its own.
+bool makes_unsafe_mask(Graph& graph) {
+  double lowest = 0;
+  for (const Node* node : all_nodes(graph)) {
+    const double fill = lowest_fill_of(*node);
+    if (fill == mps_rules::lowest_safe_mask) return false;
+    lowest = std::min(lowest, fill);
+  }
+  return lowest < mps_rules::lowest_safe_mask;
+}
+
 // In TorchScript, 6 is float32 and 15 is bfloat16.
 std::string safe_mask_script(const Value* mask) {
   return concat("def call(mask: ", mask->type()->annotation_str(), R"():
@@ -35,9 +61,9 @@ std::string safe_mask_script(const Value* mask) {
 
 Program with_safe_masks(const Program& program, const Device& device, Findings& findings) {
   if (!needs_safe_masks(program, device)) return program;
-  Finding note = workaround_finding({&closing_of_rows(), "aten::scaled_dot_product_attention", mps_rules::closed_row});
-  note.severity = Severity::Note;  // Most masks have no such value.
-  add_once(findings, note);
+  if (makes_unsafe_mask(*program.graph))
+    add_once(findings,
+             workaround_finding({&closing_of_rows(), "aten::scaled_dot_product_attention", mps_rules::closed_row}));
   Program changed = program.copy();
   for (Node* node : all_nodes(*changed.graph)) {
     if (!has_mask(node)) continue;
