@@ -35,13 +35,20 @@ Array widened_weight(Call& call, const Packed& weight) {
   return mx::astype(weight.offsets ? scaled + for_group(*weight.offsets) : scaled, weight.scales.dtype());
 }
 
-bool has_quantized_product(const Packed& weight, Target target) {
+bool suits_cuda(const Packed& weight, const Array& x) {
+  if (weight.columns() % 64 != 0) return false;
+  if (weight.scales.dtype() != mx::float32) return true;
+  // Its kernel for one group in a row would round float32 to TF32.
+  const bool rounds = weight.group_size() == weight.columns();
+  // The tiles of more rows need more shared memory than MLX asks for, and their kernel does not start.
+  const bool fits_shared_memory = weight.group_size() < 128 || x.size() <= size_t{16} * weight.columns();
+  return !rounds && fits_shared_memory;
+}
+
+bool has_quantized_product(const Packed& weight, const Array& x, Target target) {
   const int size = weight.group_size();
-  // CUDA's kernel for one group in a row would round float32 to TF32.
-  const bool suits_cuda =
-      weight.columns() % 64 == 0 && (size < weight.columns() || weight.scales.dtype() != mx::float32);
   return weight.codes.dtype() == mx::uint8 && (size == 32 || size == 64 || size == 128) &&
-         (!is_cuda(target) || suits_cuda);
+         (!is_cuda(target) || suits_cuda(weight, x));
 }
 
 Array packed_linear(Call& call) {
@@ -50,7 +57,7 @@ Array packed_linear(Call& call) {
   const Array x = call.array("self", dtype);
   const std::optional<Array> bias = call.optional_array("bias", dtype);
   Packed weight = packed_weight(call, dtype);
-  if (!weight.offsets || !has_quantized_product(weight, call.target())) {
+  if (!weight.offsets || !has_quantized_product(weight, x, call.target())) {
     // Or the widened weight would be a constant, and be kept.
     weight.codes = mx::depends({weight.codes}, {x}).front();
     return linear(x, mx::reshape(widened_weight(call, weight), {-1, weight.columns()}), bias);
