@@ -57,9 +57,8 @@ def save_with_result(program: torch.export.ExportedProgram, call: OneCall, path:
     torch.export.save(program, path)
     module = torch.export.load(path).module()
     torch.manual_seed(0)
-    # Where there is a CUDA GPU, some samples name it.
     results = [
-        leaf.detach().to_dense().cpu().clone() if isinstance(leaf, Tensor) else leaf for leaf in module(*call.tensors())
+        leaf.detach().to_dense().clone() if isinstance(leaf, Tensor) else leaf for leaf in module(*call.tensors())
     ]
     torch.save(results, path.with_suffix(".expected"))
 
@@ -71,7 +70,8 @@ def export_operator(index: int, folder: Path, count: int) -> None:
     torch.set_num_threads(1)
     info = operators()[index]
     for rank, dtype in enumerate([dtype for dtype in DTYPES if dtype in info.dtypes][: min(count, 2)]):
-        samples = list(info.sample_inputs("cpu", dtype))
+        # Where there is a CUDA GPU, some samples name it, and would have its random numbers.
+        samples = [each for each in info.sample_inputs("cpu", dtype) if "cuda" not in str(each.kwargs.get("device"))]
         wanted = count if rank == 0 else 1
         for number in sorted({len(samples) * (i + 1) // wanted - 1 for i in range(wanted)} - {-1}):
             name = f"{info.full_name}-{str(dtype).removeprefix('torch.')}-{number}".replace(".", "_")
