@@ -76,6 +76,12 @@ def without_nan_from_overflow(outputs, item):
     return [None if overflows and output is not None and np.isnan(output).any() else output for output in outputs]
 
 
+def differs_on_the_cpu(path, item, outputs):
+    """As where a square overflows. mpsrun may find time to check such an item, and then rightly fails it."""
+    pairs = zip(python_outputs(load(path), item), outputs, strict=True)
+    return any(wanted is not None and not agree(on_cpu, wanted) for on_cpu, wanted in pairs)
+
+
 def order_of_items(rng, odd_count, group_size):
     """Each odd item comes before the plan is made, and after it."""
     odd = range(ORDINARY_ITEMS, ORDINARY_ITEMS + odd_count)
@@ -145,6 +151,9 @@ def assert_pythons_results(save, program, convert, devices=(DEVICE, "cpu"), engi
             expected = list(map(without_nan_from_overflow, expected, items))
         assert np.mean([output is not None for outputs in expected for output in outputs]) > 0.5
         order = order_of_items(rng, len(items) - ORDINARY_ITEMS, group_size)
+        if kernels != "cpu":
+            apart = {i for i in set(order) if differs_on_the_cpu(model, items[i], expected[i])}
+            order = [0 if i in apart and i >= ORDINARY_ITEMS else i for i in order]
         Path("items.jsonl").write_text("".join(record(i, x=files[i]) for i in order))
         # mpsrun's own checks would hide a wrong plan or group, by ending it.
         flags = ["--batch-size", group_size, "--check-every", 10**6, "--float64", "cpu", "--engine", engine]

@@ -231,7 +231,7 @@ def test_results_wait_for_readers_that_come_many_steps_later(kernels_of):
 
 
 def test_a_long_sum_keeps_few_terms_waiting(save):
-    terms, x = 500, torch.randn(128, 128)
+    terms, x = 1000, torch.randn(128, 128)
     model = traced(lambda x: sum((x * i).softmax(-1) for i in range(terms)), x)
     flags = [save(model), "-i", save(x), "-d", "cpu", "--engine", "mlx", "--iterations", 2, "--warmup", 0]
     report = mpsrun("bench", *flags, env={"MLX_DISABLE_COMPILE": "1"}).report
