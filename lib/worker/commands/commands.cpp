@@ -16,7 +16,7 @@ namespace mpsrun {
 void perform(const Job& job, Context& context) {
   context.report.libtorch = TORCH_VERSION;
   const ModelOutput output(context);
-  applied_workarounds().clear();
+  forget_applied_workarounds();
   try {
     if (job.in_suite) ModelOutput::mute();
     if (!job.directory.empty()) std::filesystem::current_path(job.directory);

@@ -49,7 +49,7 @@ void probe_known_faults(const Device& device, std::vector<FaultProbe>& probes, c
     if (probe.avoided && result == ProbeResult::Wrong && is_avoided_by_call(*fault))
       probe.avoided = run_probe(fault->probe, device.handle()) != ProbeResult::Wrong;
     probe.result = names.at(static_cast<size_t>(result));
-    applied_workarounds().clear();
+    forget_applied_workarounds();
   }
 }
 

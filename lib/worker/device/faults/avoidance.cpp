@@ -62,6 +62,17 @@ std::map<c10::DeviceType, DeviceFaults>& faults_by_device() {
   return faults;
 }
 
+// Each once, in their order. A workaround may apply to every layer of every call, so its words are made only on demand.
+std::vector<mps_rules::MetFault>& faults_worked_around() {
+  static std::vector<mps_rules::MetFault> faults;
+  return faults;
+}
+
+void note_workaround(const Rule* rule, const std::string& op, const std::string& circumstance) {
+  const auto is_same = [&](const mps_rules::MetFault& known) { return known.rule == rule && known.op == op; };
+  if (std::ranges::none_of(faults_worked_around(), is_same)) faults_worked_around().push_back({rule, op, circumstance});
+}
+
 DeviceFaults* faults_of_device_in(c10::ArrayRef<c10::IValue> arguments) {
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !argument.toTensor().defined() || argument.toTensor().is_cpu()) continue;
@@ -79,7 +90,7 @@ void call_avoiding_faults(const c10::OperatorHandle& op, c10::DispatchKeySet key
       const auto objection = is_avoided_by_call(*fault) ? fault->objection(schema, arguments) : std::nullopt;
       if (!objection || !device->has(*fault)) continue;
       TORCH_CHECK(fault->workaround != Workaround::Cpu, *objection);
-      add_once(applied_workarounds(), workaround_finding({fault, schema.name(), *objection}));
+      note_workaround(fault, schema.name(), *objection);
       call_with_workaround(fault->workaround, op, *stack);
       return;
     }
@@ -117,10 +128,13 @@ bool is_avoided_by_call(const Rule& fault) {
   return fault.workaround != Workaround::RaisedMask && fault.workaround != Workaround::Placement;
 }
 
-Findings& applied_workarounds() {
-  static Findings applied;
-  return applied;
+Findings applied_workarounds() {
+  Findings findings;
+  for (const mps_rules::MetFault& fault : faults_worked_around()) findings.push_back(workaround_finding(fault));
+  return findings;
 }
+
+void forget_applied_workarounds() { faults_worked_around().clear(); }
 
 PlainKernels::PlainKernels() : excluded_(avoidance_key) {}
 

@@ -21,8 +21,9 @@ bool avoids(const Device& device, const mps_rules::Rule& fault);
 // Whether that is done here, and not in the graph.
 bool is_avoided_by_call(const mps_rules::Rule& fault);
 
-// The workarounds that calls have had. The list is kept until a job clears it.
-Findings& applied_workarounds();
+// The workarounds that calls have had since they were last forgotten.
+Findings applied_workarounds();
+void forget_applied_workarounds();
 
 // While it lives, calls get libtorch's kernels as any other program does.
 class PlainKernels {
