@@ -89,11 +89,16 @@ def operator_of(node: Json) -> str:
     return str(node["target"]).removeprefix("torch.ops.")
 
 
-def schema_of(node: Json) -> Any:
-    """None for arithmetic on sizes, and for an operator that takes a graph."""
+def overload_of(node: Json) -> Any:
+    """None for arithmetic on sizes."""
     if not node["target"].startswith("torch.ops."):
         return None
-    return getattr(reduce(getattr, operator_of(node).split("."), torch.ops), "_schema", None)
+    return reduce(getattr, operator_of(node).split("."), torch.ops)
+
+
+def schema_of(node: Json) -> Any:
+    """None for arithmetic on sizes, and for an operator that takes a graph."""
+    return getattr(overload_of(node), "_schema", None)
 
 
 def written_parameters(node: Json) -> set[str]:

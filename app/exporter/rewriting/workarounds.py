@@ -13,6 +13,7 @@ from rewriting.graph import (
     has_mark,
     operands,
     operator_of,
+    overload_of,
     results,
     tensor,
     written_parameters,
@@ -47,9 +48,8 @@ def compute_in_float32(graph: Graph) -> None:
 
 
 def is_elementwise(node: Json) -> bool:
-    name, overload = operator_of(node).split(".")[-2:]
-    tags = getattr(getattr(getattr(torch.ops.aten, name, None), overload, None), "tags", [])
-    return len(results(node)) == 1 and (name == "where" or torch.Tag.pointwise in tags)
+    is_pointwise = torch.Tag.pointwise in getattr(overload_of(node), "tags", [])
+    return len(results(node)) == 1 and (is_pointwise or operator_of(node).startswith("aten.where."))
 
 
 def keep_layout(graph: Graph, given: list[str], own: str, name: str) -> None:
