@@ -121,6 +121,16 @@ def test_gives_pythons_result_without_a_fallback(save, name, convert):
     assert_saved("out.npz", expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_powers_of_odd_values(save, dtype):
+    def model(x):
+        return tuple((x.to(dtype) ** exponent).float() for exponent in (-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3))
+
+    x = torch.tensor([math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 4.0, -4.0])
+    run(save(exported(model, x)), "--engine", "mlx", "--fallback", "error", "--once", "-o", "out.npz")
+    assert_saved("out.npz", model(x))
+
+
 def divisions(x):
     a, b = x[:, None], x[x.size(0) // 2 :]
     by_tensor = a // b, a.div(b, rounding_mode="trunc"), a % b, a.fmod(b)

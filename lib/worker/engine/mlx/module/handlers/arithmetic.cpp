@@ -105,8 +105,10 @@ Array power(Call& call) {
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
   refuse_unless(is_floating(call.dtype()), "MLX treats a negative power of an integer in another way");
-  if (exponent == 0.5) return mx::sqrt(x);
-  return exponent == -0.5 ? mx::rsqrt(x) : precise_power(x, call.wide("exponent"));
+  if (std::abs(exponent) != 0.5) return precise_power(x, call.wide("exponent"));
+  // In float16 it has none for roots, and pow differs from a root in dropping the sign of zero and of infinity.
+  const Array base = call.dtype() == mx::float16 ? mx::where(x == 0 || mx::isinf(x), mx::abs(x), x) : x;
+  return exponent > 0 ? mx::sqrt(base) : mx::rsqrt(base);
 }
 
 Array clamped(Call& call) {
