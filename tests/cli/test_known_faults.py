@@ -194,6 +194,17 @@ def test_fixed_torchscript_keeps_biases_apart_for_ranks_that_were_not_run(save):
     assert_saved("out.npz", layer(x))
 
 
+def test_a_fixed_program_keeps_the_bias_apart_in_a_branch_that_was_not_run(save):
+    def model(x):
+        return torch.cond(x.sum() > 0, biased, lambda y: y[..., :6] * 2, (x,))
+
+    x = torch.rand(2, 5, 8)
+    assert "linear" in avoided(mpsrun("fix", save(exported(model, -x)), "-o", "fixed.pt2", *EMULATOR))
+    result = emulate("fixed.pt2", "-i", save(x), "--once", "-o", "out.npz", faults=planted("linear"))
+    assert_saved("out.npz", biased(x))
+    assert not avoided(result)
+
+
 def copies_between_gaps(x):
     kept = torch.zeros(12).cpu()
     kept[::2].copy_(x[::2])

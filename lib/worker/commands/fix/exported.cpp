@@ -14,6 +14,7 @@
 #include "graph/adapt/fix/call_repairs.h"
 #include "graph/adapt/hazards.h"
 #include "graph/adapt/support/static_check.h"
+#include "graph/adapt/workarounds.h"
 #include "measure/diagnose/plain_move.h"
 #include "tasks/arguments/task.h"
 
@@ -37,6 +38,12 @@ Json describe_casts(const std::vector<DtypeCast>& casts) {
   return all;
 }
 
+// A branch that was not run may meet it too.
+std::optional<mps_rules::MetFault> fault_of_biases_in_any_branch(const Program& program) {
+  if (!has_branches(program) || !separate_biases(*program.copy().graph)) return std::nullopt;
+  return fault_of_biases_on_any_mac();
+}
+
 class ProgramFixer {
  public:
   ProgramFixer(const FixDevices& devices, const Job& job, Context& context)
@@ -50,10 +57,8 @@ class ProgramFixer {
     SessionOptions options = session_options(job);
     options.adapt.generates = kind != OutputKind::Any;
     const auto [run, fault_of_biases] = run_for_fixing(program, frozen.program, call, device, job, options, context_);
-    // A branch that was not run may meet the fault too.
-    const auto of_biases =
-        fault_of_biases || !has_branches(frozen.program) ? fault_of_biases : fault_of_biases_on_any_mac();
-    if (fault_of_biases) context_.add_new({workaround_finding(*fault_of_biases)});
+    const auto of_biases = fault_of_biases ? fault_of_biases : fault_of_biases_in_any_branch(frozen.program);
+    if (of_biases) context_.add_new({workaround_finding(*of_biases)});
     const AdaptedModel& adapted = run.runner().adapted();
     const CallRepairs repairs = repairs_by_call(program, call.inputs, adapted);
     context_.add_new(repairs.findings);
