@@ -22,12 +22,13 @@ def limited_to(megabytes):
     return ["--limit", f"gpu-memory={int(megabytes * MEGABYTE)}"]
 
 
+@pytest.mark.parametrize("mode", [["--once"], []], ids=["once", "compared"])
 @pytest.mark.parametrize("engine", ["libtorch", "mlx"])
 @pytest.mark.parametrize(
     ("megabytes", "flag"), [(3.9, "--dtype float16"), (2, "--quantize int8"), (1, "--quantize int4")]
 )
-def test_the_hint_names_the_mildest_flag_that_makes_it_fit(model, engine, megabytes, flag):
-    flags = ["--once", "--engine", engine, *limited_to(megabytes)]
+def test_the_hint_names_the_mildest_flag_that_makes_it_fit(model, mode, engine, megabytes, flag):
+    flags = [*mode, "--engine", engine, *limited_to(megabytes)]
     assert re.search(r"With (\S+ \S+)", run(model, *flags, code=5).complaint)[1] == flag
     run(model, *flags, *flag.split())
 
@@ -36,6 +37,14 @@ def test_what_fits_runs_and_the_cpu_has_no_limit(model):
     run(model, "--once", *limited_to(4))
     assert "--device cpu" in run(model, "--once", *limited_to(0.5), code=5).complaint
     run(model, "--once", *limited_to(0.5), device="cpu")
+
+
+def test_the_cpu_does_not_run_a_model_that_is_refused(save):
+    """The CPU would find that the index is out of range."""
+    model = save(exported(nn.Embedding(1024, 1024), torch.tensor([0])))
+    inputs = ["-i", save(torch.tensor([1024]))]
+    assert "out of range" in run(model, *inputs, code=6).complaint
+    assert "may hold" in run(model, *inputs, *limited_to(3), code=5).complaint
 
 
 def test_parts_of_one_storage_and_small_layers_count(save):

@@ -144,6 +144,7 @@ void run_model(const Job& job, Context& context) {
   }
   const Answerer answerer(model, answer_request(job), context);
   context.add(answerer.findings());
+  if (!job.once && !job.reference_only) require_room_in_advance(model, *device, job.optimize, job.dtype, context);
   const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
   if (job.reference_only) return;
   report_cost(model, call, job, context);

@@ -46,6 +46,8 @@ class Adapter {
     for (const DtypeCast& decided : options_.casts) cast(decided);
     cast_to_requested_dtype();
     adapted_.program = with_packed_kernels(adapted_.program, device_, adapted_.findings);
+    if (inputs_ != nullptr || options_.only_requires_room) require_room_for_weights(adapted_.program, device_);
+    if (options_.only_requires_room) return;
     adapted_.program = with_safe_masks(adapted_.program, device_, adapted_.findings);
     adapted_.program = with_workarounds(adapted_.program, inputs_, device_, options_.workarounds, adapted_.findings);
     if (inputs_ == nullptr) {
@@ -53,7 +55,6 @@ class Adapter {
       constrain_by(check_support_statically(adapted_.program, adapted_.inputs, device_));
       return;
     }
-    require_room_for_weights(adapted_.program, device_);
     if (as_foreign(device_) != nullptr) {
       call_on_foreign_device();
       return;
@@ -234,6 +235,13 @@ AdaptedModel adapt(const LoadedModel& model, const Program& frozen, const std::o
     }
   });
   return adapted;
+}
+
+void require_room_in_advance(LoadedModel& model, const Device& device, Optimization level, const std::string& dtype,
+                             const Progress& progress) {
+  if (!model.is_exported() || !may_lack_room(model.weights(), device)) return;
+  const Program frozen = freeze_model(model, std::nullopt, device, level, progress).program;
+  adapt(model, frozen, std::nullopt, device, {.dtype = dtype, .only_requires_room = true}, progress);
 }
 
 Error device_failure(const std::exception& error, const Device& device) {

@@ -29,7 +29,8 @@ struct AdaptOptions {
   std::vector<DtypeCast> casts{};          // Those that are decided already.
   std::vector<Stack> earlier_inputs{};     // The fallbacks that these need are made too.
   std::shared_ptr<WeightStore> weights{};  // Of an earlier adaptation, if there was one.
-  bool generates = false;  // Its casts spare what needs float32, and only libtorch's GPUs make a first call.
+  bool generates = false;           // Its casts spare what needs float32, and only libtorch's GPUs make a first call.
+  bool only_requires_room = false;  // It stops once it is known that the weights fit.
 };
 
 // Once for each device, dtype and set of workarounds. With inputs, it ends with a first call, and throws FailsOnDevice
@@ -37,6 +38,11 @@ struct AdaptOptions {
 // alone shows, and judging it is left to the caller.
 AdaptedModel adapt(const LoadedModel& model, const Program& frozen, const std::optional<Stack>& inputs,
                    const Device& device, const AdaptOptions& options, const Progress& progress);
+
+// The refusal that `adapt` has for weights that are too large, before the CPU spends minutes on a reference.
+// Only for a .pt2, which is mapped: TorchScript is in memory already, and would have to be read again.
+void require_room_in_advance(LoadedModel& model, const Device& device, Optimization level, const std::string& dtype,
+                             const Progress& progress);
 
 // An exception from work on the device, as an error.
 Error device_failure(const std::exception& error, const Device& device);

@@ -77,12 +77,23 @@ std::string way_to_fit(const std::vector<HeldWeight>& weights, int64_t room) {
   return "--device cpu reads them from the file.";
 }
 
+std::optional<int64_t> room_on(const Device& device) {
+  if (device.with_libtorch().is_cpu()) return std::nullopt;
+  const auto given = static_cast<int64_t>(limit(Limit::GpuMemory));
+  return given > 0 ? given : device.memory_limit();
+}
+
 }  // namespace
 
+bool may_lack_room(const std::vector<Weight>& weights, const Device& device) {
+  int64_t bytes = 0;
+  for (const Weight& weight : weights) bytes += weight.elements * static_cast<int64_t>(c10::elementSize(weight.dtype));
+  return bytes > room_on(device).value_or(bytes);
+}
+
 void require_room_for_weights(const Program& program, const Device& device) {
-  const auto given = static_cast<int64_t>(limit(Limit::GpuMemory));
-  const std::optional<int64_t> room = given > 0 ? given : device.memory_limit();
-  if (!room || device.with_libtorch().is_cpu()) return;
+  const std::optional<int64_t> room = room_on(device);
+  if (!room) return;
   const std::vector<HeldWeight> weights = distinct_weights(program);
   const int64_t bytes = bytes_of(weights, {});
   if (bytes <= *room) return;
