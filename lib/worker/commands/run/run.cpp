@@ -72,6 +72,16 @@ void save(const std::string& path, const Leaves& outputs, const std::function<at
   context.report.saved = path;
 }
 
+void record(const std::string& path, const Comparison& comparison, const Leaves& outputs,
+            const std::function<at::Tensor()>& draw, const MediaOutput& media, Context& context) {
+  if (path.empty()) {
+    context.report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
+                                       "--update records only the cases that name a file in \"expect\""});
+  } else if (comparison.status != Status::Mismatch) {
+    save(path, outputs, draw, media, context);
+  }
+}
+
 // It ends the run's session, whose weights the CPU's own plan would otherwise come on top of.
 void time_both(const LoadedModel& model, CheckedRun& run, const Call& call, const Job& job, Timings& timings,
                Context& context) {
@@ -195,10 +205,7 @@ void run_model(const Job& job, Context& context) {
   }
 
   save(job.output, whole.outputs, answered.draw, media, context);
-  if (job.update && comparison.status != Status::Mismatch) save(job.expect, whole.outputs, picture, media, context);
-  if (job.update && job.expect.empty())
-    report.findings.push_back({FindingKind::NothingRecorded, Severity::Note,
-                               "--update records only the cases that name a file in \"expect\""});
+  if (job.update) record(job.expect, comparison, whole.outputs, picture, media, context);
 
   if (!job.once && !job.untimed) time_both(model, run, call, job, timings, context);
   model.file().require_unchanged();
