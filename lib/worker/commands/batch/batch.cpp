@@ -60,6 +60,7 @@ void batch_model(const Job& job, Context& context) {
   const ResultEncoder encoder(model, fitted, context);
   context.add(encoder.findings());
   const Program frozen = freeze_reported(model, std::nullopt, *device, fitted, context).program;
+  require_room_in_advance(model, frozen, *device, job.dtype, context);
   const auto cost = has_cost_to_report(context) ? std::make_unique<OutputCost>(model, job, context) : nullptr;
   context.enter(Stage::Items);
 

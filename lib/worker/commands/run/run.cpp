@@ -12,6 +12,7 @@
 #include "commands/run/python_sample.h"
 #include "commands/run/speed.h"
 #include "device/host.h"
+#include "graph/adapt/room.h"
 #include "measure/diagnose/plain_move.h"
 #include "protocol/answer_files.h"
 #include "tasks/answerer.h"
@@ -34,6 +35,13 @@ void require_writable_outputs(const Job& job) {
     if (path == recorded) make_folder(std::filesystem::absolute(path).parent_path());
     require_writable(path);
   }
+}
+
+// The CPU would spend minutes on such a model. Freezing uses a copy up, and only a .pt2 is cheap to load again.
+void require_room_before_reference(LoadedModel& model, const Device& device, const Job& job, Context& context) {
+  if (!model.is_exported() || !may_lack_room(model.weights(), device)) return;
+  const Program frozen = freeze_model(model, std::nullopt, device, job.optimize, context).program;
+  require_room_in_advance(model, frozen, device, job.dtype, context);
 }
 
 Comparison with_more(const CheckedRun& run, const std::vector<LeafComparison>& more, const Criteria& criteria) {
@@ -154,7 +162,7 @@ void run_model(const Job& job, Context& context) {
   }
   const Answerer answerer(model, answer_request(job), context);
   context.add(answerer.findings());
-  if (!job.once && !job.reference_only) require_room_in_advance(model, *device, job.optimize, job.dtype, context);
+  if (!job.once && !job.reference_only) require_room_before_reference(model, *device, job, context);
   const Call call = bind_and_run_reference(model, input_options(job), job.once, context);
   if (job.reference_only) return;
   report_cost(model, call, job, context);

@@ -237,11 +237,10 @@ AdaptedModel adapt(const LoadedModel& model, const Program& frozen, const std::o
   return adapted;
 }
 
-void require_room_in_advance(LoadedModel& model, const Device& device, Optimization level, const std::string& dtype,
-                             const Progress& progress) {
-  if (!model.is_exported() || !may_lack_room(model.weights(), device)) return;
-  const Program frozen = freeze_model(model, std::nullopt, device, level, progress).program;
-  adapt(model, frozen, std::nullopt, device, {.dtype = dtype, .only_requires_room = true}, progress);
+void require_room_in_advance(const LoadedModel& model, const Program& frozen, const Device& device,
+                             const std::string& dtype, const Progress& progress) {
+  if (may_lack_room(model.weights(), device))
+    adapt(model, frozen, std::nullopt, device, {.dtype = dtype, .only_requires_room = true}, progress);
 }
 
 Error device_failure(const std::exception& error, const Device& device) {

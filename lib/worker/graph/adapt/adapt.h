@@ -39,10 +39,9 @@ struct AdaptOptions {
 AdaptedModel adapt(const LoadedModel& model, const Program& frozen, const std::optional<Stack>& inputs,
                    const Device& device, const AdaptOptions& options, const Progress& progress);
 
-// The refusal that `adapt` has for weights that are too large, before the CPU spends minutes on a reference.
-// Only for a .pt2, which is mapped: TorchScript is in memory already, and would have to be read again.
-void require_room_in_advance(LoadedModel& model, const Device& device, Optimization level, const std::string& dtype,
-                             const Progress& progress);
+// Throws what `adapt` would for weights that are too large, and needs no inputs for that.
+void require_room_in_advance(const LoadedModel& model, const Program& frozen, const Device& device,
+                             const std::string& dtype, const Progress& progress);
 
 // An exception from work on the device, as an error.
 Error device_failure(const std::exception& error, const Device& device);
