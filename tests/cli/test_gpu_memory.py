@@ -5,7 +5,8 @@ import re
 import pytest
 import torch
 from building import exported, traced
-from harness import run
+from decoders import Attender
+from harness import DEVICE, mpsrun, run
 from torch import nn
 
 MEGABYTE = 2**20
@@ -39,12 +40,29 @@ def test_what_fits_runs_and_the_cpu_has_no_limit(model):
     run(model, "--once", *limited_to(0.5), device="cpu")
 
 
-def test_the_cpu_does_not_run_a_model_that_is_refused(save):
+@pytest.mark.parametrize("mode", [["--once"], []], ids=["once", "compared"])
+def test_the_cpu_does_not_run_a_model_that_is_refused(save, mode):
     """The CPU would find that the index is out of range."""
     model = save(exported(nn.Embedding(1024, 1024), torch.tensor([0])))
-    inputs = ["-i", save(torch.tensor([1024]))]
+    inputs = [*mode, "-i", save(torch.tensor([1024]))]
     assert "out of range" in run(model, *inputs, code=6).complaint
-    assert "may hold" in run(model, *inputs, *limited_to(3), code=5).complaint
+    result = run(model, *inputs, *limited_to(3), code=5)
+    assert "too_large" in result.kinds
+    assert "fails_on_cpu" not in result.error
+
+
+def test_nor_does_it_generate_with_one():
+    result = run(Attender().saved(), "--text", "owl", *limited_to(0.001), "-v", code=5)
+    assert "too_large" in result.kinds
+    assert result.stderr.count("started a worker") == 1
+
+
+def test_a_batch_ends_before_its_first_item(model, save):
+    items = [save(torch.randn(1, 512)) for _ in range(3)]
+    result = mpsrun("batch", model, *items, "-d", DEVICE, *limited_to(3), code=5)
+    assert "--dtype float16" in result.complaint
+    assert result.report["batch"]["items"] == 0
+    mpsrun("batch", model, *items, "-d", DEVICE, *limited_to(3), "--dtype", "float16")
 
 
 def test_parts_of_one_storage_and_small_layers_count(save):

@@ -73,6 +73,7 @@ const std::map<FindingKind, std::string_view>& names() {
       {FindingKind::StateNotFollowed, "state_not_followed"},
       {FindingKind::NotJudged, "not_judged"},
       {FindingKind::WorkerRenewed, "worker_renewed"},
+      {FindingKind::TooLarge, "too_large"},
       {FindingKind::CpuFaster, "cpu_faster"},
       {FindingKind::TimingNoise, "timing_noise"},
       {FindingKind::TimingDrift, "timing_drift"},

@@ -77,6 +77,7 @@ enum class FindingKind : uint8_t {
   StateNotFollowed,
   NotJudged,
   WorkerRenewed,
+  TooLarge,
   CpuFaster,
   TimingNoise,
   TimingDrift,

@@ -97,10 +97,11 @@ void require_room_for_weights(const Program& program, const Device& device) {
   const std::vector<HeldWeight> weights = distinct_weights(program);
   const int64_t bytes = bytes_of(weights, {});
   if (bytes <= *room) return;
-  throw Error(ExitCode::FailsOnDevice,
-              concat("the model's weights take ", format_bytes(bytes), ", and ", device.type(), " may hold ",
-                     format_bytes(*room)),
-              way_to_fit(weights, *room) + "\n--limit gpu-memory=BYTES allows more, and a Mac may then swap.");
+  throw ErrorWithFindings(
+      {ExitCode::FailsOnDevice, concat("the model is too large for ", device.type()),
+       way_to_fit(weights, *room) + "\n--limit gpu-memory=BYTES allows more, and a Mac may then swap."},
+      {{FindingKind::TooLarge, Severity::Error,
+        concat("the weights take ", format_bytes(bytes), ", and ", device.type(), " may hold ", format_bytes(*room))}});
 }
 
 }  // namespace mpsrun
