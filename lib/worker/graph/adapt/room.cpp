@@ -87,7 +87,7 @@ std::optional<int64_t> room_on(const Device& device) {
 
 bool may_lack_room(const std::vector<Weight>& weights, const Device& device) {
   int64_t bytes = 0;
-  for (const Weight& weight : weights) bytes += weight.elements * static_cast<int64_t>(c10::elementSize(weight.dtype));
+  for (const Weight& weight : weights) bytes += weight.bytes();
   return bytes > room_on(device).value_or(bytes);
 }
 

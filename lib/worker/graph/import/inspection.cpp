@@ -22,7 +22,7 @@ std::vector<WeightTotal> total_by_dtype(const std::vector<Weight>& weights) {
     WeightTotal& total = totals.try_emplace(weight.dtype, WeightTotal{dtype_name(weight.dtype)}).first->second;
     total.tensors += 1;
     total.elements += weight.elements;
-    total.bytes += weight.elements * static_cast<int64_t>(c10::elementSize(weight.dtype));
+    total.bytes += weight.bytes();
   }
   std::vector<WeightTotal> sorted;
   std::ranges::transform(totals, std::back_inserter(sorted), [](const auto& entry) { return entry.second; });

@@ -16,6 +16,7 @@ struct Weight {
   const Value* value = nullptr;  // Where the graph first has it.
   const Node* reader = nullptr;  // The first node of the graph that uses it.
 
+  int64_t bytes() const { return elements * static_cast<int64_t>(c10::elementSize(dtype)); }
   std::string label() const { return kind == Kind::Constant ? "a constant in the graph" : "weight " + name; }
 };
 
