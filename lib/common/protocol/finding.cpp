@@ -107,6 +107,10 @@ std::optional<FindingKind> finding_kind_named(std::string_view name) {
   return found == names().end() ? std::nullopt : std::optional(found->first);
 }
 
+bool has_kind(const Findings& findings, FindingKind kind) {
+  return std::ranges::count(findings, kind, &Finding::kind) > 0;
+}
+
 void add_once(Findings& findings, Finding finding) {
   const auto is_same = [&](const Finding& other) {
     return other.message == finding.message && other.where == finding.where;

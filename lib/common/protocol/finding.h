@@ -120,6 +120,8 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
+bool has_kind(const Findings& findings, FindingKind kind);
+
 // Adds the finding unless an equal one is there, as for each layer of a stack.
 void add_once(Findings& findings, Finding finding);
 void add_new(Findings& findings, const Findings& more);

@@ -41,10 +41,6 @@ void keep_unfinished_answer(const AnswerPiece& so_far, Report& report) {
   if (report.generation) report.generation->new_tokens = std::ssize(so_far.token_ids);
 }
 
-bool is_too_large(const Report& report) {
-  return std::ranges::count(report.findings, FindingKind::TooLarge, &Finding::kind) > 0;
-}
-
 // Under --engine auto, and before any text that a second try would repeat.
 bool has_failed_on_chosen_mlx(const Job& job, const Report& report) {
   return job.engine.empty() && report.generation && !report.answer && report.engine && report.engine->name == "mlx" &&
@@ -109,7 +105,7 @@ Report Supervisor::perform_in_workers(const Job& job) {
   }
   auto& [stage, report, where] = last;
   // The CPU would take minutes to tell nothing new.
-  if (is_too_large(report)) return report;
+  if (has_kind(report.findings, FindingKind::TooLarge)) return report;
 
   // --once and a generation start without a CPU reference, so it takes a second worker to learn whose fault a failure
   // is.

@@ -84,15 +84,16 @@ class Checker {
 
   // The one flag with which a failed trial succeeds, or nothing. Each is tried, and none is guessed.
   std::string flag_that_helps(const Job& job, const Findings& findings) const {
-    const auto has = [&](FindingKind kind) { return std::ranges::count(findings, kind, &Finding::kind) > 0; };
     const auto works_with = [&](auto Job::* flag, auto value) {
       Job changed = job;
       changed.*flag = value;
       return !try_flags(changed).failure;
     };
-    if (has(FindingKind::Float64) && works_with(&Job::float64, Float64Policy::Cast)) return "--float64 cast";
-    if (has(FindingKind::Float64) && works_with(&Job::float64, Float64Policy::Cpu)) return "--float64 cpu";
-    if (has(FindingKind::UnsupportedOperator) && works_with(&Job::fallback, FallbackPolicy::Cpu))
+    if (has_kind(findings, FindingKind::Float64) && works_with(&Job::float64, Float64Policy::Cast))
+      return "--float64 cast";
+    if (has_kind(findings, FindingKind::Float64) && works_with(&Job::float64, Float64Policy::Cpu))
+      return "--float64 cpu";
+    if (has_kind(findings, FindingKind::UnsupportedOperator) && works_with(&Job::fallback, FallbackPolicy::Cpu))
       return "--fallback cpu";
     return {};
   }
@@ -113,7 +114,7 @@ void check_model(const Job& job, Context& context) {
   LoadedModel model = load_model(job, context);
   const Findings portability = find_portability_faults(model.module());
   context.add(portability);
-  const bool runs_on_macos = std::ranges::count(portability, FindingKind::NotOnMacos, &Finding::kind) == 0;
+  const bool runs_on_macos = !has_kind(portability, FindingKind::NotOnMacos);
   // Of a language model, its own sample shows the hazards, and a short generation all else.
   const bool generates = generates_text(model, job.answer.task);
   const std::optional<Call> call = bind_if_possible(model, generates ? without_prompt(job) : job, context);

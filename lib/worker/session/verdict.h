@@ -26,7 +26,7 @@ struct Verdict {
   double kernel_check_seconds = 0;
 
   bool differs() const { return comparison.status == Status::Mismatch; }
-  bool has(FindingKind kind) const { return std::ranges::count(findings, kind, &Finding::kind) > 0; }
+  bool has(FindingKind kind) const { return has_kind(findings, kind); }
 };
 
 // Random numbers, ties, a value near zero and a difference beyond rounding each take further runs.

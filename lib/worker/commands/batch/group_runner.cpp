@@ -29,7 +29,7 @@ size_t GroupRunner::largest_accepted(std::span<const BoundItem> items) {
   if (!objection) return items.size();
   size_t count = items.size() - 1;
   while (count > 1 && runner_.objection_to_group(items.front(), count)) --count;
-  if (std::ranges::count(findings_, FindingKind::GroupLimited, &Finding::kind) == 0) {
+  if (!has_kind(findings_, FindingKind::GroupLimited)) {
     findings_.push_back(
         {.kind = FindingKind::GroupLimited,
          .severity = Severity::Warning,
