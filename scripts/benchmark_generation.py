@@ -149,12 +149,13 @@ def measure_start(folder: Path, device: str, rounds: int) -> None:
     show_ratio("the same on libtorch", list(libtorch), list(theirs), "s")
 
 
-def measure_memory(name: str, folder: Path, device: str) -> None:
+def measure_memory(name: str, folder: Path, device: str, rounds: int) -> None:
     weights = sum(path.stat().st_size for path in folder.glob("*.safetensors"))
     for length in (SHORT, LONG):
-        peak = run_once(folder, device, length, NEW_TOKENS)["generation"]["peak_device_bytes"]
-        needed = weights + bytes_of_cache(name, length + NEW_TOKENS)
-        print(f"  MLX's peak memory after {length} tokens, over weights and cache: {peak / needed:.2f}", flush=True)
+        runs = [run_once(folder, device, length, NEW_TOKENS)["generation"] for _ in range(rounds)]
+        peaks = [run["peak_device_bytes"] / 1e6 for run in runs]
+        needed = (weights + bytes_of_cache(name, length + NEW_TOKENS)) / 1e6
+        show_ratio(f"MLX's peak memory after {length} tokens, over weights and cache", peaks, [needed] * rounds, "MB")
 
 
 def main() -> None:
@@ -174,7 +175,7 @@ def main() -> None:
         if "speed" in options.parts:
             measure_speed(folder, options.device, options.rounds)
         if "memory" in options.parts:
-            measure_memory(name, folder, options.device)
+            measure_memory(name, folder, options.device, options.rounds)
         if "start" in options.parts:
             measure_start(folder, options.device, options.rounds)
 
