@@ -8,6 +8,7 @@ dependencies:
   - clang=22.1.0
   - clang-format=22.1.0
   - clang-tools=22.1.0
+  - cmake=4.4  # Debian's leaves NOLINT out of the batches that it writes.
   - compiler-rt=22.1.0
   - llvm-tools=22.1.0
   - mypy=1.20.0
