@@ -2,8 +2,10 @@
 
 import copy
 import sys
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchscript
@@ -78,6 +80,30 @@ def test_unfrozen_and_in_half_precision(save, layers, engine, flags):
     )
     (found,) = pytest.importorskip("safetensors.torch").load_file("out.safetensors").values()
     assert (found - rounded(x)).norm() < 4 * torch.finfo(found.dtype).eps * rounded(x).norm()
+
+
+class SideBySide(nn.Module):
+    """Rows of one group and of two, with outputs that fill MLX's tiles, and that do not. Each has its own input."""
+
+    SIZES = tuple(product([64, 128, 256], [75, 100, 128]))
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in self.SIZES)
+
+    def forward(self, x):
+        return tuple(layer(x[:, i : i + layer.in_features]) for i, layer in enumerate(self.layers))
+
+
+@pytest.mark.parametrize("rows", [1, 18])
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_layers_of_any_size_in_half_precision_on_mlx(save, scheme, rows):
+    model, x = SideBySide().requires_grad_(False), torch.randn(rows, 300)
+    fix(save(exported(model, x)), "--quantize", scheme, output="stored.pt2")
+    assert len(with_weights_of("stored.pt2", model)) == len(model.SIZES)
+    run("stored.pt2", "-i", save(x), "--engine", "mlx", "--dtype", "float16", "--once", "-o", "out.npz")
+    for found, wanted in zip(np.load("out.npz").values(), model(x), strict=True):
+        assert (torch.from_numpy(found) - wanted).norm() < 4 * torch.finfo(torch.float16).eps * wanted.norm()
 
 
 def test_the_files_run_in_python_and_hold_each_weight_once(layers):

@@ -37,12 +37,11 @@ Array widened_weight(Call& call, const Packed& weight) {
 
 bool suits_cuda(const Packed& weight, const Array& x) {
   if (weight.columns() % 64 != 0) return false;
+  // Its kernel for one group in a row rounds float32 to TF32, and is wrong in halves for 100 outputs, say.
+  if (weight.group_size() == weight.columns()) return false;
   if (weight.scales.dtype() != mx::float32) return true;
-  // Its kernel for one group in a row would round float32 to TF32.
-  const bool rounds = weight.group_size() == weight.columns();
   // The tiles of more rows need more shared memory than MLX asks for, and their kernel does not start.
-  const bool fits_shared_memory = weight.group_size() < 128 || x.size() <= size_t{16} * weight.columns();
-  return !rounds && fits_shared_memory;
+  return weight.group_size() < 128 || x.size() <= size_t{16} * weight.columns();
 }
 
 bool has_quantized_product(const Packed& weight, const Array& x, Target target) {
