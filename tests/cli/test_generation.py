@@ -50,8 +50,11 @@ def test_the_first_step_at_each_size_of_cache_is_checked():
     assert result.report["generation"]["checked_tokens"] == 8 + 2
 
 
-def test_a_step_on_mlx_is_one_region_that_copies_no_cache():
-    plan = generate(SPELLER, "--text", "77", "--engine", "mlx").report["optimization"]
+# On a GPU, later steps are queued ahead, and whether they copy depends on its pace.
+@pytest.mark.parametrize(("device", "count"), [("mps-emulated", 20), (REAL_DEVICE, 2)])
+def test_a_step_on_mlx_is_one_region_that_copies_no_cache(device, count):
+    result = generate(SPELLER, "--text", "77", "--max-new-tokens", count, "--engine", "mlx", device=device)
+    plan = result.report["optimization"]
     assert (plan["regions"], plan["copied_state_bytes"]) == (1, 0)
 
 
