@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -83,24 +82,23 @@ def test_unfrozen_and_in_half_precision(save, layers, engine, flags):
 
 
 class SideBySide(nn.Module):
-    """Rows of one group and of two, with outputs that fill MLX's tiles, and that do not. Each has its own input."""
+    """In 8 bits, their rows are one group or two. Each has its own input, so that they are not merged."""
 
-    SIZES = tuple(product([64, 128, 256], [75, 100, 128]))
-
-    def __init__(self):
+    def __init__(self, outputs):
         super().__init__()
-        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in self.SIZES)
+        self.layers = nn.ModuleList(nn.Linear(columns, outputs) for columns in (64, 128, 256))
 
     def forward(self, x):
-        return tuple(layer(x[:, i : i + layer.in_features]) for i, layer in enumerate(self.layers))
+        return tuple(layer(x[i, :, : layer.in_features]) for i, layer in enumerate(self.layers))
 
 
 @pytest.mark.parametrize("rows", [1, 18])
+@pytest.mark.parametrize("outputs", [100, 128], ids=["part of a tile", "a whole tile"])
 @pytest.mark.parametrize("scheme", SCHEMES)
-def test_layers_of_any_size_in_half_precision_on_mlx(save, scheme, rows):
-    model, x = SideBySide().requires_grad_(False), torch.randn(rows, 300)
+def test_layers_of_any_size_in_half_precision_on_mlx(save, scheme, outputs, rows):
+    model, x = SideBySide(outputs).requires_grad_(False), torch.randn(3, rows, 256)
     fix(save(exported(model, x)), "--quantize", scheme, output="stored.pt2")
-    assert len(with_weights_of("stored.pt2", model)) == len(model.SIZES)
+    assert len(with_weights_of("stored.pt2", model)) == 3
     run("stored.pt2", "-i", save(x), "--engine", "mlx", "--dtype", "float16", "--once", "-o", "out.npz")
     for found, wanted in zip(np.load("out.npz").values(), model(x), strict=True):
         assert (torch.from_numpy(found) - wanted).norm() < 4 * torch.finfo(torch.float16).eps * wanted.norm()
