@@ -10,7 +10,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
+
+Batch = tuple[Path, ...]
 
 # What zig's driver would define. With Apple's annotations, what the libc++ of macOS 14 lacks does not compile.
 LIBCXX_FEATURES = "THREADS MONOTONIC_CLOCK FILESYSTEM LOCALIZATION UNICODE WIDE_CHARACTERS RANDOM_DEVICE TERMINAL"
@@ -76,6 +78,22 @@ def library_flags(configured: Path, out: Path) -> list[str]:
     ]
 
 
+def counterpart_on_mac(source: Path) -> Path:
+    return source.with_stem(source.stem.replace("_linux", "_macos").replace("_with_toolkit", "_without_toolkit"))
+
+
+def batches_of_build(configured: Path) -> dict[Batch, bool]:
+    """The files that a Mac compiles together, and whether they have libtorch's precompiled headers."""
+    batches = {}
+    for entry in json.loads((configured / "compile_commands.json").read_text()):
+        file = Path(entry["file"])
+        is_batch = file.parent.name == "Unity"
+        members = re.findall(r'^#include "(.*)"', file.read_text(), re.MULTILINE) if is_batch else [file]
+        batch = tuple(counterpart_on_mac(Path(member).resolve()) for member in members)
+        batches[batch] = "mpsrun_tensor.dir/cmake_pch" in entry["command"]
+    return batches
+
+
 def faults_of_mlx_wheel(wheel: Path, oldest: Path) -> list[str]:
     """pip takes another wheel on each version of macOS, and one build of mpsrun must load with any of them."""
     libraries = wheel / "mlx/lib"
@@ -115,8 +133,9 @@ class Toolchain:
             *(symbols([each / "mlx/lib/libmlx.dylib"], "--defined-only") for each in mlx_wheels)
         )
         self.of_system = set(re.findall(r"_[\w$]+", (headers / "libc/darwin/libSystem.tbd").read_text()))
-        commands = json.loads((configured / "compile_commands.json").read_text())
-        self.with_precompiled = {Path(e["file"]) for e in commands if "mpsrun_tensor.dir/cmake_pch" in e["command"]}
+        batches = batches_of_build(configured)
+        self.batch_of = {source: batch for batch in batches for source in batch}
+        self.with_precompiled = {batch for batch, has_precompiled in batches.items() if has_precompiled}
         self.precompiled = out / "libtorch.pch"
         header: list[str | Path] = [
             "-x",
@@ -128,26 +147,30 @@ class Toolchain:
         ]
         subprocess.run([*self.command, *header], check=True)
 
-    def object_of(self, source: Path) -> Path:
-        return self.out / "-".join(source.relative_to(ROOT).with_suffix(".o").parts)
+    def object_of(self, batch: Batch) -> Path:
+        return self.out / "-".join(batch[0].relative_to(ROOT).with_suffix(".o").parts)
 
-    def compile(self, source: Path) -> str:
-        """What is wrong with the file, if anything."""
-        if match := NOT_IN_OLDER_XCODE.search(source.read_text()):
-            return f"{source}: older Xcodes have no {match[0]}"
-        if source.suffix == ".h":
-            return ""
-        flags = ["-include-pch", str(self.precompiled)] if source in self.with_precompiled else []
+    def compile(self, batch: Batch) -> str:
+        """What is wrong with the files, if anything."""
+        flags = ["-include-pch", str(self.precompiled)] if batch in self.with_precompiled else []
+        flags += (f"-include{source}" for source in batch[:-1])
         result = subprocess.run(
-            [*self.command, *flags, "-c", source, "-o", self.object_of(source)], capture_output=True, text=True
+            [*self.command, *flags, "-c", batch[-1], "-o", self.object_of(batch)], capture_output=True, text=True
         )
-        return f"{source} does not compile:\n{result.stderr}" if result.returncode else ""
+        return f"a file does not compile:\n{result.stderr}" if result.returncode else ""
 
     def faults(self, sources: list[Path]) -> list[str]:
+        faults = [
+            f"{source}: older Xcodes have no {match[0]}"
+            for source in sources
+            if (match := NOT_IN_OLDER_XCODE.search(source.read_text()))
+        ]
+        batches = sorted({self.batch_of.get(source, (source,)) for source in sources if source.suffix == ".cpp"})
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            if faults := [fault for fault in pool.map(self.compile, sources) if fault]:
-                return faults
-        objects = [self.object_of(source) for source in sources if source.suffix == ".cpp"]
+            faults += filter(None, pool.map(self.compile, batches))
+        if faults:
+            return faults
+        objects = [self.object_of(batch) for batch in batches]
         needed = symbols(objects, "--undefined-only") - symbols(objects, "--defined-only")
         self.used_of_torch = needed & self.of_torch
         self.used_of_mlx = needed & self.of_mlx
@@ -160,7 +183,7 @@ class Toolchain:
 
 
 def main() -> None:
-    configured, zig, wheel, mlx_folder, out = (Path(argument).absolute() for argument in sys.argv[1:])
+    configured, zig, wheel, mlx_folder, out = (Path(argument).resolve() for argument in sys.argv[1:])
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     mlx_wheels = sorted(mlx_folder.iterdir())
@@ -173,9 +196,7 @@ def main() -> None:
             sys.exit(f"error: this check would not notice {trouble}")
 
     files = [path for folder in ["app", "lib", "tests"] for path in sorted((ROOT / folder).rglob("*"))]
-    sources = [
-        path for path in files if path.suffix in (".cpp", ".h") and not path.stem.endswith(("_linux", "_with_toolkit"))
-    ]
+    sources = [path for path in files if path.suffix in (".cpp", ".h") and path == counterpart_on_mac(path)]
     if faults := toolchain.faults(sources):
         sys.exit("\n".join(f"error: {fault}" for fault in faults))
     count = sum(path.suffix == ".cpp" for path in sources)
